@@ -1,0 +1,2 @@
+//! The tiedown command.
+#![forbid(unsafe_code)]

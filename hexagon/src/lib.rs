@@ -1,0 +1,2 @@
+//! Tiedown's Hexagon v67 target.
+#![forbid(unsafe_code)]

@@ -1,0 +1,2 @@
+//! Reads textual LLVM IR into Tiedown's machine IR.
+#![forbid(unsafe_code)]

@@ -1,0 +1,230 @@
+//! Signatures, call records, and the layout of a call's operands.
+
+use crate::{Block, Inst, MachineFunction, Opcode, Operand, Site, Symbol, Type};
+
+crate::named_enum! {
+    /// A calling convention.
+    #[derive(Default)]
+    Conv {
+        /// The platform's C convention.
+        #[default]
+        C = "c",
+        /// Like C, but the callee pops its stack arguments, so that any tail call is possible.
+        Tail = "tail",
+        /// Like C, but the callee preserves every register that holds no result. For cold calls into a runtime.
+        PreserveAll = "preserve_all",
+        /// The callee preserves no register, takes more arguments in them, and pops like `Tail`. For interpreter
+        /// handlers.
+        PreserveNone = "preserve_none",
+    }
+}
+
+/// How an argument travels.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Passing {
+    /// As itself. The bits of a register above a narrow integer are undefined: extend it first where C wants that.
+    #[default]
+    Value,
+    /// The argument is a `ptr`. The bytes there are copied to the stack, and the callee gets the copy's address.
+    ByVal {
+        /// In bytes.
+        size: u32,
+        /// In bytes, a power of two.
+        align: u32,
+    },
+    /// The low half of an integer that legalising split; the next argument is the high half. The two travel together.
+    Split,
+}
+
+/// A parameter of a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Param {
+    /// Its type.
+    pub ty: Type,
+    /// How it travels.
+    pub passing: Passing,
+}
+
+impl From<Type> for Param {
+    fn from(ty: Type) -> Self {
+        Param { ty, passing: Passing::Value }
+    }
+}
+
+/// What a function takes and returns.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Signature {
+    /// The named parameters.
+    pub params: Vec<Param>,
+    /// The results.
+    pub results: Vec<Type>,
+    /// The calling convention.
+    pub conv: Conv,
+    /// Whether unnamed arguments may follow, as in C.
+    pub variadic: bool,
+}
+
+impl Signature {
+    /// A signature in the C convention.
+    pub fn new(params: &[Type], results: &[Type]) -> Self {
+        Signature { params: params.iter().map(|&ty| ty.into()).collect(), results: results.to_vec(), ..Self::default() }
+    }
+
+    /// The same in another convention.
+    pub fn with_conv(self, conv: Conv) -> Self {
+        Signature { conv, ..self }
+    }
+}
+
+crate::named_enum! {
+    /// Whether objects may move during a call.
+    #[derive(Default)]
+    Safepoint {
+        /// They may. Statepoint rewriting will relocate whatever is live.
+        #[default]
+        Implicit = "implicit",
+        /// They do not.
+        Leaf = "leaf",
+        /// They may, and the call relocates every live reference through a tied def.
+        Statepoint = "statepoint",
+    }
+}
+
+/// One clause of a landing pad, for the function's personality routine.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Handler {
+    /// Lands for any exception, with selector zero.
+    Cleanup,
+    /// Lands for this entry of [`MachineFunction::catch_types`], with the index plus one as the selector.
+    Catch(u32),
+    /// Lands for an exception that matches none of these entries, with a negative selector.
+    Filter(Vec<u32>),
+}
+
+/// What a call needs besides its operands. Records never change, so copies of a call share one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct CallSite {
+    /// The callee's convention.
+    pub conv: Conv,
+    /// Whether the callee takes unnamed arguments.
+    pub variadic: bool,
+    /// Whether objects may move.
+    pub safepoint: Safepoint,
+    /// The front end's name for the call, which its stack map repeats.
+    pub id: u64,
+    /// The call leaves managed code, so no reference may stay in a register.
+    pub gc_transition: bool,
+    /// The deopt values are read only on entry, so those that are not references may sit in clobbered registers.
+    pub deopt_live_in: bool,
+    /// The call can be redirected while other threads run it.
+    pub patchable: bool,
+    /// The callee may return a second time, as `setjmp` does.
+    pub returns_twice: bool,
+    /// The clauses of an invoke's pad, in the order that they are tried.
+    pub handlers: Vec<Handler>,
+}
+
+crate::named_enum! {
+    /// A part of a call's operands, after the arguments.
+    Section {
+        /// Values that the runtime may read during the call. A reference among them is a root.
+        Deopt = "deopt",
+        /// References that the collector must know. See [`CallParts::gc`].
+        Gc = "gc",
+    }
+}
+
+/// A reference that a statepoint relocates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Root {
+    /// The value before the call.
+    pub pointer: Operand,
+    /// The object that it moves with, unless it is itself a base.
+    pub base: Option<Operand>,
+}
+
+/// The operands of a `call`, `invoke` or `tail_call`, at any stage:
+///
+/// ```text
+/// results, tied defs = call site, callee, args [, deopt, values] [, gc, roots] [, normal, pad]
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct CallParts<'a> {
+    /// The defs that are not tied. Before selection, an invoke's last two are the exception and the selector.
+    pub results: &'a [Operand],
+    /// The tied defs: the relocated references, one for each tied use in `gc`.
+    pub relocated: &'a [Operand],
+    /// The record.
+    pub site: Site,
+    /// A symbol, or a value that holds the address.
+    pub callee: Operand,
+    /// The arguments, each after a `Pass` operand if it does not travel as itself. After selection, only those in
+    /// registers, as fixed uses.
+    pub args: &'a [Operand],
+    /// The deopt values. After allocation each register or slot comes after its `Type`.
+    pub deopt: &'a [Operand],
+    /// In a statepoint, a tied use for each relocated reference; a derived one is followed by its base, untied. Every
+    /// base and every deopt reference that is a register is also among the tied uses, and none is there twice. After
+    /// allocation there is an entry for each place that holds a live copy.
+    ///
+    /// In an implicit safepoint, references to keep alive during the call even if nothing uses them later.
+    pub gc: &'a [Operand],
+    /// An invoke's normal successor and its pad.
+    pub successors: Option<(Block, Block)>,
+}
+
+impl<'a> CallParts<'a> {
+    /// Splits a call's operands, or gives `None` if they do not have the layout.
+    pub fn parse(opcode: Opcode, defs: &'a [Operand], uses: &'a [Operand]) -> Option<Self> {
+        let (results, relocated) = defs.split_at(defs.iter().take_while(|def| !def.is_tied()).count());
+        let &[Operand::Site(site), callee, ref rest @ ..] = uses else { return None };
+        let (rest, successors) = match (opcode, rest) {
+            (Opcode::INVOKE, [rest @ .., Operand::Block(normal, _), Operand::Block(pad, _)]) => {
+                (rest, Some((*normal, *pad)))
+            }
+            (Opcode::CALL | Opcode::TAIL_CALL, _) => (rest, None),
+            _ => return None,
+        };
+        let (rest, gc) = split_section(rest, Section::Gc);
+        let (args, deopt) = split_section(rest, Section::Deopt);
+        Some(CallParts { results, relocated, site, callee, args, deopt, gc, successors })
+    }
+
+    /// Each argument with how it travels.
+    pub fn arguments(&self) -> impl Iterator<Item = (Operand, Passing)> + Clone + use<'a> {
+        let mut passing = Passing::Value;
+        self.args.iter().filter_map(move |&operand| match operand {
+            Operand::Pass(next) => {
+                passing = next;
+                None
+            }
+            _ => Some((operand, std::mem::take(&mut passing))),
+        })
+    }
+
+    /// A statepoint's roots, in the order of its tied defs.
+    pub fn roots(&self) -> impl Iterator<Item = Root> + Clone + use<'a> {
+        self.gc.chunk_by(|_, next| !next.is_tied()).map(|root| Root { pointer: root[0], base: root.get(1).copied() })
+    }
+
+    /// The callee, if the call is direct.
+    pub fn symbol(&self) -> Option<Symbol> {
+        if let Operand::Symbol(symbol, 0) = self.callee { Some(symbol) } else { None }
+    }
+}
+
+fn split_section(operands: &[Operand], section: Section) -> (&[Operand], &[Operand]) {
+    match operands.iter().position(|operand| matches!(operand, Operand::Section(found) if *found == section)) {
+        Some(at) => (&operands[..at], &operands[at + 1..]),
+        None => (operands, &[]),
+    }
+}
+
+impl MachineFunction {
+    /// The parts of `inst`, if it is a call.
+    #[inline]
+    pub fn call_parts(&self, inst: Inst) -> Option<CallParts<'_>> {
+        let opcode = self.opcode(inst);
+        if opcode.is_call() { CallParts::parse(opcode, self.defs(inst), self.uses(inst)) } else { None }
+    }
+}

@@ -1,0 +1,137 @@
+//! What emitting a function yields.
+
+use crate::{Inst, PReg, SourcePos, SpillSlot, StackObject, Symbol, TrapCode, entities::EntityRef};
+
+/// What a relocation's address stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Via {
+    /// The symbol itself.
+    Direct,
+    /// The symbol, or a stub that jumps to it.
+    Call,
+    /// A pointer-sized table entry that holds the symbol's address.
+    Table,
+    /// The two words that `__tls_get_addr` takes.
+    Thread,
+}
+
+/// A place in the code that needs a symbol's address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reloc {
+    /// Where it is in the function.
+    pub offset: u32,
+    /// The target's ELF relocation type.
+    pub kind: u32,
+    /// What the address stands for.
+    pub via: Via,
+    /// Whose address it is.
+    pub symbol: Symbol,
+    /// As in ELF.
+    pub addend: i64,
+}
+
+/// A change in how to unwind, as in DWARF call frame information. On entry the canonical frame address (CFA) is the
+/// stack pointer plus [`return_address_bytes`](crate::target::Abi::return_address_bytes).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unwind {
+    /// The CFA is this register plus this offset.
+    Cfa(PReg, i32),
+    /// The caller's value of this register is at this offset from the CFA.
+    Saved(PReg, i32),
+    /// This register holds the caller's value again.
+    Restored(PReg),
+}
+
+/// A `call` or `invoke` in the bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallRecord {
+    /// The instruction, in the allocated function.
+    pub inst: Inst,
+    /// The offset of its first byte.
+    pub start: u32,
+    /// The offset that it returns to.
+    pub end: u32,
+    /// The offset of an invoke's pad.
+    pub pad: Option<u32>,
+}
+
+/// The finished layout of a frame, as it is between the prologue and the epilogue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Frame {
+    /// The register that locals and spill slots are addressed from.
+    pub base: PReg,
+    /// The register and offset of each stack object.
+    pub objects: Vec<(PReg, i32)>,
+    /// The offset of the spill area from `base`.
+    pub spills: i32,
+    /// The CFA, as a register and an offset.
+    pub cfa: (PReg, i32),
+    /// The registers that the prologue saves, the frame pointer included, with their offsets from the CFA.
+    pub saved: Vec<(PReg, i32)>,
+    /// The bytes from the CFA down to the stack pointer, before any realigning or dynamic allocation.
+    pub size: u32,
+    /// The alignment that the prologue must force on the stack pointer, if it is more than the ABI gives.
+    pub realign: Option<u32>,
+    /// The bytes at the stack pointer that are kept for the stack arguments of calls.
+    pub outgoing: u32,
+}
+
+impl Default for Frame {
+    fn default() -> Self {
+        let (objects, saved) = (Vec::new(), Vec::new());
+        Frame { base: PReg(0), objects, spills: 0, cfa: (PReg(0), 0), saved, size: 0, realign: None, outgoing: 0 }
+    }
+}
+
+impl Frame {
+    /// Where a stack object starts.
+    #[inline]
+    pub fn object(&self, object: StackObject) -> (PReg, i32) {
+        self.objects[object.index()]
+    }
+
+    /// Where a spill slot starts.
+    #[inline]
+    pub fn slot(&self, slot: SpillSlot) -> (PReg, i32) {
+        (self.base, self.spills + slot.offset as i32)
+    }
+}
+
+/// One function's machine code. Its constants and jump tables follow its instructions, so it moves as a whole.
+/// Every list with offsets is in their order.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Code {
+    /// The instructions, then the constants and tables.
+    pub bytes: Vec<u8>,
+    /// How many of the bytes are instructions.
+    pub text_len: u32,
+    /// The alignment that the bytes need.
+    pub align: u32,
+    /// The places that need addresses.
+    pub relocs: Vec<Reloc>,
+    /// The offset of each [`Label`](crate::Label).
+    pub labels: Vec<u32>,
+    /// How to unwind, each change with the offset from which it holds.
+    pub unwind: Vec<(u32, Unwind)>,
+    /// Every call and invoke.
+    pub calls: Vec<CallRecord>,
+    /// The instructions that may fault, by offset.
+    pub traps: Vec<(u32, TrapCode)>,
+    /// Source positions, each with the offset from which it holds.
+    pub positions: Vec<(u32, SourcePos)>,
+    /// The frame.
+    pub frame: Frame,
+}
+
+impl Code {
+    /// Empties it, keeping the buffers.
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.relocs.clear();
+        self.labels.clear();
+        self.unwind.clear();
+        self.calls.clear();
+        self.traps.clear();
+        self.positions.clear();
+    }
+}

@@ -1,0 +1,100 @@
+//! The error of every stage.
+
+use std::fmt;
+use std::ops::Range;
+
+use crate::{Block, Inst, MachineFunction, SourcePos};
+
+/// A result with Tiedown's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why and where something failed. Boxed, so that a `Result` stays small.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(Box<Details>);
+
+/// The cause and the place of an [`Error`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Details {
+    /// The cause.
+    pub message: String,
+    /// The bytes of the input text at fault.
+    pub span: Option<Range<usize>>,
+    /// The line of the input text at fault, from one.
+    pub line: Option<usize>,
+    /// The function at fault.
+    pub function: Option<String>,
+    /// The block at fault.
+    pub block: Option<Block>,
+    /// The instruction at fault, as its index in the block.
+    pub index: Option<usize>,
+    /// That instruction's source position.
+    pub pos: SourcePos,
+}
+
+impl Error {
+    /// An error with no place yet.
+    #[cold]
+    pub fn new(message: impl Into<String>) -> Self {
+        Error(Box::new(Details { message: message.into(), ..Details::default() }))
+    }
+
+    /// The error placed at `span` in `text`.
+    #[cold]
+    pub fn in_text(mut self, text: &str, span: Range<usize>) -> Self {
+        self.0.line = Some(1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
+        self.0.span = Some(span);
+        self
+    }
+
+    /// The error placed in a function.
+    #[cold]
+    pub fn in_function(mut self, f: &MachineFunction) -> Self {
+        self.0.function = Some(f.name.clone());
+        self
+    }
+
+    /// The error placed in a block.
+    #[cold]
+    pub fn in_block(mut self, f: &MachineFunction, block: Block) -> Self {
+        self.0.block = Some(block);
+        self.in_function(f)
+    }
+
+    /// The error placed at an instruction.
+    #[cold]
+    pub fn at(mut self, f: &MachineFunction, inst: Inst) -> Self {
+        self.0.pos = f[inst].pos;
+        let block = f[inst].block();
+        if block == Block::NONE {
+            return self.in_function(f);
+        }
+        self.0.index = f.insts(block).iter().position(|&other| other == inst);
+        self.in_block(f, block)
+    }
+
+    /// The error with `context` before its message.
+    #[cold]
+    pub fn context(mut self, context: impl fmt::Display) -> Self {
+        self.0.message = format!("{context}: {}", self.0.message);
+        self
+    }
+
+    /// The cause and the place.
+    pub fn details(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl fmt::Display for Details {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let places = [
+            self.line.map(|line| format!("line {line}")),
+            self.function.as_ref().map(|name| format!("function @{name}")),
+            self.block.map(|block| block.to_string()),
+            self.index.map(|index| format!("instruction {index}")),
+        ];
+        let place = places.into_iter().flatten().collect::<Vec<_>>().join(", ");
+        if place.is_empty() { out.write_str(&self.message) } else { write!(out, "{place}: {}", self.message) }
+    }
+}

@@ -1,0 +1,96 @@
+//! Tiedown's machine IR.
+//!
+//! There is one IR, in three [`Stage`]s. A [`MachineFunction`] starts with generic instructions over typed virtual
+//! registers. Selection rewrites them into target instructions over register classes. Allocation replaces the virtual
+//! registers with physical ones and spill slots.
+//!
+//! Constants, symbol addresses and stack addresses are [`Operand`]s, not instructions, so they have no live range
+//! until a target needs them in a register.
+#![forbid(unsafe_code)]
+
+pub mod call;
+pub mod code;
+pub mod cond;
+pub mod desc;
+pub mod edit;
+pub mod entities;
+pub mod error;
+pub mod function;
+pub mod inst;
+pub mod module;
+pub mod opcode;
+pub mod operand;
+pub mod pass;
+pub mod registers;
+pub mod target;
+pub mod types;
+
+pub mod analysis;
+pub mod builder;
+pub mod interpret;
+pub mod limits;
+pub mod lower;
+pub mod ssa;
+pub mod text;
+pub mod verify;
+
+pub use call::{CallParts, CallSite, Conv, Handler, Param, Passing, Root, Safepoint, Section, Signature};
+pub use code::Code;
+pub use cond::{FloatCond, IntCond, RmwOp};
+pub use desc::{Effects, InstDesc, Spec};
+pub use entities::{Block, Inst, JumpTable, Label, Site, SourcePos, StackObject, VReg};
+pub use error::{Error, Result};
+pub use function::{BlockData, MachineFunction, StackKind, StackObjectData, Stage, VRegData};
+pub use inst::{Flags, InstData, Ordering, TrapCode};
+pub use module::{Data, DataReloc, Libcall, Linkage, Module, Reach, Symbol, SymbolData, SymbolKind, Symbols};
+pub use opcode::Opcode;
+pub use operand::{Operand, RegOperand, Role, SpillSlot};
+pub use pass::{Changed, OptLevel, Options, Pass, PassContext};
+pub use registers::{Bank, PReg, RegClass, RegSet, RegisterFile, SubReg};
+pub use target::{Convention, Emitter, Target};
+pub use types::{Scalar, Type};
+
+/// The one place that names the hasher.
+pub type FastHasher = fxhash::FxBuildHasher;
+/// A hash map for keys that the compiler makes itself.
+pub type FastMap<K, V> = std::collections::HashMap<K, V, FastHasher>;
+/// A hash set for keys that the compiler makes itself.
+pub type FastSet<K> = std::collections::HashSet<K, FastHasher>;
+
+/// Makes `table` hold `len` copies of `value`, keeping its allocation.
+pub fn refill<T: Clone>(table: &mut Vec<T>, len: usize, value: T) {
+    table.clear();
+    table.resize(len, value);
+}
+
+/// Declares a fieldless enum whose variants each have one name in the text form.
+macro_rules! named_enum {
+    ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $text:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[repr(u8)]
+        pub enum $name { $($(#[$variant_meta])* #[doc = concat!("\n\nWritten `", $text, "`.")] $variant,)* }
+
+        impl $name {
+            /// Every variant, in order.
+            pub const ALL: &'static [Self] = &[$(Self::$variant),*];
+
+            /// The name in the text form.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $text,)* }
+            }
+
+            /// The variant with this name.
+            pub fn from_name(name: &str) -> Option<Self> {
+                match name { $($text => Some(Self::$variant),)* _ => None }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                out.write_str(self.name())
+            }
+        }
+    };
+}
+pub(crate) use named_enum;

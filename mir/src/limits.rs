@@ -1,0 +1,1 @@
+//! The largest input that Tiedown takes.

@@ -1,0 +1,1 @@
+//! What every target needs between generic MIR and bytes.

@@ -1,0 +1,138 @@
+//! The interface of a target.
+
+use crate::code::Reloc;
+use crate::{
+    Code, Conv, Inst, InstDesc, Libcall, MachineFunction, Opcode, OptLevel, PReg, Pass, PassContext, RegClass, RegSet,
+    RegisterFile, Result, Symbols, Type,
+};
+
+/// Where one calling convention puts things.
+#[derive(Clone, Copy, Debug)]
+pub struct Convention {
+    /// For integer and pointer arguments, in order. A value of two words takes an even register and the next.
+    pub int_args: &'static [PReg],
+    /// For float and vector arguments. With none they travel as integers.
+    pub float_args: &'static [PReg],
+    /// For integer and pointer results. Results that do not fit come back in the stack argument area.
+    pub int_results: &'static [PReg],
+    /// For float and vector results.
+    pub float_results: &'static [PReg],
+    /// What the callee preserves, apart from its results. A pair is here if both of its halves are.
+    pub preserved: RegSet,
+    /// Whether the callee pops its stack arguments.
+    pub callee_pops: bool,
+}
+
+/// What the C ABI fixes, whatever the convention.
+#[derive(Clone, Copy, Debug)]
+pub struct Abi {
+    /// The integer type as wide as a pointer.
+    pub word: Type,
+    /// The stack pointer.
+    pub stack_pointer: PReg,
+    /// The frame pointer, in functions that keep one.
+    pub frame_pointer: PReg,
+    /// Addresses the frame of a function whose stack is both dynamic and over-aligned.
+    pub base_pointer: PReg,
+    /// Registers that an embedder may pin, in order. C preserves them.
+    pub pinned: &'static [PReg],
+    /// Where a landing pad finds the exception and the selector.
+    pub exception: [PReg; 2],
+    /// The alignment of the stack pointer at a call.
+    pub stack_align: u32,
+    /// Whether a later argument may take a register that an earlier one, sent to the stack, left free.
+    pub back_fills: bool,
+    /// The DWARF column of the return address.
+    pub return_column: u16,
+    /// The bytes that a call instruction pushes.
+    pub return_address_bytes: u32,
+    /// `e_machine` in ELF.
+    pub elf_machine: u16,
+    /// `e_flags` in ELF.
+    pub elf_flags: u32,
+    /// The ELF relocation type of a pointer in data.
+    pub pointer_reloc: u32,
+    /// The ELF relocation type of a 32-bit pc-relative address in data.
+    pub relative_reloc: u32,
+}
+
+/// What legalising does with a generic operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Legality {
+    /// Nothing: selection takes it.
+    Legal,
+    /// Extends its narrow integers to `i32`, and truncates the result.
+    Promote,
+    /// Rewrites it with other generic operations, or with a call to the C library.
+    Expand,
+    /// Calls this routine with its operands.
+    Libcall(Libcall),
+}
+
+/// Where in the pipeline a target's own passes go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// After legalising. These passes include `select`, and leave the function selected.
+    Select,
+    /// After tail duplication, just before allocation.
+    BeforeAllocation,
+    /// After allocation and the placing of prologues, before block layout.
+    AfterAllocation,
+}
+
+/// Turns allocated functions into bytes, keeping its buffers between them.
+pub trait Emitter {
+    /// Fills `code`, which is empty, with `f` in its layout order. The calls of `f` are left as they are.
+    fn emit(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>, code: &mut Code) -> Result<()>;
+
+    /// Assembly text for the function that was emitted last.
+    fn assembly(&self, f: &MachineFunction, code: &Code, symbols: &Symbols) -> String;
+}
+
+/// A processor with its ABI. Passes know a target only through this.
+pub trait Target: Send + Sync {
+    /// The name on the command line and in the text form.
+    fn name(&self) -> &'static str;
+
+    /// What the C ABI fixes.
+    fn abi(&self) -> &'static Abi;
+
+    /// Where a convention puts things.
+    fn convention(&self, conv: Conv) -> &'static Convention;
+
+    /// The registers, classes and subregisters.
+    fn registers(&self) -> &'static RegisterFile;
+
+    /// The instruction table, by [`Opcode::row`].
+    fn instructions(&self) -> &'static [InstDesc];
+
+    /// The class of a value of a legal type, or `None` if legalising must split it. A vector type with a class is only
+    /// ever loaded, stored, copied, passed and returned.
+    fn class_for(&self, ty: Type) -> Option<RegClass>;
+
+    /// What legalising does with `opcode`. `ty` is the type of its result, or of its first use if it has none or is a
+    /// comparison; `from` is the type of its first use, or `ty`. Both have a class.
+    fn legality(&self, opcode: Opcode, ty: Type, from: Type) -> Legality;
+
+    /// Whether a load or store may have less than its natural alignment. If not, legalising splits it.
+    fn allows_misaligned(&self) -> bool;
+
+    /// The registers that allocation may use in `f`, before pinned ones and frame pointers are taken out. Pairs and
+    /// their halves may both be here: allocation divides them.
+    fn allocatable(&self, f: &MachineFunction) -> RegSet;
+
+    /// Checks what the instruction table cannot say about a target instruction.
+    fn verify(&self, _f: &MachineFunction, _inst: Inst) -> Result<()> {
+        Ok(())
+    }
+
+    /// The target's own passes.
+    fn passes(&self, phase: Phase, level: OptLevel) -> Vec<Box<dyn Pass>>;
+
+    /// A new emitter.
+    fn emitter(&self) -> Box<dyn Emitter>;
+
+    /// Applies `reloc` to a function's `bytes`, which will run at `base`. `address` is that of the symbol, or of its
+    /// table entry or stub where the relocation goes through one. Fails if that is out of reach.
+    fn relocate(&self, bytes: &mut [u8], base: u64, reloc: &Reloc, address: u64) -> Result<()>;
+}

@@ -1,0 +1,2 @@
+//! Tiedown's target-independent passes.
+#![forbid(unsafe_code)]

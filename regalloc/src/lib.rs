@@ -1,0 +1,2 @@
+//! Register allocation for Tiedown, by regalloc2.
+#![forbid(unsafe_code)]

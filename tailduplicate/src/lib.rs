@@ -1,0 +1,2 @@
+//! Subregister-aware tail duplication for Tiedown.
+#![forbid(unsafe_code)]

@@ -1,0 +1,2 @@
+//! Tiedown's x86-64 target.
+#![forbid(unsafe_code)]
