@@ -1,1 +1,20 @@
-//! The largest input that Tiedown takes.
+//! The largest input that Tiedown takes. The verifier refuses what is past these before it does any other work.
+
+/// Instructions in one function, as it is handed in.
+pub const MAX_INSTRUCTIONS: usize = 1 << 21;
+/// Blocks in one function.
+pub const MAX_BLOCKS: usize = 1 << 20;
+/// Virtual registers in one function. The register allocator numbers them in 21 bits.
+pub const MAX_VREGS: usize = (1 << 21) - 2;
+/// Parameters or results of one function, and arguments or results of one call.
+pub const MAX_ARGUMENTS: usize = 4096;
+/// Operands of one call, with its deopt values and roots.
+pub const MAX_CALL_OPERANDS: usize = 60_000;
+/// Lanes in a vector.
+pub const MAX_LANES: u32 = 1024;
+/// Bytes of stack objects in one function, and of by-value arguments in one call.
+pub const MAX_FRAME_BYTES: u64 = 1 << 29;
+/// The alignment of a stack object, an access or a block, in bytes.
+pub const MAX_ALIGN: u32 = 1 << 16;
+/// Bytes in one data object.
+pub const MAX_DATA_BYTES: u64 = 1 << 31;
