@@ -1,0 +1,123 @@
+//! Loads and stores in pieces, and vectors joined and taken apart in memory.
+
+use tiedown_mir::target::Legality;
+use tiedown_mir::{Error, Flags, Inst, Opcode, Operand, Ordering, StackKind, StackObjectData, Type};
+
+use super::{Legaliser, Op};
+use crate::parts::access_at;
+
+/// An address, an offset and what is promised of their sum.
+type Access = (Operand, i64, Flags);
+
+fn access(op: Op<'_>) -> Access {
+    let end = op.uses.len();
+    (op.uses[end - 2], op.uses[end - 1].number().unwrap_or(0), op.flags)
+}
+
+impl Legaliser<'_> {
+    /// An atomic access is aligned whatever its flags say.
+    pub(super) fn is_misaligned(&self, op: Op<'_>) -> bool {
+        op.flags.align() < op.ty.bytes(self.f.word) && op.flags.ordering == Ordering::Plain
+    }
+
+    fn load_at(&mut self, ty: Type, whole: Access, skip: u32) -> Operand {
+        let (address, offset, flags) = access_at(self.f, &mut self.buffers.out, whole, skip);
+        self.emit(Op { opcode: Opcode::LOAD, ty, uses: &[address, Operand::Imm(offset)], flags })
+    }
+
+    fn store_at(&mut self, value: Operand, whole: Access, skip: u32) {
+        let (address, offset, flags) = access_at(self.f, &mut self.buffers.out, whole, skip);
+        let uses = [value, address, Operand::Imm(offset)];
+        self.store(Op { opcode: Opcode::STORE, ty: self.f.type_of(value), uses: &uses, flags });
+    }
+
+    /// The type of the pieces of an access that is not legal, unless it cannot be split.
+    fn piece(&self, op: Op<'_>) -> Option<Type> {
+        let bytes = op.ty.bytes(self.f.word);
+        let piece = if bytes >= 8 { bytes / 2 } else { op.flags.align() };
+        Type::int(8 * piece).filter(|_| piece < bytes && op.flags.ordering == Ordering::Plain && !op.ty.is_vector())
+    }
+
+    pub(super) fn load(&mut self, op: Op<'_>) -> Operand {
+        let whole = access(op);
+        if op.ty == Type::I1 {
+            let byte = self.load_at(Type::I8, whole, 0);
+            return self.op(Opcode::TRUNC, Type::I1, &[byte]);
+        }
+        let Some(piece) = self.piece(op) else { return self.refuse(op) };
+        let (bytes, step) = (op.ty.bytes(self.f.word), piece.bytes(self.f.word));
+        let bits = if bytes >= 8 {
+            let (low, high) = (self.load_at(piece, whole, 0), self.load_at(piece, whole, step));
+            self.join(low, high)
+        } else {
+            let joined = (0..bytes).step_by(step as usize).fold(Operand::Const(Type::I32, 0), |joined, skip| {
+                let loaded = self.load_at(piece, whole, skip);
+                let wide = self.resize(Opcode::ZEXT, Type::I32, loaded);
+                let placed = self.with(Opcode::SHL, wide, (8 * skip).into());
+                self.binary(Opcode::OR, joined, placed)
+            });
+            self.resize(Opcode::ZEXT, self.int_like(op.ty), joined)
+        };
+        self.cast(op.ty, bits)
+    }
+
+    /// Emits an operation that has no result. Only a store has an expansion.
+    pub(super) fn store(&mut self, op: Op<'_>) {
+        if self.legality(op) == Legality::Legal {
+            self.buffers.out.emit(self.f, op.opcode, op.uses, op.flags);
+        } else if op.opcode == Opcode::STORE && op.ty == Type::I1 {
+            let byte = self.resize(Opcode::ZEXT, Type::I8, op.uses[0]);
+            self.store_at(byte, access(op), 0);
+        } else if let Some(piece) = self.piece(op).filter(|_| op.opcode == Opcode::STORE) {
+            let (bytes, step) = (op.ty.bytes(self.f.word), piece.bytes(self.f.word));
+            let bits = self.cast(self.int_like(op.ty), op.uses[0]);
+            if bytes >= 8 {
+                let (low, high) = self.split(bits);
+                self.store_at(low, access(op), 0);
+                return self.store_at(high, access(op), step);
+            }
+            let bits = self.resize(Opcode::ZEXT, Type::I32, bits);
+            for skip in (0..bytes).step_by(step as usize) {
+                let shifted = self.with(Opcode::LSHR, bits, (8 * skip).into());
+                let value = self.resize(Opcode::ZEXT, piece, shifted);
+                self.store_at(value, access(op), skip);
+            }
+        } else {
+            self.refuse(op);
+        }
+    }
+
+    /// Rewrites the `build_vector` or `extract_lane` that scalarising left beside a call, a return or the parameters.
+    pub(super) fn lane_operation(&mut self, inst: Inst) {
+        let operands = self.f.operands(inst).to_vec();
+        let builds = self.f.opcode(inst) == Opcode::BUILD_VECTOR;
+        let vector = self.f.type_of(operands[usize::from(!builds)]);
+        let lane = if builds { Some(0) } else { operands[2].number() };
+        let Some(lane) = lane.filter(|_| self.target.class_for(vector).is_some()) else {
+            self.error = Some(Error::new("vector operations must be scalarised before legalising"));
+            return;
+        };
+        let (size, stride) = (vector.bytes(self.f.word), vector.lane().bytes(self.f.word));
+        let empty = StackObjectData { size: 0, align: 1, kind: StackKind::Local };
+        let scratch = *self.scratch.get_or_insert_with(|| self.f.stack.push(empty));
+        let object = &mut self.f.stack[scratch];
+        object.size = object.size.max(size);
+        object.align = object.size.next_power_of_two();
+        let whole = (Operand::Stack(scratch, 0), 0, Flags::aligned(size.next_power_of_two()));
+
+        let first_new = self.f.vregs.len();
+        let value = if builds {
+            for (lane, &value) in operands[1..].iter().enumerate() {
+                self.store_at(value, whole, lane as u32 * stride);
+            }
+            self.load_at(vector, whole, 0)
+        } else {
+            if self.stored_vector != Some((operands[1], self.buffers.out.insts.last().copied())) {
+                self.store_at(operands[1], whole, 0);
+            }
+            self.load_at(vector.lane(), whole, (lane as u64).min(u64::from(vector.lanes()) - 1) as u32 * stride)
+        };
+        self.define(operands[0], value, first_new);
+        self.stored_vector = (!builds).then(|| (operands[1], self.buffers.out.insts.last().copied()));
+    }
+}
