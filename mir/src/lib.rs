@@ -10,6 +10,7 @@
 
 pub mod call;
 pub mod code;
+pub mod collections;
 pub mod cond;
 pub mod desc;
 pub mod edit;
