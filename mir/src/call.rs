@@ -120,6 +120,8 @@ pub struct CallSite {
     pub patchable: bool,
     /// The callee may return a second time, as `setjmp` does.
     pub returns_twice: bool,
+    /// The bytes of stack arguments, padded to the stack's alignment. Set by selection.
+    pub stack_bytes: u32,
     /// The clauses of an invoke's pad, in the order that they are tried.
     pub handlers: Vec<Handler>,
 }
