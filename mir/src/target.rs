@@ -17,7 +17,8 @@ pub struct Convention {
     pub int_results: &'static [PReg],
     /// For float and vector results.
     pub float_results: &'static [PReg],
-    /// What the callee preserves, apart from its results. A pair is here if both of its halves are.
+    /// What the callee preserves, apart from its results. A pair is here if both of its halves are. Every convention
+    /// preserves the frame pointer.
     pub preserved: RegSet,
     /// Whether the callee pops its stack arguments.
     pub callee_pops: bool,

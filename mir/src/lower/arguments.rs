@@ -1,0 +1,101 @@
+//! Where arguments and results go.
+
+use crate::target::Abi;
+use crate::{Conv, Convention, PReg, Passing, Signature, Target, Type};
+
+/// Where one argument or result goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// In a register.
+    Reg(PReg),
+    /// In two registers, low half first.
+    Pair(PReg, PReg),
+    /// At this offset in the stack argument area.
+    Stack(u32),
+}
+
+/// Hands out the places of a list of arguments or results, in order.
+#[derive(Clone, Debug)]
+pub struct Assigner {
+    abi: &'static Abi,
+    ints: &'static [PReg],
+    floats: &'static [PReg],
+    /// The integer registers taken or skipped.
+    pub ints_used: usize,
+    /// The float registers taken.
+    pub floats_used: usize,
+    /// The end of the last place on the stack.
+    pub stack_end: u32,
+    /// The low half of a split integer went to the stack, so the high half must.
+    follow_to_stack: bool,
+}
+
+impl Assigner {
+    /// For the arguments of a call in `conv`.
+    pub fn arguments(target: &dyn Target, conv: Conv) -> Self {
+        let Convention { int_args: ints, float_args: floats, .. } = *target.convention(conv);
+        Assigner { abi: target.abi(), ints, floats, ints_used: 0, floats_used: 0, stack_end: 0, follow_to_stack: false }
+    }
+
+    /// For the results of a call in `conv`. Those on the stack lie above its `stack_bytes` of arguments.
+    pub fn results(target: &dyn Target, conv: Conv, stack_bytes: u32) -> Self {
+        let Convention { int_results: ints, float_results: floats, .. } = *target.convention(conv);
+        Assigner { ints, floats, stack_end: stack_bytes, ..Self::arguments(target, conv) }
+    }
+
+    /// The assigner once it has placed the named parameters of `signature`.
+    pub fn after_parameters(target: &dyn Target, signature: &Signature) -> Self {
+        let mut assigner = Self::arguments(target, signature.conv);
+        for param in &signature.params {
+            assigner.next(param.ty, param.passing);
+        }
+        assigner
+    }
+
+    /// The place of the next value.
+    pub fn next(&mut self, ty: Type, passing: Passing) -> Place {
+        let (bytes, word) = (ty.bytes(self.abi.word), self.abi.word.bytes(self.abi.word));
+        if let Passing::ByVal { size, align } = passing {
+            return self.on_stack(size, align);
+        }
+        if std::mem::take(&mut self.follow_to_stack) {
+            return self.on_stack(bytes, 1);
+        }
+        if (ty.is_float() || ty.is_vector()) && !self.floats.is_empty() {
+            let Some(&reg) = self.floats.get(self.floats_used) else { return self.on_stack(bytes, bytes) };
+            self.floats_used += 1;
+            return Place::Reg(reg);
+        }
+        let words = bytes.div_ceil(word) as usize;
+        let first = self.ints_used.next_multiple_of(words);
+        let together = if passing == Passing::Split { 2 } else { 1 };
+        if first + words * together > self.ints.len() {
+            self.follow_to_stack = passing == Passing::Split;
+            if !self.abi.back_fills {
+                self.ints_used = self.ints.len();
+            }
+            return self.on_stack(bytes, (bytes * together as u32).min(self.abi.stack_align));
+        }
+        self.ints_used = first + words;
+        if words == 1 { Place::Reg(self.ints[first]) } else { Place::Pair(self.ints[first], self.ints[first + 1]) }
+    }
+
+    /// The bytes of stack that the places so far take, padded to the stack's alignment.
+    pub fn stack_bytes(&self) -> u32 {
+        self.stack_end.next_multiple_of(self.abi.stack_align)
+    }
+
+    fn on_stack(&mut self, bytes: u32, align: u32) -> Place {
+        // Sizes stop here, well short of overflow, and the frame is then refused as too large.
+        const CEILING: u32 = 1 << 30;
+        let word = self.abi.word.bytes(self.abi.word);
+        let offset = self.stack_end.next_multiple_of(align.clamp(word, CEILING));
+        self.stack_end = (offset + bytes.min(CEILING).next_multiple_of(word)).min(CEILING);
+        Place::Stack(offset)
+    }
+}
+
+/// The bytes of a function's named stack arguments, padded: what it pops if its convention says so.
+pub fn incoming_bytes(target: &dyn Target, signature: &Signature) -> u32 {
+    Assigner::after_parameters(target, signature).stack_bytes()
+}

@@ -1,0 +1,189 @@
+//! Frame layout, and the registers that a function must leave alone or save.
+//!
+//! From the canonical frame address (CFA) downwards a frame holds the return address, the frame pointer if there is
+//! one, the saved registers, the stack objects with the largest first, the spill area, and the outgoing arguments. So
+//! what is used most is nearest to the stack pointer, where offsets are short.
+
+use std::cmp::Reverse;
+
+use super::{Assigner, Place, incoming_bytes};
+use crate::code::{Frame, Unwind};
+use crate::entities::EntityRef;
+use crate::target::Abi;
+use crate::{Error, Inst, MachineFunction, Opcode, Operand, PReg, Passing, RegSet, Result, StackKind, Target};
+
+/// The largest frame, in bytes.
+const MAX_FRAME: u64 = 1 << 30;
+
+/// How a target's prologue differs from the plainest one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FrameStyle {
+    /// A register that holds the return address. Every frame then saves it just above the frame pointer.
+    pub link_register: Option<PReg>,
+    /// Registers are saved in whole pairs, low half at the lower address.
+    pub saves_pairs: bool,
+    /// Registers that the emitter writes though no operand or row says so.
+    pub scratch: RegSet,
+}
+
+pub(super) fn realignment(f: &MachineFunction, abi: &Abi) -> Option<u32> {
+    let own = f.stack.values().filter(|object| object.kind != StackKind::Incoming);
+    own.map(|object| object.align).max().filter(|&align| align > abi.stack_align)
+}
+
+/// The registers besides the stack pointer that address the frame.
+pub(super) fn frame_registers(f: &MachineFunction, abi: &Abi) -> RegSet {
+    let based = f.dynamic_stack && realignment(f, abi).is_some();
+    f.frame_pointer.then_some(abi.frame_pointer).into_iter().chain(based.then_some(abi.base_pointer)).collect()
+}
+
+fn pinned(f: &MachineFunction, abi: &Abi) -> RegSet {
+    abi.pinned.iter().copied().take(f.pinned.into()).collect()
+}
+
+/// The registers that `f` keeps from allocation: the stack, frame and base pointers and the pinned ones.
+pub fn reserved(f: &MachineFunction, abi: &Abi) -> RegSet {
+    (frame_registers(f, abi) | pinned(f, abi)).with(abi.stack_pointer)
+}
+
+/// The registers that `inst` destroys without naming them. For a call these include the registers of its results.
+#[inline]
+pub fn clobbers(f: &MachineFunction, target: &dyn Target, inst: Inst) -> RegSet {
+    match (f.opcode(inst), f.uses(inst)) {
+        (Opcode::CALL | Opcode::INVOKE, [Operand::Site(site), ..]) => {
+            let all = target.registers().banks.iter().fold(RegSet::EMPTY, |all, bank| all | bank.members);
+            let abi = target.abi();
+            let kept = pinned(f, abi).with(abi.stack_pointer);
+            let kept = if f.frame_pointer { kept.with(abi.frame_pointer) } else { kept };
+            all - target.convention(f.sites[*site].conv).preserved - kept
+        }
+        (opcode, _) => opcode.desc(target.instructions()).clobbers,
+    }
+}
+
+/// The registers that an allocated instruction writes. Pairs and their halves are not expanded into each other.
+#[inline]
+pub fn written(f: &MachineFunction, target: &dyn Target, inst: Inst) -> RegSet {
+    let defs = f.defs(inst).iter().filter(|def| !(def.is_tied() && f.opcode(inst).is_call()));
+    defs.filter_map(|def| def.preg()).fold(clobbers(f, target, inst), RegSet::with)
+}
+
+/// The registers whose values the caller of `f` expects back.
+pub fn to_preserve(f: &MachineFunction, target: &dyn Target) -> RegSet {
+    let abi = target.abi();
+    let mut changed = pinned(f, abi).with(abi.stack_pointer);
+    let mut results = Assigner::results(target, f.signature.conv, 0);
+    for &ty in &f.signature.results {
+        match results.next(ty, Passing::Value) {
+            Place::Reg(reg) => changed = changed.with(reg),
+            Place::Pair(low, high) => changed = changed.with(low).with(high),
+            Place::Stack(_) => {}
+        }
+    }
+    target.convention(f.signature.conv).preserved - changed
+}
+
+/// Whether `inst` is a tail call that moves stack arguments or the return address. No `epilogue` comes before such a
+/// call, since its arguments wait in the outgoing area: the emitter undoes the frame as part of it. They go to the
+/// CFA, or, where callees pop, to where they end with the function's own arguments.
+pub fn emitter_makes_epilogue(f: &MachineFunction, target: &dyn Target, inst: Inst) -> bool {
+    let (Opcode::TAIL_CALL, [Operand::Site(site), ..]) = (f.opcode(inst), f.uses(inst)) else { return false };
+    let pops = target.convention(f.signature.conv).callee_pops;
+    f.sites[*site].stack_bytes > 0 || (pops && incoming_bytes(target, &f.signature) > 0)
+}
+
+/// Lays out the frame of an allocated function. The saved registers are listed from the highest address down, with
+/// no gap between those of bank zero.
+pub fn lay_out_frame(f: &MachineFunction, target: &dyn Target, style: FrameStyle, frame: &mut Frame) -> Result<()> {
+    let (abi, file) = (target.abi(), target.registers());
+    let word = u64::from(abi.word.bytes(abi.word));
+    let (mut changed, mut calls) = (frame_registers(f, abi) | style.scratch, false);
+    for &inst in f.layout.iter().flat_map(|&block| f.insts(block)) {
+        changed |= written(f, target, inst);
+        calls |= f.opcode(inst).is_call();
+    }
+    let units = |regs: RegSet| regs.iter().fold(RegSet::EMPTY, |units, reg| units | file.units(reg));
+    let preserved = to_preserve(f, target);
+    let mut saved = units(changed) & preserved;
+
+    frame.saved.clear();
+    let mut top = u64::from(abi.return_address_bytes);
+    let has_record = f.frame_pointer || style.link_register.is_some();
+    let mut save = |top: &mut u64, reg, bytes: u64| {
+        *top = (*top + bytes).next_multiple_of(bytes);
+        frame.saved.push((reg, -(*top as i32)));
+    };
+    for reg in style.link_register.into_iter().chain(has_record.then_some(abi.frame_pointer)) {
+        save(&mut top, reg, word);
+        saved = saved - RegSet::of(&[reg]);
+    }
+    let frame_pointer = top as i32;
+    if style.saves_pairs {
+        for pair in file.registers.iter().rev().map(|reg| RegSet::of(reg.parts)) {
+            if !(pair & saved).is_empty() && pair.is_subset(preserved) {
+                top = top.next_multiple_of(2 * word);
+                (0..pair.len())
+                    .rev()
+                    .filter_map(|half| pair.iter().nth(half))
+                    .for_each(|half| save(&mut top, half, word));
+                saved = saved - pair;
+            }
+        }
+    }
+    for (index, bank) in file.banks.iter().enumerate() {
+        let widest =
+            file.classes.iter().filter(|class| usize::from(class.bank.0) == index).map(|class| class.bits).max();
+        (saved & bank.members).iter().for_each(|reg| save(&mut top, reg, word.max(u64::from(widest.unwrap_or(0) / 8))));
+    }
+
+    let stack_align = u64::from(abi.stack_align);
+    let of_kind = |kind| f.stack.iter().filter(move |(_, object)| object.kind == kind);
+    let outgoing = of_kind(StackKind::Outgoing).map(|(_, object)| u64::from(object.size)).max().unwrap_or(0);
+    let outgoing = outgoing.next_multiple_of(stack_align);
+    let mut bottom = outgoing + u64::from(f.spill_bytes);
+    let mut aligned = calls || f.dynamic_stack || style.link_register.is_some() || u64::from(f.spill_bytes) > word;
+    let mut locals: Vec<_> = of_kind(StackKind::Local).collect();
+    locals.sort_unstable_by_key(|&(id, object)| (object.size, Reverse(object.align), id));
+    crate::refill(&mut frame.objects, f.stack.len(), (abi.stack_pointer, 0));
+    for (id, object) in locals {
+        bottom = bottom.next_multiple_of(object.align.into());
+        frame.objects[id.index()].1 = bottom as i32;
+        bottom += u64::from(object.size);
+        aligned |= u64::from(object.align) > word;
+    }
+    let size = (top + bottom).next_multiple_of(if aligned { stack_align } else { word });
+    frame.realign = realignment(f, abi);
+    let incoming = of_kind(StackKind::Incoming).map(|(_, object)| u64::from(object.size)).max().unwrap_or(0);
+    if size + incoming + u64::from(frame.realign.unwrap_or(0)) >= MAX_FRAME {
+        return Err(Error::new(format!("the frame is larger than the limit of {MAX_FRAME} bytes")).in_function(f));
+    }
+
+    (frame.size, frame.outgoing) = (size as u32, outgoing as u32);
+    frame.cfa = if has_record { (abi.frame_pointer, frame_pointer) } else { (abi.stack_pointer, size as i32) };
+    let (base, shift) = match (f.dynamic_stack, frame.realign) {
+        (false, _) => (abi.stack_pointer, 0),
+        (true, None) => (abi.frame_pointer, frame_pointer - size as i32),
+        (true, Some(_)) => (abi.base_pointer, 0),
+    };
+    (frame.base, frame.spills) = (base, outgoing as i32 + shift);
+    for (place, object) in frame.objects.iter_mut().zip(f.stack.values()) {
+        match object.kind {
+            StackKind::Local => *place = (base, place.1 + shift),
+            StackKind::Incoming => *place = frame.cfa,
+            StackKind::Outgoing => {}
+        }
+    }
+    Ok(())
+}
+
+impl Frame {
+    /// The unwind changes that say that the whole frame exists, or that none of it does, whatever was said before.
+    pub fn unwind_state(&self, abi: &Abi, framed: bool) -> impl Iterator<Item = Unwind> {
+        let (reg, offset) = if framed { self.cfa } else { (abi.stack_pointer, abi.return_address_bytes as i32) };
+        let saved = self
+            .saved
+            .iter()
+            .map(move |&(reg, at)| if framed { Unwind::Saved(reg, at) } else { Unwind::Restored(reg) });
+        std::iter::once(Unwind::Cfa(reg, offset)).chain(saved)
+    }
+}

@@ -1,0 +1,391 @@
+//! The selection driver.
+//!
+//! It visits uses before defs, so a rule may fold the instruction that defines an operand into its own. Use counts
+//! follow what the rules emit, and an instruction that is left with no user is dropped without being selected.
+
+use super::calls::CallState;
+use crate::entities::Table;
+use crate::{
+    Block, Changed, Effects, Error, Flags, Inst, InstDesc, MachineFunction, Opcode, Operand, Options, PReg, Pass,
+    PassContext, RegClass, RegOperand, RegisterFile, Result, Role, SourcePos, Spec, Stage, SubReg, Target, Type, VReg,
+};
+
+/// A target's patterns.
+pub trait Rules {
+    /// Emits the target's instructions for `inst`, which is legal and does not outlive selection, in their order.
+    fn select(&mut self, cx: &mut Selector<'_>, inst: Inst) -> Result<()>;
+
+    /// Looks at the function before anything is selected.
+    fn begin(&mut self, _cx: &mut Selector<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    /// The widest type that one load or store moves, and how many of them are better than a call to `memcpy`.
+    fn bulk_access(&self) -> (Type, usize);
+
+    /// The register that tells a variadic callee how many float registers hold arguments, if the ABI has one.
+    fn float_count_register(&self) -> Option<PReg> {
+        None
+    }
+}
+
+/// The `select` pass of a target with these rules.
+#[derive(Default)]
+pub struct Select<R> {
+    rules: R,
+    state: State,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    uses: Table<VReg, u32>,
+    /// Instructions with the same number are in one block with no write between them.
+    epochs: Table<Inst, u32>,
+    order: Vec<Block>,
+    /// The block's new instructions: finished groups in reverse, then the current instruction's in order.
+    pub(super) out: Vec<Inst>,
+    operands: Vec<Operand>,
+    /// By scalar.
+    classes: [Option<RegClass>; 10],
+    /// For each class, a bit for each class that it is a subclass of.
+    supers: Vec<u64>,
+    pub(super) calls: CallState,
+}
+
+/// What [`Rules`] see of the function, and how they emit.
+pub struct Selector<'a> {
+    /// The function. Instructions that have not been selected yet are still generic.
+    pub f: &'a mut MachineFunction,
+    /// The target.
+    pub target: &'a dyn Target,
+    /// The settings.
+    pub options: &'a Options,
+    pub(super) file: &'static RegisterFile,
+    table: &'static [InstDesc],
+    pub(super) state: &'a mut State,
+    block: Block,
+    epoch: u32,
+    pub(super) pos: SourcePos,
+}
+
+impl<R: Rules> Select<R> {
+    /// The pass.
+    pub fn new(rules: R) -> Self {
+        Select { rules, state: State::default() }
+    }
+}
+
+impl<R: Rules> Pass for Select<R> {
+    fn name(&self) -> &'static str {
+        "select"
+    }
+
+    fn stages(&self) -> &'static [Stage] {
+        &[Stage::Generic]
+    }
+
+    fn run(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) -> Result<Changed> {
+        let reshaped = cx.analyses.cfg(f).remove_unreachable(f) | super::calls::split_invoke_edges(f);
+        if reshaped {
+            cx.analyses.invalidate();
+        }
+        let mut order = std::mem::take(&mut self.state.order);
+        cx.analyses.cfg(f).rpo().clone_into(&mut order);
+        let PassContext { target, options, .. } = *cx;
+        let (file, table, state, block) = (target.registers(), target.instructions(), &mut self.state, f.entry());
+        let mut selector = Selector { f, target, options, file, table, state, block, epoch: 0, pos: SourcePos(0) };
+        selector.prepare(&order)?;
+        self.rules.begin(&mut selector)?;
+        for &block in order.iter().rev() {
+            selector.select_block(&mut self.rules, block)?;
+        }
+        selector.settle_frame()?;
+        self.state.order = order;
+        f.stage = Stage::Selected;
+        // Rules may exchange a branch's successors.
+        Ok(Changed::ControlFlow)
+    }
+}
+
+impl Selector<'_> {
+    /// Gives every register its class, and counts uses and writes.
+    fn prepare(&mut self, order: &[Block]) -> Result<()> {
+        let (f, state, file) = (&mut *self.f, &mut *self.state, self.file);
+        if state.supers.is_empty() {
+            let supers = |inner| file.all_classes().filter(move |&outer| file.is_subclass(inner, outer));
+            state
+                .supers
+                .extend(file.all_classes().map(|inner| supers(inner).map(|outer| 1u64 << outer.0).sum::<u64>()));
+            state.classes = std::array::from_fn(|index| self.target.class_for(Type::of(crate::Scalar::ALL[index])));
+        }
+        let mut all_legal = true;
+        for data in f.vregs.values_mut() {
+            let ty = data.ty;
+            data.class = if ty.is_vector() { self.target.class_for(ty) } else { state.classes[ty.scalar() as usize] };
+            all_legal &= data.class.is_some();
+        }
+        state.uses.reset(f.vregs.len(), 0);
+        state.epochs.reset(f.num_insts(), 0);
+        state.calls.reset();
+        let mut epoch = 0;
+        for &block in order {
+            epoch += 1;
+            for &inst in f.insts(block) {
+                let opcode = f.opcode(inst);
+                let mut defs = f.defs(inst).iter().filter_map(|def| def.vreg());
+                if !all_legal && let Some(vreg) = defs.find(|&vreg| f.vregs[vreg].class.is_none()) {
+                    return Err(Error::new(format!("{} has not been legalised", f.vregs[vreg].ty)).at(f, inst));
+                }
+                f.uses(inst).iter().filter_map(|operand| operand.vreg()).for_each(|vreg| state.uses[vreg] += 1);
+                state.epochs[inst] = epoch;
+                epoch +=
+                    u32::from(opcode.desc(self.table).effects.contains(Effects::WRITES) || f[inst].flags.is_pinned());
+            }
+        }
+        Ok(())
+    }
+
+    fn select_block(&mut self, rules: &mut impl Rules, block: Block) -> Result<()> {
+        self.block = block;
+        self.state.out.clear();
+        for index in (0..self.f.insts(block).len()).rev() {
+            let inst = self.f.insts(block)[index];
+            if !self.is_dead(inst) {
+                let start = self.state.out.len();
+                (self.epoch, self.pos) = (self.state.epochs.get(inst).copied().unwrap_or(0), self.f[inst].pos);
+                self.dispatch(rules, inst).map_err(|error| error.at(self.f, inst))?;
+                self.count_uses(start);
+                self.state.out[start..].reverse();
+            }
+            for vreg in self.f.uses(inst).iter().filter_map(|operand| operand.vreg()) {
+                self.state.uses[vreg] -= 1;
+            }
+        }
+        self.state.out.reverse();
+        self.f.set_insts(block, &self.state.out);
+        Ok(())
+    }
+
+    /// Counts the uses of what was emitted from `start` on.
+    pub(super) fn count_uses(&mut self, start: usize) {
+        let State { uses, out, .. } = self.state;
+        uses.grow(self.f.vregs.len(), 0);
+        for &inst in &out[start..] {
+            self.f.uses(inst).iter().filter_map(|operand| operand.vreg()).for_each(|vreg| uses[vreg] += 1);
+        }
+    }
+
+    fn is_dead(&self, inst: Inst) -> bool {
+        let data = &self.f[inst];
+        self.f.defs(inst).iter().all(|&def| self.use_count(def) == 0) && {
+            let mut kept = Effects::WRITES | Effects::TERMINATOR;
+            kept.set(Effects::MAY_TRAP, !data.flags.unchecked);
+            !data.opcode.desc(self.table).effects.intersects(kept) && !data.flags.is_pinned()
+        }
+    }
+
+    fn dispatch(&mut self, rules: &mut impl Rules, inst: Inst) -> Result<()> {
+        match self.f.opcode(inst) {
+            Opcode::PARAMS => self.lower_params(rules, inst),
+            Opcode::RET => self.lower_return(rules, inst),
+            Opcode::CALL | Opcode::INVOKE | Opcode::TAIL_CALL => self.lower_call(rules, inst),
+            opcode if opcode.survives_selection() => {
+                self.state.out.push(inst);
+                Ok(())
+            }
+            _ => rules.select(self, inst),
+        }
+    }
+
+    /// The block that is being selected.
+    #[inline]
+    pub fn block(&self) -> Block {
+        self.block
+    }
+
+    /// How many operands read `value`, in selected instructions and in generic ones that are still to come. The
+    /// current instruction's count.
+    #[inline]
+    pub fn use_count(&self, value: Operand) -> u32 {
+        value.vreg().and_then(|vreg| self.state.uses.get(vreg)).copied().unwrap_or(0)
+    }
+
+    /// The pure instruction that defines `value`, if the current one may compute it again from the same operands. It
+    /// may be in another block.
+    #[inline]
+    pub fn def(&self, value: Operand) -> Option<Inst> {
+        let Operand::Reg(RegOperand { vreg, sub: SubReg::WHOLE, .. }) = value else { return None };
+        let data = &self.f.vregs[vreg];
+        let epoch = *self.state.epochs.get(data.def)?;
+        let opcode = self.f.opcode(data.def);
+        // A reference must not be read again beyond a safepoint. Where the result is one too, there can be none.
+        let reads_refs = || self.f.uses(data.def).iter().any(|&operand| self.f.type_of(operand).is_ref());
+        let pure = !opcode.survives_selection() && (opcode.desc(&[]).effects - Effects::COMMUTES).is_empty();
+        (pure && (epoch == self.epoch || data.ty.is_ref() || !reads_refs())).then_some(data.def)
+    }
+
+    /// The operands of the [`def`](Self::def) of `value`, if it has this opcode.
+    #[inline]
+    pub fn matching(&self, value: Operand, opcode: Opcode) -> Option<&[Operand]> {
+        let def = self.f.vregs[value.vreg()?].def;
+        (def != Inst::NONE && self.f.opcode(def) == opcode && self.def(value).is_some()).then(|| self.f.uses(def))
+    }
+
+    /// The [`def`](Self::def) of `value`, if it is in this block and nothing else reads it, so that folding it saves it.
+    #[inline]
+    pub fn sole_def(&self, value: Operand) -> Option<Inst> {
+        self.def(value).filter(|&def| self.use_count(value) == 1 && self.f[def].block() == self.block)
+    }
+
+    /// The plain load that defines `value`, if nothing else reads it and it may happen here instead. Reach `value`
+    /// only through [`sole_def`](Self::sole_def)s, or the load may be made twice.
+    #[inline]
+    pub fn foldable_load(&self, value: Operand) -> Option<Inst> {
+        let def = self.f.vregs[value.vreg()?].def;
+        let here = self.state.epochs.get(def) == Some(&self.epoch) && self.f.opcode(def) == Opcode::LOAD;
+        (here && self.use_count(value) == 1 && !self.f[def].flags.is_pinned()).then_some(def)
+    }
+
+    /// A new register in the class of its type, as a plain use.
+    #[inline]
+    pub fn temp(&mut self, ty: Type) -> Operand {
+        let class = if ty.is_vector() { self.target.class_for(ty) } else { self.state.classes[ty.scalar() as usize] };
+        self.f.vregs.push(crate::VRegData { ty, class, def: Inst::NONE }).into()
+    }
+
+    /// A new register in `class`, as a plain use.
+    #[inline]
+    pub fn temp_in(&mut self, ty: Type, class: RegClass) -> Operand {
+        self.f.vregs.push(crate::VRegData { ty, class: Some(class), def: Inst::NONE }).into()
+    }
+
+    /// `value` as a plain use of a register, made here if it is a constant.
+    #[inline]
+    pub fn in_register(&mut self, value: Operand) -> Operand {
+        if !value.is_constant() {
+            return value.plain();
+        }
+        let temp = self.temp(self.f.type_of(value));
+        self.copy(temp, value);
+        temp
+    }
+
+    /// Emits `to = copy from`, which costs nothing within a bank.
+    #[inline]
+    pub fn copy(&mut self, to: Operand, from: Operand) {
+        self.push(Opcode::COPY, &[to.plain().with_role(Role::DEF), from.plain()], Flags::NONE);
+    }
+
+    /// Emits an instruction exactly as given.
+    #[inline]
+    pub fn push(&mut self, opcode: Opcode, operands: &[Operand], flags: Flags) -> Inst {
+        let inst = self.f.new_inst(opcode, operands, flags, self.pos);
+        self.state.out.push(inst);
+        inst
+    }
+
+    /// [`emit_with`](Self::emit_with) and no flags.
+    #[inline]
+    pub fn emit(&mut self, opcode: Opcode, operands: &[Operand]) -> Inst {
+        self.emit_with(opcode, operands, Flags::NONE)
+    }
+
+    /// Emits a target instruction, making its operands what its row asks for. Roles and fixed registers come from the
+    /// row. A constant where a register is needed is put in one, a register that is too wide is read through its low
+    /// part, and one of another class is copied.
+    pub fn emit_with(&mut self, opcode: Opcode, operands: &[Operand], flags: Flags) -> Inst {
+        let mut fitted = std::mem::take(&mut self.state.operands);
+        operands.clone_into(&mut fitted);
+        let mut at = 0;
+        for &spec in opcode.desc(self.table).operands {
+            match (spec, fitted[at]) {
+                (Spec::Reg(class, role, fixed), value) => fitted[at] = self.fit(value, class, role, fixed),
+                (Spec::Address(class) | Spec::RegOrAddress(_, class), Operand::Address { .. }) => {
+                    let (base, index) = (fitted[at + 1], fitted[at + 2]);
+                    if !base.is_constant() {
+                        fitted[at + 1] = self.fit(base, class, Role::empty(), None);
+                    }
+                    fitted[at + 2] = self.fit(index, class, Role::empty(), None);
+                    at += 2;
+                }
+                (Spec::RegOrAddress(class, _), value) => fitted[at] = self.fit(value, class, Role::SLOT_OK, None),
+                _ => {}
+            }
+            at += 1;
+        }
+        let inst = self.push(opcode, &fitted, flags);
+        for (&made, &asked) in fitted.iter().zip(operands).take_while(|(made, _)| made.is_def()) {
+            if made.vreg() != asked.vreg() {
+                self.copy(asked, made);
+            }
+        }
+        self.state.operands = fitted;
+        inst
+    }
+
+    #[inline]
+    fn fit(&mut self, value: Operand, class: RegClass, role: Role, fixed: Option<PReg>) -> Operand {
+        let (vreg, sub) = match value {
+            Operand::Reg(RegOperand { vreg, sub: SubReg::WHOLE, .. })
+                if self.f.vregs[vreg]
+                    .class
+                    .is_some_and(|own| self.state.supers[usize::from(own.0)] >> class.0 & 1 != 0) =>
+            {
+                (vreg, SubReg::WHOLE)
+            }
+            Operand::None => return value,
+            Operand::Phys(preg, _) => return Operand::Phys(preg, role - Role::SLOT_OK),
+            _ => self.convert(value, class, role),
+        };
+        Operand::Reg(RegOperand { vreg, sub, role, fixed })
+    }
+
+    /// A register and part of it that serves as `class`, holding `value` unless it is for a def.
+    fn convert(&mut self, mut value: Operand, class: RegClass, role: Role) -> (VReg, SubReg) {
+        let needed = self.file.class(class);
+        if let Operand::Reg(reg) = &mut value
+            && let Some(own) = self.f.vregs[reg.vreg].class.filter(|_| !role.contains(Role::DEF))
+        {
+            let own_desc = self.file.class(own);
+            if own_desc.bank == needed.bank && own_desc.bits > needed.bits {
+                reg.sub = self.part(0, needed.bits).unwrap_or(reg.sub);
+            }
+            if !reg.sub.is_whole() && self.file.part_fits(own, reg.sub, class) {
+                return (reg.vreg, reg.sub);
+            }
+        }
+        let ty = self.f.type_of(value);
+        let vreg = self.f.vregs.push(crate::VRegData { ty, class: Some(class), def: Inst::NONE });
+        if !role.contains(Role::DEF) {
+            self.copy(vreg.into(), value);
+        }
+        (vreg, SubReg::WHOLE)
+    }
+
+    /// The subregister index of these bits.
+    pub(super) fn part(&self, offset: u16, bits: u16) -> Option<SubReg> {
+        let index = self.file.subregs.iter().position(|sub| sub.offset == offset && sub.bits == bits)?;
+        Some(SubReg(index as u8 + 1))
+    }
+
+    /// Selects a generic instruction that is not in the function, whose defs have [`Role::DEF`].
+    pub fn generic(
+        &mut self,
+        rules: &mut impl Rules,
+        opcode: Opcode,
+        operands: &[Operand],
+        flags: Flags,
+    ) -> Result<()> {
+        let inst = self.f.new_inst(opcode, operands, flags, self.pos);
+        self.dispatch(rules, inst)
+    }
+
+    /// Selects a generic operation with one result, and gives that.
+    pub fn compute(&mut self, rules: &mut impl Rules, opcode: Opcode, ty: Type, uses: &[Operand]) -> Result<Operand> {
+        let result = self.temp(ty);
+        let mut operands = arrayvec::ArrayVec::<_, 4>::from_iter([result.with_role(Role::DEF)]);
+        operands.extend(uses.iter().copied());
+        self.generic(rules, opcode, &operands, Flags::NONE)?;
+        Ok(result)
+    }
+}
