@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod abi;
+mod isa;
 mod legality;
 pub mod registers;
 mod reloc;
@@ -47,7 +48,7 @@ impl Target for Hexagon {
     }
 
     fn instructions(&self) -> &'static [InstDesc] {
-        &[]
+        &isa::INSTRUCTIONS
     }
 
     fn class_for(&self, ty: Type) -> Option<RegClass> {

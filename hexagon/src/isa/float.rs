@@ -1,0 +1,51 @@
+//! Floating point.
+
+rows! {
+    after xtype;
+    SFADD                 Float     "11101011000sssss--0ttttt000ddddd" "Rd = sfadd(Rs,Rt)";
+    SFSUB                 Float     "11101011000sssss--0ttttt001ddddd" "Rd = sfsub(Rs,Rt)";
+    SFMIN                 Float     "11101011100sssss--0ttttt001ddddd" "Rd = sfmin(Rs,Rt)";
+    SFMAX                 Float     "11101011100sssss--0ttttt000ddddd" "Rd = sfmax(Rs,Rt)";
+    SFCMPEQ               Float     "11000111111sssss--0ttttt011000dd" "Pd = sfcmp.eq(Rs,Rt)";
+    SFCMPGT               Float     "11000111111sssss--0ttttt100000dd" "Pd = sfcmp.gt(Rs,Rt)";
+    SFCMPGE               Float     "11000111111sssss--0ttttt000000dd" "Pd = sfcmp.ge(Rs,Rt)";
+    SFCMPUO               Float     "11000111111sssss--0ttttt001000dd" "Pd = sfcmp.uo(Rs,Rt)";
+    DFADD                 Float     "11101000000sssss--0ttttt011ddddd" "Rdd = dfadd(Rss,Rtt)";
+    DFSUB                 Float     "11101000100sssss--0ttttt011ddddd" "Rdd = dfsub(Rss,Rtt)";
+    DFMIN                 Float     "11101000110sssss--0ttttt011ddddd" "Rdd = dfmin(Rss,Rtt)";
+    DFMAX                 Float     "11101000001sssss--0ttttt011ddddd" "Rdd = dfmax(Rss,Rtt)";
+    DFCMPEQ               Float     "11010010111sssss--0ttttt000000dd" "Pd = dfcmp.eq(Rss,Rtt)";
+    DFCMPGT               Float     "11010010111sssss--0ttttt001000dd" "Pd = dfcmp.gt(Rss,Rtt)";
+    DFCMPGE               Float     "11010010111sssss--0ttttt010000dd" "Pd = dfcmp.ge(Rss,Rtt)";
+    DFCMPUO               Float     "11010010111sssss--0ttttt011000dd" "Pd = dfcmp.uo(Rss,Rtt)";
+    SFMPY                 Float     "11101011010sssss--0ttttt000ddddd" "Rd = sfmpy(Rs,Rt)";
+    SFFMA                 Float     "11101111000sssss--0ttttt100xxxxx" "Rx += sfmpy(Rs,Rt)";
+    SFFMA_LIB             Float     "11101111000sssss--0ttttt110xxxxx" "Rx += sfmpy(Rs,Rt):lib";
+    SFFMS_LIB             Float     "11101111000sssss--0ttttt111xxxxx" "Rx -= sfmpy(Rs,Rt):lib";
+    SFFMA_SCALE           Float     "11101111011sssss--0ttttt1uuxxxxx" "Rx += sfmpy(Rs,Rt,Pu):scale";
+    SFRECIPA              Float     "11101011111sssss--0ttttt1eeddddd" "Rd,Pe = sfrecipa(Rs,Rt)";
+    SFFIXUPN              Float     "11101011110sssss--0ttttt000ddddd" "Rd = sffixupn(Rs,Rt)";
+    SFFIXUPD              Float     "11101011110sssss--0ttttt001ddddd" "Rd = sffixupd(Rs,Rt)";
+    DFMPYFIX              Float     "11101000010sssss--0ttttt011ddddd" "Rdd = dfmpyfix(Rss,Rtt)";
+    DFMPYLL               Float     "11101000101sssss--0ttttt011ddddd" "Rdd = dfmpyll(Rss,Rtt)";
+    DFMPYLH               Float     "11101010000sssss--0ttttt011xxxxx" "Rxx += dfmpylh(Rss,Rtt)";
+    DFMPYHH               Float     "11101010100sssss--0ttttt011xxxxx" "Rxx += dfmpyhh(Rss,Rtt)";
+    SF2DF                 Float     "10000100100sssss--000000000ddddd" "Rdd = convert_sf2df(Rs)";
+    DF2SF                 Float     "10001000000sssss--000000001ddddd" "Rd = convert_df2sf(Rss)";
+    W2SF                  Float     "10001011010sssss--000000000ddddd" "Rd = convert_w2sf(Rs)";
+    SF2W                  Float     "10001011100sssss--000000001ddddd" "Rd = convert_sf2w(Rs):chop";
+    UW2SF                 Float     "10001011001sssss--000000000ddddd" "Rd = convert_uw2sf(Rs)";
+    SF2UW                 Float     "10001011011sssss--000000001ddddd" "Rd = convert_sf2uw(Rs):chop";
+    D2SF                  Float     "10001000010sssss--000000001ddddd" "Rd = convert_d2sf(Rss)";
+    SF2D                  Float     "10000100100sssss--000000110ddddd" "Rdd = convert_sf2d(Rs):chop";
+    UD2SF                 Float     "10001000001sssss--000000001ddddd" "Rd = convert_ud2sf(Rss)";
+    SF2UD                 Float     "10000100100sssss--000000101ddddd" "Rdd = convert_sf2ud(Rs):chop";
+    W2DF                  Float     "10000100100sssss--000000010ddddd" "Rdd = convert_w2df(Rs)";
+    DF2W                  Float     "10001000111sssss--000000001ddddd" "Rd = convert_df2w(Rss):chop";
+    UW2DF                 Float     "10000100100sssss--000000001ddddd" "Rdd = convert_uw2df(Rs)";
+    DF2UW                 Float     "10001000101sssss--000000001ddddd" "Rd = convert_df2uw(Rss):chop";
+    D2DF                  Float     "10000000111sssss--000000011ddddd" "Rdd = convert_d2df(Rss)";
+    DF2D                  Float     "10000000111sssss--000000110ddddd" "Rdd = convert_df2d(Rss):chop";
+    UD2DF                 Float     "10000000111sssss--000000010ddddd" "Rdd = convert_ud2df(Rss)";
+    DF2UD                 Float     "10000000111sssss--000000111ddddd" "Rdd = convert_df2ud(Rss):chop";
+}

@@ -1,0 +1,155 @@
+//! Shifts, bit fields, multiplication, and operations on pairs and predicates.
+
+rows! {
+    after alu;
+
+    // Shifts.
+    ASL                   Wide      "11000110010sssss--0ttttt100ddddd" "Rd = asl(Rs,Rt)";
+    ASLI                  Wide      "10001100000sssss--0jjjjj010ddddd" "Rd = asl(Rs,#u5)";
+    LSR                   Wide      "11000110010sssss--0ttttt010ddddd" "Rd = lsr(Rs,Rt)";
+    LSRI                  Wide      "10001100000sssss--0jjjjj001ddddd" "Rd = lsr(Rs,#u5)";
+    ASR                   Wide      "11000110010sssss--0ttttt000ddddd" "Rd = asr(Rs,Rt)";
+    ASRI                  Wide      "10001100000sssss--0jjjjj000ddddd" "Rd = asr(Rs,#u5)";
+    ROLI                  Wide      "10001100000sssss--0jjjjj011ddddd" "Rd = rol(Rs,#u5)";
+    ADD_ASLI              Wide      "10001110000sssss--0jjjjj110xxxxx" "Rx += asl(Rs,#u5)";
+    SUB_ASLI              Wide      "10001110000sssss--0jjjjj010xxxxx" "Rx -= asl(Rs,#u5)";
+    AND_ASLI              Wide      "10001110010sssss--0jjjjj010xxxxx" "Rx &= asl(Rs,#u5)";
+    OR_ASLI               Wide      "10001110010sssss--0jjjjj110xxxxx" "Rx |= asl(Rs,#u5)";
+    XOR_ASLI              Wide      "10001110100sssss--0jjjjj010xxxxx" "Rx ^= asl(Rs,#u5)";
+    ADD_LSRI              Wide      "10001110000sssss--0jjjjj101xxxxx" "Rx += lsr(Rs,#u5)";
+    SUB_LSRI              Wide      "10001110000sssss--0jjjjj001xxxxx" "Rx -= lsr(Rs,#u5)";
+    AND_LSRI              Wide      "10001110010sssss--0jjjjj001xxxxx" "Rx &= lsr(Rs,#u5)";
+    OR_LSRI               Wide      "10001110010sssss--0jjjjj101xxxxx" "Rx |= lsr(Rs,#u5)";
+    XOR_LSRI              Wide      "10001110100sssss--0jjjjj001xxxxx" "Rx ^= lsr(Rs,#u5)";
+    ADD_ASRI              Wide      "10001110000sssss--0jjjjj100xxxxx" "Rx += asr(Rs,#u5)";
+    SUB_ASRI              Wide      "10001110000sssss--0jjjjj000xxxxx" "Rx -= asr(Rs,#u5)";
+    AND_ASRI              Wide      "10001110010sssss--0jjjjj000xxxxx" "Rx &= asr(Rs,#u5)";
+    OR_ASRI               Wide      "10001110010sssss--0jjjjj100xxxxx" "Rx |= asr(Rs,#u5)";
+    ASL64                 Wide      "11000011100sssss--0ttttt100ddddd" "Rdd = asl(Rss,Rt)";
+    ASLI64                Wide      "10000000000sssss--jjjjjj010ddddd" "Rdd = asl(Rss,#u6)";
+    LSR64                 Wide      "11000011100sssss--0ttttt010ddddd" "Rdd = lsr(Rss,Rt)";
+    LSRI64                Wide      "10000000000sssss--jjjjjj001ddddd" "Rdd = lsr(Rss,#u6)";
+    ASR64                 Wide      "11000011100sssss--0ttttt000ddddd" "Rdd = asr(Rss,Rt)";
+    ASRI64                Wide      "10000000000sssss--jjjjjj000ddddd" "Rdd = asr(Rss,#u6)";
+    ROLI64                Wide      "10000000000sssss--jjjjjj011ddddd" "Rdd = rol(Rss,#u6)";
+    ADD_ASLI64            Wide      "10000010000sssss--jjjjjj110xxxxx" "Rxx += asl(Rss,#u6)";
+    SUB_ASLI64            Wide      "10000010000sssss--jjjjjj010xxxxx" "Rxx -= asl(Rss,#u6)";
+    AND_ASLI64            Wide      "10000010010sssss--jjjjjj010xxxxx" "Rxx &= asl(Rss,#u6)";
+    OR_ASLI64             Wide      "10000010010sssss--jjjjjj110xxxxx" "Rxx |= asl(Rss,#u6)";
+    XOR_ASLI64            Wide      "10000010100sssss--jjjjjj010xxxxx" "Rxx ^= asl(Rss,#u6)";
+    ADD_LSRI64            Wide      "10000010000sssss--jjjjjj101xxxxx" "Rxx += lsr(Rss,#u6)";
+    SUB_LSRI64            Wide      "10000010000sssss--jjjjjj001xxxxx" "Rxx -= lsr(Rss,#u6)";
+    AND_LSRI64            Wide      "10000010010sssss--jjjjjj001xxxxx" "Rxx &= lsr(Rss,#u6)";
+    OR_LSRI64             Wide      "10000010010sssss--jjjjjj101xxxxx" "Rxx |= lsr(Rss,#u6)";
+    XOR_LSRI64            Wide      "10000010100sssss--jjjjjj001xxxxx" "Rxx ^= lsr(Rss,#u6)";
+    ADD_ASRI64            Wide      "10000010000sssss--jjjjjj100xxxxx" "Rxx += asr(Rss,#u6)";
+    SUB_ASRI64            Wide      "10000010000sssss--jjjjjj000xxxxx" "Rxx -= asr(Rss,#u6)";
+    AND_ASRI64            Wide      "10000010010sssss--jjjjjj000xxxxx" "Rxx &= asr(Rss,#u6)";
+    OR_ASRI64             Wide      "10000010010sssss--jjjjjj100xxxxx" "Rxx |= asr(Rss,#u6)";
+    OR_ASL                Wide      "11001100000sssss--0ttttt100xxxxx" "Rx |= asl(Rs,Rt)";
+    ADD_ASL               Wide      "11001100110sssss--0ttttt100xxxxx" "Rx += asl(Rs,Rt)";
+    ASL_OF_IMM            Wide      "11000110100jjjjj--0ttttt11jddddd" "Rd = lsl(#s6,Rt)";
+    ADDASL                Wide      "11000100000ttttt--0sssssjjjddddd" "Rd = addasl(Rs,Rt,#u3)";
+    ADDI_ASLI             Wide      "11011110iiixxxxx--ijjjjjiii0i100" "Rx = add(#U8,asl(Rx,#u5))";
+    ADDI_LSRI             Wide      "11011110iiixxxxx--ijjjjjiii1i100" "Rx = add(#U8,lsr(Rx,#u5))";
+    ANDI_ASLI             Wide      "11011110iiixxxxx--ijjjjjiii0i000" "Rx = and(#U8,asl(Rx,#u5))";
+    ANDI_LSRI             Wide      "11011110iiixxxxx--ijjjjjiii1i000" "Rx = and(#U8,lsr(Rx,#u5))";
+    ORI_ASLI              Wide      "11011110iiixxxxx--ijjjjjiii0i010" "Rx = or(#U8,asl(Rx,#u5))";
+
+    // Bits.
+    EXTRACTU              Wide      "100011010kksssss--0jjjjjkkkddddd" "Rd = extractu(Rs,#u5,#u5)";
+    EXTRACT               Wide      "100011011kksssss--0jjjjjkkkddddd" "Rd = extract(Rs,#u5,#u5)";
+    INSERT                Wide      "100011110kksssss--0jjjjjkkkxxxxx" "Rx = insert(Rs,#u5,#u5)";
+    CL0                   Wide      "10001100000sssss--000000101ddddd" "Rd = cl0(Rs)";
+    CT0                   Wide      "10001100010sssss--000000100ddddd" "Rd = ct0(Rs)";
+    EXTRACTU64            Wide      "10000001kkksssss--jjjjjjkkkddddd" "Rdd = extractu(Rss,#u6,#u6)";
+    EXTRACT64             Wide      "10001010kkksssss--jjjjjjkkkddddd" "Rdd = extract(Rss,#u6,#u6)";
+    INSERT64              Wide      "10000011kkksssss--jjjjjjkkkxxxxx" "Rxx = insert(Rss,#u6,#u6)";
+    CL0_64                Wide      "10001000010sssss--000000010ddddd" "Rd = cl0(Rss)";
+    CT0_64                Wide      "10001000111sssss--000000010ddddd" "Rd = ct0(Rss)";
+    SETBIT                Wide      "10001100110sssss--0jjjjj000ddddd" "Rd = setbit(Rs,#u5)";
+    CLRBIT                Wide      "10001100110sssss--0jjjjj001ddddd" "Rd = clrbit(Rs,#u5)";
+    TOGGLEBIT             Wide      "10001100110sssss--0jjjjj010ddddd" "Rd = togglebit(Rs,#u5)";
+    POPCOUNT              Wide      "10001000011sssss--000000011ddddd" "Rd = popcount(Rss)";
+    SWIZ                  Wide      "10001100100sssss--000000111ddddd" "Rd = swiz(Rs)";
+    SXTW                  Wide      "10000100010sssss--000000000ddddd" "Rdd = sxtw(Rs)";
+
+    // Arithmetic.
+    ADD_ADDI              Wide      "110110110iisssss--idddddiiittttt" "Rd = add(Rs,add(Rt,#S6))";
+    ADD_SUBI              Wide      "110110111iisssss--idddddiiittttt" "Rd = add(Rs,sub(#S6,Rt))";
+    ADD_ADD               Wide      "11101111000sssss--0ttttt001xxxxx" "Rx += add(Rs,Rt)";
+    ADD_SUB               Wide      "11101111000ttttt--0sssss011xxxxx" "Rx += sub(Rs,Rt)";
+    SUB_ADD               Wide      "11101111100sssss--0ttttt001xxxxx" "Rx -= add(Rs,Rt)";
+    AND_AND               Wide      "11101111010sssss--0ttttt000xxxxx" "Rx &= and(Rs,Rt)";
+    AND_OR                Wide      "11101111010sssss--0ttttt001xxxxx" "Rx &= or(Rs,Rt)";
+    AND_XOR               Wide      "11101111010sssss--0ttttt010xxxxx" "Rx &= xor(Rs,Rt)";
+    OR_AND                Wide      "11101111010sssss--0ttttt011xxxxx" "Rx |= and(Rs,Rt)";
+    OR_OR                 Wide      "11101111110sssss--0ttttt000xxxxx" "Rx |= or(Rs,Rt)";
+    OR_XOR                Wide      "11101111110sssss--0ttttt001xxxxx" "Rx |= xor(Rs,Rt)";
+    XOR_AND               Wide      "11101111110sssss--0ttttt010xxxxx" "Rx ^= and(Rs,Rt)";
+    XOR_OR                Wide      "11101111110sssss--0ttttt011xxxxx" "Rx ^= or(Rs,Rt)";
+    XOR_XOR               Wide      "11101111100sssss--0ttttt011xxxxx" "Rx ^= xor(Rs,Rt)";
+    OR_ANDI               Wide      "1101101000isssss--iiiiiiiiixxxxx" "Rx |= and(Rs,#S10)";
+    MIN                   Wide      "11010101101ttttt--0sssss000ddddd" "Rd = min(Rs,Rt)";
+    MAX                   Wide      "11010101110sssss--0ttttt000ddddd" "Rd = max(Rs,Rt)";
+    MINU                  Wide      "11010101101ttttt--0sssss100ddddd" "Rd = minu(Rs,Rt)";
+    MAXU                  Wide      "11010101110sssss--0ttttt100ddddd" "Rd = maxu(Rs,Rt)";
+    ABS                   Wide      "10001100100sssss--000000100ddddd" "Rd = abs(Rs)";
+    MIN64                 Wide      "11010011101ttttt--0sssss110ddddd" "Rdd = min(Rss,Rtt)";
+    MAX64                 Wide      "11010011110sssss--0ttttt100ddddd" "Rdd = max(Rss,Rtt)";
+    MINU64                Wide      "11010011101ttttt--0sssss111ddddd" "Rdd = minu(Rss,Rtt)";
+    MAXU64                Wide      "11010011110sssss--0ttttt101ddddd" "Rdd = maxu(Rss,Rtt)";
+    ABS64                 Wide      "10000000100sssss--000000110ddddd" "Rdd = abs(Rss)";
+    ADD64                 Wide      "11010011000sssss--0ttttt111ddddd" "Rdd = add(Rss,Rtt)";
+    SUB64                 Wide      "11010011001ttttt--0sssss111ddddd" "Rdd = sub(Rss,Rtt)";
+    AND64                 Wide      "11010011111sssss--0ttttt000ddddd" "Rdd = and(Rss,Rtt)";
+    OR64                  Wide      "11010011111sssss--0ttttt010ddddd" "Rdd = or(Rss,Rtt)";
+    XOR64                 Wide      "11010011111sssss--0ttttt100ddddd" "Rdd = xor(Rss,Rtt)";
+    NOT64                 Wide      "10000000100sssss--000000100ddddd" "Rdd = not(Rss)";
+    NEG64                 Wide      "10000000100sssss--000000101ddddd" "Rdd = neg(Rss)";
+    MUX64                 Wide      "11010001000sssss--0ttttt0uuddddd" "Rdd = vmux(Pu,Rss,Rtt)";
+
+    // Multiplication.
+    MPYI                  Wide      "11101101000sssss--0ttttt000ddddd" "Rd = mpyi(Rs,Rt)";
+    MPYI_IMM              Wide      "11100000000sssss--0iiiiiiiiddddd" "Rd = +mpyi(Rs,#U8)";
+    ADD_MPYI              Wide      "11101111000sssss--0ttttt000xxxxx" "Rx += mpyi(Rs,Rt)";
+    SUB_MPYI              Wide      "11101111100sssss--0ttttt000xxxxx" "Rx -= mpyi(Rs,Rt)";
+    ADD_MPYI_IMM          Wide      "110111111iittttt--idddddiiisssss" "Rd = add(Rs,mpyi(Rt,#U6))";
+    SUB_MPYI_IMM          Wide      "11100001100sssss--0iiiiiiiixxxxx" "Rx -= mpyi(Rs,#U8)";
+    ADDI_MPYI             Wide      "110101110iisssss--itttttiiiddddd" "Rd = add(#U6,mpyi(Rs,Rt))";
+    ADDI_MPYI_IMM         Wide      "11011000jiisssss--idddddiiijjjjj" "Rd = add(#U6,mpyi(Rs,#u6))";
+    MPY_HIGH              Wide      "11101101000sssss--0ttttt001ddddd" "Rd = mpy(Rs,Rt)";
+    MPY64                 Wide      "11100101000sssss--0ttttt000ddddd" "Rdd = mpy(Rs,Rt)";
+    ADD_MPY64             Wide      "11100111000sssss--0ttttt000xxxxx" "Rxx += mpy(Rs,Rt)";
+    MPYU_HIGH             Wide      "11101101010sssss--0ttttt001ddddd" "Rd = mpyu(Rs,Rt)";
+    MPYU64                Wide      "11100101010sssss--0ttttt000ddddd" "Rdd = mpyu(Rs,Rt)";
+    ADD_MPYU64            Wide      "11100111010sssss--0ttttt000xxxxx" "Rxx += mpyu(Rs,Rt)";
+
+    // Predicates.
+    CMPEQ64               Wide      "11010010100sssss--0ttttt000000dd" "Pd = cmp.eq(Rss,Rtt)";
+    CMPGT64               Wide      "11010010100sssss--0ttttt010000dd" "Pd = cmp.gt(Rss,Rtt)";
+    CMPGTU64              Wide      "11010010100sssss--0ttttt100000dd" "Pd = cmp.gtu(Rss,Rtt)";
+    CMPBEQ                Wide      "11000111110sssss--0ttttt110000dd" "Pd = cmpb.eq(Rs,Rt)";
+    CMPBEQI               Wide      "11011101000sssss--0jjjjjjjj000dd" "Pd = cmpb.eq(Rs,#u8)";
+    CMPBGT                Wide      "11000111110sssss--0ttttt010000dd" "Pd = cmpb.gt(Rs,Rt)";
+    CMPBGTI               Wide      "11011101001sssss--0jjjjjjjj000dd" "Pd = cmpb.gt(Rs,#s8)";
+    CMPBGTU               Wide      "11000111110sssss--0ttttt111000dd" "Pd = cmpb.gtu(Rs,Rt)";
+    CMPBGTUI              Wide      "11011101010sssss--00iiiiiii000dd" "Pd = cmpb.gtu(Rs,#U7)";
+    CMPHEQ                Wide      "11000111110sssss--0ttttt011000dd" "Pd = cmph.eq(Rs,Rt)";
+    CMPHEQI               Wide      "11011101000sssss--0iiiiiiii010dd" "Pd = cmph.eq(Rs,#S8)";
+    CMPHGT                Wide      "11000111110sssss--0ttttt100000dd" "Pd = cmph.gt(Rs,Rt)";
+    CMPHGTI               Wide      "11011101001sssss--0iiiiiiii010dd" "Pd = cmph.gt(Rs,#S8)";
+    CMPHGTU               Wide      "11000111110sssss--0ttttt101000dd" "Pd = cmph.gtu(Rs,Rt)";
+    CMPHGTUI              Wide      "11011101010sssss--00iiiiiii010dd" "Pd = cmph.gtu(Rs,#U7)";
+    TSTBIT                Wide      "10000101000sssss--0jjjjj000000dd" "Pd = tstbit(Rs,#u5)";
+    BITSCLR               Wide      "11000111100sssss--0ttttt000000dd" "Pd = bitsclr(Rs,Rt)";
+    BITSCLRI              Wide      "10000101100sssss--jjjjjj000000dd" "Pd = bitsclr(Rs,#u6)";
+    TO_PREDICATE          Wide      "10000101010sssss--000000000000dd" "Pd = Rs";
+    FROM_PREDICATE        Wide      "10001001010000ss--000000000ddddd" "Rd = Ps";
+    PAND                  Wide      "01101011000000tt--0000ss000000dd" "Pd = and(Ps,Pt)";
+    POR                   Wide      "01101011001000tt--0000ss000000dd" "Pd = or(Ps,Pt)";
+    PXOR                  Wide      "01101011010000ss--0000tt000000dd" "Pd = xor(Ps,Pt)";
+    PANDN                 Wide      "01101011011000tt--0000ss000000dd" "Pd = and(Ps,!Pt)";
+    PORN                  Wide      "01101011111000tt--0000ss000000dd" "Pd = or(Ps,!Pt)";
+    PNOT                  Wide      "01101011110000ss--000000000000dd" "Pd = not(Ps)";
+}
