@@ -4,9 +4,11 @@
 #![forbid(unsafe_code)]
 
 mod identities;
+mod layout;
 mod legalise;
 mod parts;
 mod scalarise;
 
+pub use layout::Layout;
 pub use legalise::Legalise;
 pub use scalarise::Scalarise;
