@@ -1,2 +1,48 @@
 //! A compiler backend for JITs, with precise moving GC and deoptimisation.
-#![forbid(unsafe_code)]
+//!
+//! Build a [`MachineFunction`](mir::MachineFunction), choose a [`Pipeline`], and compile with one [`Context`] for each
+//! thread.
+#![deny(unsafe_code)]
+
+mod batch;
+mod compiled;
+mod context;
+mod pipeline;
+
+use std::sync::Arc;
+
+pub use batch::Batch;
+pub use compiled::{Compiled, Stats};
+pub use context::{Context, Observer};
+pub use pipeline::Pipeline;
+#[cfg(feature = "hexagon")]
+pub use tiedown_hexagon as hexagon;
+#[cfg(feature = "llvm")]
+pub use tiedown_llvm as llvm;
+pub use tiedown_mir as mir;
+pub use tiedown_mir::{Error, OptLevel, Options, Result};
+pub use tiedown_opt as opt;
+pub use tiedown_regalloc as regalloc;
+pub use tiedown_statepoint as statepoint;
+pub use tiedown_tailduplicate as tailduplicate;
+#[cfg(feature = "x86")]
+pub use tiedown_x86 as x86;
+
+/// The names of the targets that this build has.
+pub const TARGETS: &[&str] = &[
+    #[cfg(feature = "x86")]
+    "x86_64",
+    #[cfg(feature = "hexagon")]
+    "hexagon",
+];
+
+/// The target with this name, using no optional instruction set.
+pub fn target(name: &str) -> Result<Arc<dyn mir::Target>> {
+    match name {
+        #[cfg(feature = "x86")]
+        "x86_64" => Ok(Arc::new(x86::X86::baseline())),
+        #[cfg(feature = "hexagon")]
+        "hexagon" => Ok(Arc::new(hexagon::Hexagon)),
+        _ => Err(Error::new(format!("there is no target named {name:?}; this build has {}", TARGETS.join(", ")))),
+    }
+}

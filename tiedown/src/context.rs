@@ -1,0 +1,163 @@
+//! Running the pipeline over one function at a time.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tiedown_mir::analysis::Analyses;
+use tiedown_mir::{
+    Emitter, Error, Libcall, MachineFunction, Options, Pass, PassContext, Result, Signature, Stage, Symbols, Target,
+};
+
+use crate::{Compiled, Pipeline, Stats};
+
+/// Is shown the function after each pass, with the pass's name.
+pub type Observer<'a> = &'a mut dyn FnMut(&'static str, &MachineFunction);
+
+/// One thread's compiler. It keeps every buffer between functions, shares nothing with other contexts, and is as good
+/// as new after an error.
+pub struct Context {
+    pipeline: Pipeline,
+    passes: Vec<Box<dyn Pass>>,
+    emitter: Option<Box<dyn Emitter>>,
+    analyses: Analyses,
+    function: MachineFunction,
+    compiled: Compiled,
+    stats: Option<Stats>,
+    /// Set while a function is under way. A pass that fails or panics may leave its buffers in any state.
+    dirty: bool,
+}
+
+impl Context {
+    /// A context that runs `pipeline` as it is now.
+    pub fn new(pipeline: &Pipeline) -> Context {
+        let word = pipeline.target().abi().word;
+        Context {
+            pipeline: pipeline.clone(),
+            passes: pipeline.instantiate(),
+            emitter: None,
+            analyses: Analyses::default(),
+            function: MachineFunction::new("", Libcall::Memcpy.symbol(), Signature::default(), word),
+            compiled: Compiled::default(),
+            stats: None,
+            dirty: false,
+        }
+    }
+
+    /// The target.
+    pub fn target(&self) -> &Arc<dyn Target> {
+        self.pipeline.target()
+    }
+
+    /// Compiles a copy of `f`, which may be at any stage: passes for earlier stages are skipped.
+    pub fn compile(&mut self, f: &MachineFunction) -> Result<&Compiled> {
+        self.compile_observed(f, &mut |_, _| {})
+    }
+
+    /// The same as [`compile`](Self::compile), showing the function to `observer` after each pass.
+    pub fn compile_observed(&mut self, f: &MachineFunction, observer: Observer<'_>) -> Result<&Compiled> {
+        if !self.pipeline.is_complete() {
+            return Err(Error::new("this pipeline stops short of machine code"));
+        }
+        self.run_passes(f, observer)?;
+        self.emit().map_err(|error| error.in_function(f))?;
+        self.dirty = false;
+        Ok(&self.compiled)
+    }
+
+    /// Runs the passes over a copy of `f` and gives the result, with no machine code.
+    pub fn transform(&mut self, f: &MachineFunction, observer: Observer<'_>) -> Result<&MachineFunction> {
+        self.run_passes(f, observer)?;
+        self.dirty = false;
+        Ok(&self.function)
+    }
+
+    /// The function that was last compiled or transformed, as the passes left it.
+    pub fn function(&self) -> &MachineFunction {
+        &self.function
+    }
+
+    /// Assembly text for the function that was last compiled, if that succeeded.
+    pub fn assembly(&self, symbols: &Symbols) -> Option<String> {
+        let emitter = self.emitter.as_ref().filter(|_| !self.dirty && !self.compiled.code.bytes.is_empty())?;
+        Some(emitter.assembly(&self.function, &self.compiled.code, symbols))
+    }
+
+    /// Starts timing the passes and counting what they make, from zero.
+    pub fn record_stats(&mut self) {
+        self.stats = Some(Stats::default());
+    }
+
+    /// The totals since [`record_stats`](Self::record_stats).
+    pub fn stats(&self) -> Option<&Stats> {
+        self.stats.as_ref()
+    }
+
+    fn run_passes(&mut self, input: &MachineFunction, observer: Observer<'_>) -> Result<()> {
+        if std::mem::replace(&mut self.dirty, true) {
+            (self.passes, self.emitter) = (self.pipeline.instantiate(), None);
+        }
+        self.compiled.code.clear();
+        let (target, options) = (&**self.pipeline.target(), self.pipeline.options());
+        let (f, mut clock) = (&mut self.function, Clock::start(&mut self.stats));
+        if input.word != target.abi().word {
+            let message = format!("its pointers are {}, which does not suit {}", input.word, target.name());
+            return Err(Error::new(message).in_function(input));
+        }
+        f.copy_from(input);
+        self.analyses.invalidate();
+        clock.lap("copy");
+        if options.verify || options.check {
+            clock.lap("verify");
+        }
+        for pass in &mut self.passes {
+            let (name, stages) = (pass.name(), pass.stages());
+            if !stages.contains(&f.stage) {
+                if self.pipeline.is_complete() || stages.iter().all(|&stage| stage < input.stage) {
+                    continue;
+                }
+                return Err(Error::new(format!("pass {name} does not take {} functions", f.stage)).in_function(f));
+            }
+            let changed = pass.run(f, &mut PassContext { target, options, analyses: &mut self.analyses });
+            self.analyses.changed(changed.map_err(|error| error.in_function(f))?);
+            clock.lap(name);
+            observer(name, f);
+            if options.check {
+                clock.lap("verify");
+            }
+        }
+        Ok(())
+    }
+
+    fn emit(&mut self) -> Result<()> {
+        let (target, options): (_, &Options) = (&**self.pipeline.target(), self.pipeline.options());
+        let (f, mut clock) = (&mut self.function, Clock::start(&mut self.stats));
+        if f.stage != Stage::Allocated {
+            return Err(Error::new(format!("the passes left it {}, not allocated", f.stage)));
+        }
+        let emitter = self.emitter.get_or_insert_with(|| target.emitter());
+        emitter.emit(f, &mut PassContext { target, options, analyses: &mut self.analyses }, &mut self.compiled.code)?;
+        self.compiled.describe(f);
+        clock.lap("emit");
+        if let Some(stats) = &mut self.stats {
+            stats.count(f, &self.compiled);
+        }
+        Ok(())
+    }
+}
+
+/// Charges the time between laps to named passes. Without statistics it never reads the time.
+struct Clock<'a>(Option<(&'a mut Stats, Instant)>);
+
+impl<'a> Clock<'a> {
+    fn start(stats: &'a mut Option<Stats>) -> Self {
+        Clock(stats.as_mut().map(|stats| (stats, Instant::now())))
+    }
+
+    fn lap(&mut self, name: &'static str) {
+        if let Some((stats, last)) = &mut self.0 {
+            let now = Instant::now();
+            let elapsed: Duration = now - std::mem::replace(last, now);
+            stats.charge(name, elapsed);
+        }
+    }
+}

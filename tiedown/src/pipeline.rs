@@ -1,0 +1,246 @@
+//! The pipeline: which passes run, in which order, and why that order.
+
+use std::sync::Arc;
+
+use tiedown_mir::target::Phase;
+use tiedown_mir::{Error, OptLevel, Options, Pass, Result, Stage, Target};
+
+type Factory = Arc<dyn Fn() -> Box<dyn Pass> + Send + Sync>;
+
+/// One row of [`STANDARD`].
+enum Row {
+    /// A pass of both tiers, with what goes wrong without it.
+    Required(fn() -> Box<dyn Pass>, &'static str),
+    /// A pass of the optimising tier.
+    Optimising(fn() -> Box<dyn Pass>),
+    /// The target's own passes.
+    Target(Phase),
+}
+
+fn make<P: Pass + Default + 'static>() -> Box<dyn Pass> {
+    Box::new(P::default())
+}
+
+const STANDARD: &[Row] = &[
+    Row::Target(Phase::Select),
+    Row::Target(Phase::BeforeAllocation),
+    Row::Target(Phase::AfterAllocation),
+];
+
+/// The passes that begin a stage, with the stage that they leave.
+const TRANSITIONS: [(&str, Stage); 2] = [("select", Stage::Selected), ("allocate", Stage::Allocated)];
+
+/// Orders that the stages alone do not force: the earlier pass, the later one, and the reason.
+const ORDER: &[(&str, &str, &str)] = &[
+    ("scalarise", "statepoints", "a vector of references is relocated lane by lane"),
+    ("place-polls", "statepoints", "a poll is a call that must become a statepoint"),
+    ("statepoints", "legalise", "the calls that legalising adds are not safepoints"),
+    ("frame", "layout", "placing prologues adds blocks"),
+    ("frame", "duplicate-dispatch", "branches that share a jump table make the control flow graph quadratic"),
+    ("layout", "duplicate-dispatch", "branches that share a jump table make the control flow graph quadratic"),
+];
+
+/// Disabling the first pass disables the second, which is the same optimisation at a later stage.
+const COMPANIONS: [(&str, &str); 1] = [("tail-duplicate", "duplicate-dispatch")];
+
+#[derive(Clone)]
+struct Step {
+    name: &'static str,
+    stages: &'static [Stage],
+    required: Option<&'static str>,
+    make: Factory,
+}
+
+impl Step {
+    fn new(make: Factory, required: Option<&'static str>) -> Step {
+        let pass = make();
+        Step { name: pass.name(), stages: pass.stages(), required, make }
+    }
+}
+
+/// A target, options, and a list of passes. It is shared between threads; each makes its own
+/// [`Context`](crate::Context) from it.
+///
+/// An edit that would break the pipeline is refused with the reason, and changes nothing.
+#[derive(Clone)]
+pub struct Pipeline {
+    target: Arc<dyn Target>,
+    options: Options,
+    steps: Vec<Step>,
+    /// Whether the steps take a generic function all the way, as opposed to a list made by [`Pipeline::only`].
+    complete: bool,
+}
+
+impl Pipeline {
+    /// The standard pipeline of the tier in `options`.
+    pub fn new(target: Arc<dyn Target>, options: Options) -> Pipeline {
+        let steps = standard_steps(&target, options.level);
+        Pipeline { target, options, steps, complete: true }
+    }
+
+    /// The standard pipeline of a tier, for the processor that this program runs on.
+    #[cfg(feature = "x86")]
+    pub fn host(level: OptLevel) -> Pipeline {
+        Pipeline::new(Arc::new(tiedown_x86::X86::host()), Options { level, ..Options::default() })
+    }
+
+    /// Just the named passes, in the order given, for testing them alone. The order is not checked.
+    pub fn only<'a>(
+        target: Arc<dyn Target>,
+        options: Options,
+        names: impl IntoIterator<Item = &'a str>,
+    ) -> Result<Pipeline> {
+        let mut all = Pipeline::new(target, options);
+        all.steps.extend(standard_steps(&all.target, OptLevel::O2));
+        let steps = names.into_iter().map(|name| Ok(all.steps[all.position(name)?].clone())).collect::<Result<_>>()?;
+        Ok(Pipeline { steps, complete: false, ..all })
+    }
+
+    /// The target.
+    pub fn target(&self) -> &Arc<dyn Target> {
+        &self.target
+    }
+
+    /// The settings that passes read.
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// The names of the passes, in order. A pass that runs twice is there twice.
+    pub fn passes(&self) -> impl ExactSizeIterator<Item = &'static str> {
+        self.steps.iter().map(|step| step.name)
+    }
+
+    /// Adds a pass before the first one named `anchor`. `make` is called once here and once for each context.
+    pub fn insert_before<P: Pass + 'static>(
+        &mut self,
+        anchor: &str,
+        make: impl Fn() -> P + Send + Sync + 'static,
+    ) -> Result<()> {
+        self.insert(self.position(anchor)?, make)
+    }
+
+    /// Adds a pass after the first one named `anchor`.
+    pub fn insert_after<P: Pass + 'static>(
+        &mut self,
+        anchor: &str,
+        make: impl Fn() -> P + Send + Sync + 'static,
+    ) -> Result<()> {
+        self.insert(self.position(anchor)? + 1, make)
+    }
+
+    /// Moves the first pass named `name` to just before the first one named `anchor`.
+    pub fn move_before(&mut self, name: &str, anchor: &str) -> Result<()> {
+        let (from, to) = (self.position(name)?, self.position(anchor)?);
+        self.edit(|steps| {
+            let step = steps.remove(from);
+            steps.insert(to - usize::from(from < to), step);
+        })
+    }
+
+    /// Removes every pass named `name`. Naming a standard pass that this tier does not run is no error.
+    pub fn disable(&mut self, name: &str) -> Result<()> {
+        if !standard_steps(&self.target, OptLevel::O2).iter().any(|step| step.name == name) {
+            self.position(name)?;
+        }
+        if let Some(reason) = self.steps.iter().filter(|step| step.name == name).find_map(|step| step.required) {
+            return Err(Error::new(format!("pass {name} cannot be disabled: {reason}")));
+        }
+        self.steps.retain(|step| step.name != name && !COMPANIONS.contains(&(name, step.name)));
+        Ok(())
+    }
+
+    /// Drops every pass after the first one named `name`. Such a pipeline serves
+    /// [`Context::transform`](crate::Context::transform), but cannot compile.
+    pub fn stop_after(&mut self, name: &str) -> Result<()> {
+        let len = self.position(name)? + 1;
+        self.complete &= len == self.steps.len();
+        self.steps.truncate(len);
+        Ok(())
+    }
+
+    pub(crate) fn is_complete(&self) -> bool {
+        self.complete
+    }
+
+    pub(crate) fn instantiate(&self) -> Vec<Box<dyn Pass>> {
+        self.steps.iter().map(|step| (step.make)()).collect()
+    }
+
+    fn position(&self, name: &str) -> Result<usize> {
+        self.passes().position(|found| found == name).ok_or_else(|| {
+            let mut known: Vec<_> = self.passes().collect();
+            known.sort_unstable();
+            known.dedup();
+            Error::new(format!("this pipeline has no pass named {name:?}; it has {}", known.join(", ")))
+        })
+    }
+
+    fn insert<P: Pass + 'static>(&mut self, at: usize, make: impl Fn() -> P + Send + Sync + 'static) -> Result<()> {
+        self.edit(|steps| steps.insert(at, Step::new(Arc::new(move || Box::new(make())), None)))
+    }
+
+    fn edit(&mut self, change: impl FnOnce(&mut Vec<Step>)) -> Result<()> {
+        let mut steps = self.steps.clone();
+        change(&mut steps);
+        if self.complete {
+            check(&steps)?;
+        }
+        self.steps = steps;
+        Ok(())
+    }
+}
+
+fn standard_steps(target: &Arc<dyn Target>, level: OptLevel) -> Vec<Step> {
+    let mut steps = Vec::new();
+    for row in STANDARD {
+        match *row {
+            Row::Required(make, reason) => steps.push(Step::new(Arc::new(make), Some(reason))),
+            Row::Optimising(make) if level == OptLevel::O2 => steps.push(Step::new(Arc::new(make), None)),
+            Row::Optimising(_) => {}
+            Row::Target(phase) => {
+                // What a target runs even when it does not optimise, it cannot do without.
+                let needed = target.passes(phase, OptLevel::O0);
+                for (index, pass) in target.passes(phase, level).iter().enumerate() {
+                    let required = needed.iter().any(|other| other.name() == pass.name());
+                    let target = target.clone();
+                    let make = Arc::new(move || target.passes(phase, level).swap_remove(index));
+                    steps.push(Step::new(make, required.then_some("the target's code needs it")));
+                }
+            }
+        }
+    }
+    steps
+}
+
+/// Checks that each pass gets a stage that it takes, and that [`ORDER`] holds.
+fn check(steps: &[Step]) -> Result<()> {
+    let mut stage = Stage::Generic;
+    for (index, step) in steps.iter().enumerate() {
+        let name = step.name;
+        if !step.stages.contains(&stage) {
+            return Err(Error::new(format!("pass {name} would get {stage} functions, which it does not take")));
+        }
+        for (_, later, reason) in ORDER.iter().filter(|(earlier, ..)| *earlier == name) {
+            if steps[..index].iter().any(|step| step.name == *later) {
+                return Err(Error::new(format!("pass {name} must run before {later}: {reason}")));
+            }
+        }
+        stage = TRANSITIONS.iter().find(|(pass, _)| *pass == name).map_or(stage, |&(_, next)| next);
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_standard_pipelines_keep_their_own_rules() {
+        for name in crate::TARGETS {
+            for level in [OptLevel::O0, OptLevel::O2] {
+                check(&standard_steps(&crate::target(name).unwrap(), level)).unwrap();
+            }
+        }
+    }
+}
