@@ -54,7 +54,8 @@ pub fn target(name: &str) -> Result<Arc<dyn mir::Target>> {
 /// Checks that a data definition is at most `largest` bytes, and holds its own bytes and addresses.
 #[cfg(any(feature = "jit", feature = "object"))]
 fn check_data(data: &mir::Data, name: &str, word: mir::Type, largest: u64) -> Result<()> {
-    let end = |reloc: &mir::DataReloc| reloc.offset.saturating_add(if reloc.relative { 4 } else { word.bytes(word).into() });
+    let end =
+        |reloc: &mir::DataReloc| reloc.offset.saturating_add(if reloc.relative { 4 } else { word.bytes(word).into() });
     let fault = if data.size > largest {
         format!("takes {} bytes, and the limit is {largest}", data.size)
     } else if !data.align.is_power_of_two() {

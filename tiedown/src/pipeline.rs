@@ -22,6 +22,8 @@ fn make<P: Pass + Default + 'static>() -> Box<dyn Pass> {
 }
 
 const STANDARD: &[Row] = &[
+    Row::Required(make::<tiedown_opt::Scalarise>, "later passes take no vector arithmetic"),
+    Row::Required(make::<tiedown_opt::Legalise>, "selection takes only the target's types and operations"),
     Row::Target(Phase::Select),
     Row::Target(Phase::BeforeAllocation),
     Row::Target(Phase::AfterAllocation),

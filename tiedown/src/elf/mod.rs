@@ -38,7 +38,8 @@ pub fn write(target: &dyn Target, module: &Module, functions: &[Compiled]) -> Re
     for alias in &module.aliases {
         let target = writer.place_of(alias.target)?;
         let size = if alias.offset == 0 { target.size } else { 0 };
-        writer.define(alias.symbol, Place { offset: target.offset.wrapping_add_signed(alias.offset), size, ..target })?;
+        writer
+            .define(alias.symbol, Place { offset: target.offset.wrapping_add_signed(alias.offset), size, ..target })?;
     }
     for (f, place) in functions.iter().zip(&code) {
         for reloc in &f.code.relocs {
@@ -65,7 +66,8 @@ pub(crate) fn empty_object(target: &dyn Target) -> Result<Object<'static>> {
         _ => return Err(Error::new(format!("object files for {} cannot be written", target.name()))),
     };
     let mut object = Object::new(BinaryFormat::Elf, architecture, Endianness::Little);
-    object.flags = FileFlags::Elf { os_abi: elf::ELFOSABI_NONE, abi_version: 0, e_flags: elf::FileFlags(abi.elf_flags) };
+    object.flags =
+        FileFlags::Elf { os_abi: elf::ELFOSABI_NONE, abi_version: 0, e_flags: elf::FileFlags(abi.elf_flags) };
     Ok(object)
 }
 
@@ -137,7 +139,8 @@ impl<'a> Writer<'a> {
             };
             let function = self.place_of(reloc.symbol)?;
             let name = &self.module.symbols[reloc.symbol].name;
-            let block = function.labels.get(label.index()).ok_or_else(|| Error::new(format!("@{name} has no {label}")))?;
+            let block =
+                function.labels.get(label.index()).ok_or_else(|| Error::new(format!("@{name} has no {label}")))?;
             self.point(place.at(reloc.offset), kind, function.at(u64::from(*block).wrapping_add_signed(reloc.addend)))?;
         }
         Ok(())
@@ -171,7 +174,8 @@ impl<'a> Writer<'a> {
 
     fn place_of(&self, symbol: Symbol) -> Result<Place<'a>> {
         let name = &self.declaration(symbol)?.name;
-        self.places[symbol.index()].ok_or_else(|| Error::new(format!("@{name} is used, but the module never defines it")))
+        self.places[symbol.index()]
+            .ok_or_else(|| Error::new(format!("@{name} is used, but the module never defines it")))
     }
 
     fn define(&mut self, symbol: Symbol, place: Place<'a>) -> Result<Place<'a>> {
@@ -210,7 +214,13 @@ impl<'a> Writer<'a> {
         Ok(*self.ids[symbol.index()].insert(id))
     }
 
-    fn relocate(&mut self, (section, offset): (SectionId, u64), kind: u32, symbol: SymbolId, addend: i64) -> Result<()> {
+    fn relocate(
+        &mut self,
+        (section, offset): (SectionId, u64),
+        kind: u32,
+        symbol: SymbolId,
+        addend: i64,
+    ) -> Result<()> {
         let flags = RelocationFlags::Elf { r_type: elf::RelocationType(kind) };
         self.object.add_relocation(section, Relocation { offset, symbol, addend, flags }).map_err(failed)
     }

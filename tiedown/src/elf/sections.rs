@@ -50,9 +50,10 @@ impl<'a> Writer<'a> {
         };
         let group = declared.comdat.as_deref();
         // A linker gathers `.bss.name` into `.bss`, and thread-locals work only in their own sections.
-        let named = data.section.as_ref().filter(|name| {
-            declared.kind != SymbolKind::ThreadData && *name != ".bss" && !name.starts_with(".bss.")
-        });
+        let named = data
+            .section
+            .as_ref()
+            .filter(|name| declared.kind != SymbolKind::ThreadData && *name != ".bss" && !name.starts_with(".bss."));
         let Some(name) = named else { return self.section(usual, kind, group) };
         // Definitions of several kinds may share a named section, which is writable if any needs that.
         let section = self.section(name, SectionKind::ReadOnlyData, group);
