@@ -1,2 +1,19 @@
 //! Base pointers, statepoint rewriting and stack maps for Tiedown.
+//!
+//! A front end gives values the type `ref` and writes ordinary calls. [`PlacePolls`] may add polls, [`Rewrite`] makes
+//! every relocation explicit, and after emission [`MapBuilder`] records where the references ended up. Runtimes read
+//! the compact [`StackMaps`], or the [`LlvmSection`] that is made from them.
 #![forbid(unsafe_code)]
+
+pub mod maps;
+mod polls;
+mod rewrite;
+mod thunk;
+
+pub use maps::{LlvmSection, MapBuilder, SectionBytes, SectionReloc, StackMaps};
+pub use polls::{PlacePolls, PollFlag, Polls};
+pub use rewrite::Rewrite;
+pub use thunk::thunk;
+
+/// The value of an undefined reference or deopt value. Like null, it is no object and a collector leaves it alone.
+pub const UNDEFINED: i64 = 0xfefe_fefe;

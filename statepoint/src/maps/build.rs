@@ -1,0 +1,304 @@
+//! Makes a function's table from its allocated calls.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use tiedown_mir::code::{CallRecord, Frame};
+use tiedown_mir::entities::EntityRef;
+use tiedown_mir::{
+    CallParts, Code, Error, FastHasher, FastMap, MachineFunction, Operand, PReg, RegSet, RegisterFile, Result,
+    Safepoint, Symbol, Target, Type,
+};
+
+use super::bytes::{put, put_signed};
+use super::{GROUP, Register, StackMaps, VERSION, flag, kind, shape};
+use crate::UNDEFINED;
+
+/// Makes [`StackMaps`], keeping its buffers between functions.
+#[derive(Debug, Default)]
+pub struct MapBuilder {
+    rows: Vec<[u32; 3]>,
+    records: Vec<u8>,
+    /// Earlier records, by their hash.
+    known: FastMap<u64, Range<usize>>,
+    symbols: Vec<Symbol>,
+    symbol_numbers: FastMap<Symbol, u32>,
+    /// For each place number, what the safepoint at hand has there.
+    held: Vec<Held>,
+    bases: Vec<u32>,
+    /// Each derived pointer's place, after its base's.
+    derived: Vec<(u32, u32)>,
+    list: Vec<u8>,
+    out: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Held {
+    Nothing,
+    Base,
+    /// A derived pointer, or a base that is listed with its derived pointers.
+    Listed,
+}
+
+/// What the safepoints of a function have in common.
+struct Common<'a> {
+    f: &'a MachineFunction,
+    code: &'a Code,
+    file: &'a RegisterFile,
+    word: u32,
+    root_registers: RegSet,
+    usual_id: u64,
+    shape: u8,
+}
+
+impl Common<'_> {
+    fn dwarf(&self, reg: PReg) -> Register {
+        self.file.register(self.file.register(reg).parts.first().copied().unwrap_or(reg)).dwarf
+    }
+
+    fn put_address(&self, out: &mut Vec<u8>, (reg, offset): (PReg, i32)) {
+        put(out, self.dwarf(reg));
+        put_signed(out, offset);
+    }
+
+    /// The place number of a root, or `None` for a constant.
+    #[inline]
+    fn number(&self, root: Operand) -> Option<u32> {
+        match root {
+            Operand::Phys(reg, _) => Some((self.root_registers.0 & ((1 << reg.0) - 1)).count_ones()),
+            Operand::Slot(slot, _) => Some(self.root_registers.len() as u32 + (slot.offset >> self.word.ilog2())),
+            _ => None,
+        }
+    }
+}
+
+impl MapBuilder {
+    /// The maps of the allocated function `f`, which was emitted as `code`.
+    pub fn build(&mut self, f: &MachineFunction, code: &Code, target: &dyn Target) -> Result<StackMaps> {
+        if code.calls.is_empty() {
+            return Ok(StackMaps::default());
+        }
+        let calls = code.calls.iter().filter_map(|record| Some((record, f.call_parts(record.inst)?)));
+        let calls =
+            calls.filter(|(record, call)| record.pad.is_some() || f.sites[call.site].safepoint != Safepoint::Leaf);
+        let (file, word) = (target.registers(), f.word.bytes(f.word));
+        let mut common = Common { f, code, file, word, root_registers: RegSet::EMPTY, usual_id: 0, shape: 0 };
+        for (index, (_, call)) in calls.clone().enumerate() {
+            let site = &f.sites[call.site];
+            common.usual_id = if index == 0 { site.id } else { common.usual_id };
+            if site.safepoint == Safepoint::Statepoint {
+                common.shape |= shape::STATEPOINTS;
+                common.root_registers |= call.gc.iter().filter_map(|root| root.preg()).collect();
+                common.shape |= if call.gc.iter().all(|root| root.is_tied()) { 0 } else { shape::DERIVED };
+            }
+        }
+        self.rows.clear();
+        self.records.clear();
+        self.known.clear();
+        self.symbols.clear();
+        self.symbol_numbers.clear();
+        for (record, call) in calls {
+            let is_statepoint = f.sites[call.site].safepoint == Safepoint::Statepoint;
+            let roots = if is_statepoint && !call.gc.is_empty() { self.roots(&common, &call) } else { 0 };
+            let extras = self.extras(&common, record, &call).map_err(|error| error.at(f, record.inst))?;
+            self.rows.push([record.end, roots, extras]);
+        }
+        self.finish(&common, target.abi().stack_pointer);
+        Ok(StackMaps(self.out.as_slice().into()))
+    }
+
+    /// Ends the record that starts at `start`, dropping it if there is an equal one, and gives its cell.
+    fn share(&mut self, start: usize) -> u32 {
+        let new = start..self.records.len();
+        let old = self.known.entry(FastHasher::default().hash_one(&self.records[start..])).or_insert(new.clone());
+        if *old != new && self.records[old.clone()] == self.records[new] {
+            self.records.truncate(start);
+            return 1 + old.start as u32;
+        }
+        1 + start as u32
+    }
+
+    /// Marks a place, and tells whether it was free.
+    #[inline]
+    fn hold(&mut self, place: u32, what: Held) -> bool {
+        if self.held.len() <= place as usize {
+            self.held.resize(place as usize + 1, Held::Nothing);
+        }
+        let free = self.held[place as usize] == Held::Nothing;
+        if free {
+            self.held[place as usize] = what;
+        }
+        free
+    }
+
+    /// Several names of one value may share a place, which must move only once: as a base if any name is one.
+    fn roots(&mut self, common: &Common<'_>, call: &CallParts<'_>) -> u32 {
+        for base in call.roots().filter_map(|root| common.number(root.base.unwrap_or(root.pointer))) {
+            if self.hold(base, Held::Base) {
+                self.bases.push(base);
+            }
+        }
+        for root in call.roots().take_while(|_| common.shape & shape::DERIVED != 0) {
+            if let (Some(base), Some(place)) =
+                (root.base.and_then(|base| common.number(base)), common.number(root.pointer))
+                && self.hold(place, Held::Listed)
+            {
+                self.held[base as usize] = Held::Listed;
+                self.derived.push((base, place));
+            }
+        }
+        self.bases.retain(|&base| std::mem::replace(&mut self.held[base as usize], Held::Nothing) == Held::Base);
+        self.bases.sort_unstable();
+        self.derived.sort_unstable();
+
+        let (start, mut next_group) = (self.records.len(), 0);
+        for places in self.bases.chunk_by(|a, b| a / GROUP == b / GROUP) {
+            let (group, bits) = (places[0] / GROUP, places.iter().fold(0, |bits, place| bits | 1 << (place % GROUP)));
+            put(&mut self.records, u64::from(group - next_group) << GROUP | bits);
+            next_group = group + 1;
+        }
+        self.records.push(0);
+        for family in self.derived.chunk_by(|a, b| a.0 == b.0) {
+            self.list.clear();
+            put(&mut self.list, family[0].0);
+            for &(_, place) in family {
+                put(&mut self.list, place);
+                self.held[place as usize] = Held::Nothing;
+            }
+            put(&mut self.records, self.list.len() as u64);
+            self.records.extend_from_slice(&self.list);
+        }
+        self.records.extend((common.shape & shape::DERIVED != 0).then_some(0));
+        self.bases.clear();
+        self.derived.clear();
+        self.share(start)
+    }
+
+    fn extras(&mut self, common: &Common<'_>, record: &CallRecord, call: &CallParts<'_>) -> Result<u32> {
+        let site = &common.f.sites[call.site];
+        let flags = (site.conv as u8) << flag::CONV_SHIFT
+            | bit(flag::TRANSITION, site.gc_transition)
+            | bit(flag::LIVE_IN, site.deopt_live_in)
+            | bit(flag::ID, site.id != common.usual_id)
+            | bit(flag::PAD, record.pad.is_some())
+            | bit(flag::DEOPT, !call.deopt.is_empty())
+            | bit(flag::LEAF, site.safepoint == Safepoint::Leaf);
+        if flags == 0 {
+            return Ok(0);
+        }
+        let start = self.records.len();
+        self.records.push(flags);
+        let values = call.deopt.chunk_by(|before, _| matches!(before, Operand::Type(_)));
+        let numbers = [
+            (flags & flag::ID != 0).then_some(site.id),
+            record.pad.map(u64::from),
+            (flags & flag::DEOPT != 0).then(|| values.clone().count() as u64),
+        ];
+        numbers.into_iter().flatten().for_each(|number| put(&mut self.records, number));
+        for value in values {
+            match *value {
+                [Operand::Type(ty), value] => self.deopt_value(common, ty, value)?,
+                [value] if value.is_constant() => self.deopt_value(common, common.f.type_of(value), value)?,
+                _ => return Err(Error::new("a deopt value has no type")),
+            }
+        }
+        Ok(self.share(start))
+    }
+
+    fn deopt_value(&mut self, common: &Common<'_>, ty: Type, value: Operand) -> Result<()> {
+        let (tag, out) = (self.records.len(), &mut self.records);
+        out.push(ty.scalar() as u8 | bit(kind::VECTOR, ty.is_vector()));
+        if ty.is_vector() {
+            put(out, ty.lanes());
+        }
+        let (kind, number, offset) = match value {
+            Operand::Phys(reg, _) => (kind::REGISTER, Some(common.dwarf(reg).into()), None),
+            Operand::Slot(slot, _) => (kind::SPILL, Some(slot.offset), None),
+            Operand::Stack(object, added) => {
+                let (reg, offset) = common.code.frame.object(object);
+                (kind::ADDRESS, Some(common.dwarf(reg).into()), Some(offset.wrapping_add(added).into()))
+            }
+            Operand::Const(_, bits) => (kind::CONSTANT, None, Some(bits)),
+            Operand::Undef(_) => (kind::CONSTANT, None, Some(ty.wrap(UNDEFINED, common.f.word))),
+            Operand::Symbol(symbol, offset) => {
+                let number = *self.symbol_numbers.entry(symbol).or_insert(self.symbols.len() as u32);
+                self.symbols.extend((number as usize == self.symbols.len()).then_some(symbol));
+                (kind::SYMBOL, Some(number), Some(offset.into()))
+            }
+            Operand::Label(label) => (kind::CODE, Some(common.code.labels[label.index()]), None),
+            _ => return Err(Error::new("a deopt value is neither a constant nor in a place")),
+        };
+        out[tag] |= kind << 4;
+        number.into_iter().for_each(|number| put(out, number));
+        offset.into_iter().for_each(|offset: i64| put_signed(out, offset));
+        Ok(())
+    }
+
+    fn finish(&mut self, common: &Common<'_>, stack_pointer: PReg) {
+        let (f, frame) = (common.f, &common.code.frame);
+        let width = |column: usize| self.rows.iter().map(|row| row[column]).max().unwrap_or(0);
+        let [offsets, roots, extras] =
+            [0, 1, 2].map(|column| (32 - width(column).leading_zeros()).div_ceil(8) as usize);
+        let widths = [offsets.max(1), roots, extras];
+        let dynamic = f.dynamic_stack || frame.realign.is_some();
+        let shape = common.shape
+            | bit(shape::WIDE, common.word == 8)
+            | bit(shape::REFERENCES, f.vregs.values().any(|vreg| vreg.ty.is_ref()))
+            | bit(shape::ID, common.usual_id != 0)
+            | bit(shape::SYMBOLS, !self.symbols.is_empty())
+            | bit(shape::SIZE, !dynamic && frame.cfa != (stack_pointer, frame.size as i32))
+            | bit(shape::DYNAMIC, dynamic);
+
+        let out = &mut self.out;
+        out.clear();
+        out.extend([VERSION, shape, ((widths[0] - 1) | widths[1] << 2 | widths[2] << 5) as u8]);
+        common.put_address(out, frame.cfa);
+        if shape & shape::SIZE != 0 {
+            put(out, frame.size);
+        }
+        common.put_address(out, (frame.base, frame.spills));
+        saved_registers(common, frame, &mut self.list);
+        put(out, self.list.len() as u64);
+        out.extend_from_slice(&self.list);
+        put(out, common.root_registers.len() as u64);
+        out.extend(common.root_registers.iter().map(|reg| common.dwarf(reg) as u8));
+        if common.usual_id != 0 {
+            put(out, common.usual_id);
+        }
+        if !self.symbols.is_empty() {
+            put(out, self.symbols.len() as u64);
+        }
+        for symbol in &self.symbols {
+            out.extend(((symbol.index() as u32) << 2 | symbol.reach() as u32).to_le_bytes());
+            out.extend(0u64.to_le_bytes());
+        }
+        put(out, self.rows.len() as u64);
+        for (cell, width) in self.rows.iter().flat_map(|row| row.iter().zip(widths)) {
+            out.extend_from_slice(&cell.to_le_bytes()[..width]);
+        }
+        out.extend_from_slice(&self.records);
+    }
+}
+
+fn bit(bit: u8, set: bool) -> u8 {
+    if set { bit } else { 0 }
+}
+
+/// Lists the saved registers as [`FrameLayout::saved`](super::FrameLayout::saved) reads them, a pair as its halves.
+fn saved_registers(common: &Common<'_>, frame: &Frame, out: &mut Vec<u8>) {
+    out.clear();
+    let word = common.word as i32;
+    let mut previous = -word;
+    for &(reg, start) in &frame.saved {
+        let parts = common.file.register(reg).parts;
+        for (index, &part) in if parts.is_empty() { std::slice::from_ref(&reg) } else { parts }.iter().enumerate().rev()
+        {
+            let offset = start + index as i32 * word;
+            let elsewhere = std::mem::replace(&mut previous, offset) - word != offset;
+            put(out, 1 + (common.dwarf(part) << 1 | u16::from(elsewhere)));
+            if elsewhere {
+                put_signed(out, offset);
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The numbers in a table: LEB128, zigzag and little-endian.
+
+pub(super) fn put(out: &mut Vec<u8>, value: impl Into<u64>) {
+    let mut value = value.into();
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+pub(super) fn put_signed(out: &mut Vec<u8>, value: impl Into<i64>) {
+    let value = value.into();
+    put(out, (value << 1 ^ value >> 63) as u64);
+}
+
+#[inline]
+pub(super) fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}
+
+/// The bytes that are left to read. Each method gives `None` at their end, or for a number that does not fit.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Reader<'a>(pub(super) &'a [u8]);
+
+impl<'a> Reader<'a> {
+    #[inline]
+    pub(super) fn byte(&mut self) -> Option<u8> {
+        self.0.split_off_first().copied()
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self, len: usize) -> Option<&'a [u8]> {
+        self.0.split_off(..len)
+    }
+
+    #[inline]
+    pub(super) fn get<T: TryFrom<u64>>(&mut self) -> Option<T> {
+        let (mut value, mut shift) = (0, 0);
+        loop {
+            let byte = self.byte()?;
+            value |= u64::from(byte & 0x7f).checked_shl(shift)?;
+            if byte < 0x80 {
+                return value.try_into().ok();
+            }
+            shift += 7;
+        }
+    }
+
+    #[inline]
+    pub(super) fn get_signed<T: TryFrom<i64>>(&mut self) -> Option<T> {
+        let value: u64 = self.get()?;
+        ((value >> 1) as i64 ^ -((value & 1) as i64)).try_into().ok()
+    }
+}

@@ -1,0 +1,336 @@
+//! Reads a table in place, with no allocation.
+
+use std::ops::Range;
+
+use tiedown_mir::{Conv, Reach, Scalar, Symbol, Type};
+
+use super::bytes::{Reader, little_endian};
+use super::{Address, DeoptValue, GROUP, Location, Place, Register, SYMBOL_BYTES, flag, kind, shape};
+
+/// A function's frame, as it is during every call.
+#[derive(Clone, Copy, Debug)]
+pub struct FrameLayout<'a> {
+    /// The canonical frame address (CFA): the stack pointer just before the call that made this frame.
+    pub cfa: Address,
+    /// The bytes from the CFA down to the stack pointer, unless they vary.
+    pub size: Option<u32>,
+    /// The bytes in a pointer.
+    pub word: u8,
+    saved: Reader<'a>,
+}
+
+impl<'a> FrameLayout<'a> {
+    /// The registers whose caller's values are in the frame, each with its offset from the CFA.
+    #[inline]
+    pub fn saved(&self) -> impl Iterator<Item = (Register, i32)> + use<'a> {
+        let (mut saved, word) = (self.saved, i32::from(self.word));
+        // Most are one word below the one before, and the first is often just below a return address.
+        let mut offset = -word;
+        std::iter::from_fn(move || {
+            let entry = saved.get::<u16>()?.checked_sub(1)?;
+            offset = if entry & 1 == 0 { offset.checked_sub(word)? } else { saved.get_signed()? };
+            Some((entry >> 1, offset))
+        })
+    }
+}
+
+/// What turns place numbers into places.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Places<'a> {
+    registers: &'a [u8],
+    spills: Address,
+    word: u8,
+}
+
+impl Places<'_> {
+    #[inline]
+    pub(super) fn place(&self, number: u32) -> Option<Place> {
+        match self.registers.get(number as usize) {
+            Some(&register) => Some(Place::Register(register.into())),
+            None => self.spill((number - self.registers.len() as u32).checked_mul(self.word.into())?),
+        }
+    }
+
+    #[inline]
+    fn spill(&self, offset: u32) -> Option<Place> {
+        Some(Place::Memory(Address { offset: self.spills.offset.checked_add_unsigned(offset)?, ..self.spills }))
+    }
+}
+
+/// A function's table with its header decoded.
+#[derive(Clone, Copy, Debug)]
+pub struct Table<'a> {
+    /// The frame.
+    pub frame: FrameLayout<'a>,
+    shape: u8,
+    places: Places<'a>,
+    usual_id: u64,
+    symbols: &'a [u8],
+    symbols_at: usize,
+    widths: [usize; 3],
+    len: usize,
+    rows: &'a [u8],
+    records: &'a [u8],
+}
+
+pub(super) fn symbol(entry: &[u8]) -> (Symbol, u64) {
+    let handle = little_endian(&entry[..4]) as usize;
+    (Symbol::new(handle >> 2, Reach::ALL[(handle & 3) % Reach::ALL.len()]), little_endian(&entry[4..]))
+}
+
+fn address(input: &mut Reader<'_>) -> Option<Address> {
+    Some(Address { register: input.get()?, offset: input.get_signed()? })
+}
+
+impl<'a> Table<'a> {
+    #[inline]
+    pub(super) fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let mut input = Reader(bytes);
+        let &[_version, shape, widths] = input.take(3)? else { return None };
+        let has = |bit| shape & bit != 0;
+        let word = if has(shape::WIDE) { 8 } else { 4 };
+        let cfa = address(&mut input)?;
+        let size = if has(shape::SIZE) { input.get()? } else { cfa.offset as u32 };
+        let spills = address(&mut input)?;
+        let saved = input.get().and_then(|len| input.take(len)).map(Reader)?;
+        let registers = input.get().and_then(|len| input.take(len))?;
+        let usual_id = if has(shape::ID) { input.get()? } else { 0 };
+        let symbol_count: u32 = if has(shape::SYMBOLS) { input.get()? } else { 0 };
+        let symbols_at = bytes.len() - input.0.len();
+        let symbols = input.take((symbol_count as usize).checked_mul(SYMBOL_BYTES)?)?;
+        let widths = [1 + (widths & 3), widths >> 2 & 7, widths >> 5].map(usize::from);
+        let len: usize = input.get()?;
+        let rows = input.take(len.checked_mul(widths.iter().sum())?)?;
+        let frame = FrameLayout { cfa, size: (!has(shape::DYNAMIC)).then_some(size), word, saved };
+        let places = Places { registers, spills, word };
+        Some(Table { frame, shape, places, usual_id, symbols, symbols_at, widths, len, rows, records: input.0 })
+    }
+
+    pub(super) fn symbol_bytes(&self) -> Range<usize> {
+        self.symbols_at..self.symbols_at + self.symbols.len()
+    }
+
+    /// Whether the function handles references. If so, objects must not move during one of its leaf calls.
+    pub fn has_references(&self) -> bool {
+        self.shape & shape::REFERENCES != 0
+    }
+
+    /// Whether any call is a statepoint. They all are in a function with references or deopt state.
+    pub fn has_statepoints(&self) -> bool {
+        self.shape & shape::STATEPOINTS != 0
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    fn cell(&self, row: usize, column: usize) -> u64 {
+        let start = row * self.widths.iter().sum::<usize>() + self.widths[..column].iter().sum::<usize>();
+        little_endian(&self.rows[start..start + self.widths[column]])
+    }
+
+    /// The map of the call that returns to this offset in the function, by binary search.
+    #[inline]
+    pub fn find(&self, return_offset: u32) -> Option<StackMap<'a>> {
+        let (mut low, mut high) = (0, self.len);
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.cell(middle, 0).cmp(&return_offset.into()) {
+                std::cmp::Ordering::Less => low = middle + 1,
+                std::cmp::Ordering::Greater => high = middle,
+                std::cmp::Ordering::Equal => return self.row(middle),
+            }
+        }
+        None
+    }
+
+    /// Every map, in the order of return offsets.
+    pub fn maps(&self) -> impl Iterator<Item = StackMap<'a>> + use<'a> {
+        let table = *self;
+        (0..self.len).filter_map(move |row| table.row(row))
+    }
+
+    #[inline]
+    pub(super) fn row(&self, row: usize) -> Option<StackMap<'a>> {
+        let record = |column| match usize::try_from(self.cell(row, column)).ok()? {
+            0 => Some(Reader(&[0, 0])),
+            at => self.records.get(at - 1..).map(Reader),
+        };
+        let mut extras = record(2)?;
+        let flags = extras.byte()?;
+        let id = if flags & flag::ID != 0 { extras.get()? } else { self.usual_id };
+        let pad = if flags & flag::PAD != 0 { Some(extras.get()?) } else { None };
+        let left = if flags & flag::DEOPT != 0 { extras.get()? } else { 0 };
+        let (places, has_derived) = (self.places, self.shape & shape::DERIVED != 0);
+        Some(StackMap {
+            return_offset: self.cell(row, 0) as u32,
+            id,
+            pad,
+            flags,
+            roots: Roots { input: record(1)?, places, bits: 0, next_group: 0, part: Part::Bitmap { has_derived } },
+            deopt: DeoptValues { input: extras, left, places, symbols: self.symbols },
+        })
+    }
+}
+
+/// What is known about one call.
+#[derive(Clone, Debug)]
+pub struct StackMap<'a> {
+    /// The offset in the function that the call returns to.
+    pub return_offset: u32,
+    /// The front end's name for the call.
+    pub id: u64,
+    /// The offset of an invoke's pad.
+    pub pad: Option<u32>,
+    flags: u8,
+    roots: Roots<'a>,
+    deopt: DeoptValues<'a>,
+}
+
+impl<'a> StackMap<'a> {
+    /// Whether objects may move during the call.
+    pub fn is_safepoint(&self) -> bool {
+        self.flags & flag::LEAF == 0
+    }
+
+    /// Whether the call leaves managed code, so that no root is in a register.
+    pub fn gc_transition(&self) -> bool {
+        self.flags & flag::TRANSITION != 0
+    }
+
+    /// Whether deopt values that are not references hold only on entry to the callee.
+    pub fn deopt_live_in(&self) -> bool {
+        self.flags & flag::LIVE_IN != 0
+    }
+
+    /// The callee's convention.
+    pub fn conv(&self) -> Conv {
+        Conv::ALL[usize::from(self.flags >> flag::CONV_SHIFT)]
+    }
+
+    /// Each place that holds a base, with the places of the pointers derived from it. No place comes twice.
+    #[inline]
+    pub fn roots(&self) -> Roots<'a> {
+        self.roots.clone()
+    }
+
+    /// The deopt values, in order.
+    #[inline]
+    pub fn deopt_values(&self) -> DeoptValues<'a> {
+        self.deopt.clone()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Part {
+    Bitmap { has_derived: bool },
+    Derived,
+    End,
+}
+
+/// See [`StackMap::roots`].
+#[derive(Clone, Debug)]
+pub struct Roots<'a> {
+    input: Reader<'a>,
+    places: Places<'a>,
+    /// What is left of the group before `next_group`.
+    bits: u8,
+    next_group: u32,
+    part: Part,
+}
+
+impl Roots<'_> {
+    /// Whether the iterator stopped at the proper end of its record.
+    pub(super) fn is_finished(&self) -> bool {
+        self.part == Part::End
+    }
+}
+
+impl<'a> Iterator for Roots<'a> {
+    type Item = (Place, Derived<'a>);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let places = self.places;
+        while self.bits == 0 {
+            match (self.part, if self.part == Part::End { return None } else { self.input.get::<u32>()? }) {
+                (Part::Bitmap { has_derived: true }, 0) => self.part = Part::Derived,
+                (_, 0) => self.part = Part::End,
+                (Part::Derived, len) => {
+                    let mut input = Reader(self.input.take(len as usize)?);
+                    return Some((places.place(input.get()?)?, Derived { input, places }));
+                }
+                (_, entry) => {
+                    self.bits = entry as u8 & 0x7f;
+                    self.next_group = self.next_group.checked_add((1 + (entry >> GROUP)) * GROUP)?;
+                }
+            }
+        }
+        let number = self.next_group - GROUP + self.bits.trailing_zeros();
+        self.bits &= self.bits - 1;
+        Some((places.place(number)?, Derived { input: Reader::default(), places }))
+    }
+}
+
+/// The places of the pointers that move with one base.
+#[derive(Clone, Debug)]
+pub struct Derived<'a> {
+    input: Reader<'a>,
+    places: Places<'a>,
+}
+
+impl Derived<'_> {
+    pub(super) fn bytes_left(&self) -> usize {
+        self.input.0.len()
+    }
+}
+
+impl Iterator for Derived<'_> {
+    type Item = Place;
+
+    #[inline]
+    fn next(&mut self) -> Option<Place> {
+        self.places.place(self.input.get()?)
+    }
+}
+
+/// See [`StackMap::deopt_values`].
+#[derive(Clone, Debug)]
+pub struct DeoptValues<'a> {
+    input: Reader<'a>,
+    left: u32,
+    places: Places<'a>,
+    symbols: &'a [u8],
+}
+
+impl Iterator for DeoptValues<'_> {
+    type Item = DeoptValue;
+
+    fn next(&mut self) -> Option<DeoptValue> {
+        self.left = self.left.checked_sub(1)?;
+        let input = &mut self.input;
+        let tag = input.byte()?;
+        let scalar = Type::of(*Scalar::ALL.get(usize::from(tag & 15))?);
+        let ty = if tag & kind::VECTOR != 0 { scalar.vector(input.get()?) } else { scalar };
+        let location = match tag >> 4 & 7 {
+            kind::REGISTER => Location::Stored(Place::Register(input.get()?)),
+            kind::SPILL => Location::Stored(self.places.spill(input.get()?)?),
+            kind::ADDRESS => Location::Address(address(input)?),
+            kind::CONSTANT => Location::Constant(input.get_signed()?),
+            kind::SYMBOL => {
+                let (symbol, address) = symbol(self.symbols.chunks_exact(SYMBOL_BYTES).nth(input.get()?)?);
+                Location::Symbol { symbol, address, offset: input.get_signed()? }
+            }
+            kind::CODE => Location::Code(input.get()?),
+            _ => return None,
+        };
+        Some(DeoptValue { ty, location })
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.left as usize, Some(self.left as usize))
+    }
+}
+
+impl ExactSizeIterator for DeoptValues<'_> {}

@@ -1,0 +1,35 @@
+//! Checks a serialised table, so that reading it never stops short or yields a place twice.
+
+use tiedown_mir::{Error, FastSet, Result};
+
+use super::read::{StackMap, Table};
+use super::{Place, VERSION};
+
+pub(super) fn validate(bytes: &[u8]) -> Result<()> {
+    let Some(&version) = bytes.first() else { return Ok(()) };
+    if version != VERSION {
+        return Err(Error::new(format!("the stack maps have version {version}, but only {VERSION} is supported")));
+    }
+    let table = Table::parse(bytes).ok_or_else(|| Error::new("the stack maps' header is damaged or cut short"))?;
+    let (mut previous, mut seen) = (None, FastSet::default());
+    for row in 0..table.len() {
+        let map = table.row(row).filter(|map| Some(map.return_offset) > previous && is_whole(map, &mut seen));
+        previous =
+            Some(map.ok_or_else(|| Error::new(format!("stack map {row} is damaged or cut short")))?.return_offset);
+    }
+    Ok(())
+}
+
+fn is_whole(map: &StackMap<'_>, seen: &mut FastSet<Place>) -> bool {
+    seen.clear();
+    let mut roots = map.roots();
+    let distinct = roots.all(|(base, mut derived)| {
+        while derived.bytes_left() != 0 {
+            if !derived.next().is_some_and(|place| seen.insert(place)) {
+                return false;
+            }
+        }
+        seen.insert(base)
+    });
+    distinct && roots.is_finished() && map.deopt_values().count() == map.deopt_values().len()
+}
