@@ -23,6 +23,7 @@ fn make<P: Pass + Default + 'static>() -> Box<dyn Pass> {
 
 const STANDARD: &[Row] = &[
     Row::Required(make::<tiedown_opt::Scalarise>, "later passes take no vector arithmetic"),
+    Row::Required(make::<tiedown_statepoint::Rewrite>, "a collector would not find or update the references"),
     Row::Required(make::<tiedown_opt::Legalise>, "selection takes only the target's types and operations"),
     Row::Target(Phase::Select),
     Row::Target(Phase::BeforeAllocation),
