@@ -74,11 +74,18 @@ impl<'m> Interpreter<'m> {
     }
 
     /// Enters the callee, or gives its results if it is not in the module.
-    fn start_call(&mut self, f: &MachineFunction, inst: Inst, parts: CallParts<'_>) -> Result<Option<Vec<Value>>, Stop> {
+    fn start_call(
+        &mut self,
+        f: &MachineFunction,
+        inst: Inst,
+        parts: CallParts<'_>,
+    ) -> Result<Option<Vec<Value>>, Stop> {
         let offset = self.defined(parts.callee)?.address().wrapping_sub(CODE);
         let symbol = self.module.symbols.iter().nth(offset as usize / 16).filter(|_| offset.is_multiple_of(16));
         let (symbol, data) = symbol.ok_or(Stop::Promise("the callee is not a function"))?;
-        let args = parts.arguments().map(|(value, passing)| self.argument(self.defined(value)?, passing));
+        let args = parts
+            .arguments()
+            .map(|(value, passing)| self.defined(value).and_then(|value| self.argument(value, passing)));
         let args = args.collect::<Result<Vec<_>, _>>()?;
         let tail = f.opcode(inst) == Opcode::TAIL_CALL;
         if let Some(callee) = self.functions[symbol.index()] {
@@ -196,7 +203,8 @@ impl<'m> Interpreter<'m> {
     /// Takes the edge to `block`, whose phis all read before any writes.
     pub(super) fn go_to(&mut self, block: Block) {
         let &Frame { f, block: from, .. } = self.frame();
-        let incoming = |&phi: &Inst| f.incoming(phi).find(|&(_, pred)| pred == from).map(|(value, _)| self.value(value));
+        let incoming =
+            |&phi: &Inst| f.incoming(phi).find(|&(_, pred)| pred == from).map(|(value, _)| self.value(value));
         let values: Vec<_> = f.phis(block).iter().filter_map(incoming).collect();
         let frame = self.frame_mut();
         (frame.block, frame.next) = (block, values.len());

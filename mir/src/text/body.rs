@@ -311,6 +311,7 @@ impl<'a> Body<'_, 'a> {
         match name {
             "conv" => site.conv = self.p.conv()?,
             "id" => site.id = cursor.bracketed(Cursor::integer)?,
+            "stack_bytes" => site.stack_bytes = cursor.bracketed(Cursor::integer)?,
             "variadic" => site.variadic = true,
             "gc_transition" => site.gc_transition = true,
             "deopt_live_in" => site.deopt_live_in = true,

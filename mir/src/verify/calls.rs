@@ -1,0 +1,93 @@
+//! The layout of a call's operands, and the roots of a statepoint.
+
+use super::generic::value_type;
+use super::{Verifier, fault, outline};
+use crate::limits::MAX_CALL_OPERANDS;
+use crate::{CallParts, Handler, Inst, MachineFunction, Opcode, Operand, Passing, Result, Safepoint, Stage, Type};
+
+impl Verifier {
+    pub(super) fn call(&mut self, f: &MachineFunction, inst: Inst) -> Result<()> {
+        let layout = "a call takes a record, a callee, arguments, and for `invoke` two blocks";
+        let parts = f.call_parts(inst).ok_or_else(|| fault(format_args!("{layout}")))?;
+        let (opcode, site) = (f.opcode(inst), &f.sites[parts.site]);
+        ensure!(parts.relocated.iter().all(|def| def.is_tied()), "a call's tied defs come after its results");
+        let mut others = parts.args.iter().chain(parts.deopt).chain([&parts.callee]);
+        ensure!(others.all(|operand| !operand.is_tied()), "a call's tied uses are in its `gc` section");
+        if f.stage == Stage::Generic {
+            outline::within(f[inst].num_operands(), MAX_CALL_OPERANDS, "operands of a call")?;
+            generic_values(f, parts)?;
+        }
+        if opcode == Opcode::TAIL_CALL {
+            let bare = f.defs(inst).is_empty() && parts.deopt.is_empty() && parts.gc.is_empty();
+            ensure!(bare, "a tail call has no results, deopt values or roots");
+            ensure!(site.safepoint != Safepoint::Statepoint, "a tail call cannot be a statepoint");
+        }
+        if let Some((normal, pad)) = parts.successors {
+            self.has_invoke = true;
+            ensure!(normal != pad || f.stage != Stage::Generic, "an invoke's normal successor is also its pad");
+        }
+        for handler in &site.handlers {
+            let types = match handler {
+                Handler::Cleanup => &[],
+                Handler::Catch(index) => std::slice::from_ref(index),
+                Handler::Filter(types) => &types[..],
+            };
+            let known = types.iter().all(|&index| (index as usize) < f.catch_types.len());
+            ensure!(known, "a handler names a type that the function does not list");
+        }
+        if f.stage == Stage::Allocated {
+            return Ok(());
+        }
+        let is_value = |&operand: &Operand| value_type(f, operand).is_some();
+        ensure!(parts.deopt.iter().all(is_value), "something in the `deopt` section is not a value");
+        let is_ref = |&root: &Operand| value_type(f, root).is_some_and(Type::is_ref);
+        ensure!(parts.gc.iter().all(is_ref), "something in the `gc` section is not a reference");
+        if site.safepoint == Safepoint::Statepoint {
+            self.statepoints.push(inst);
+            return self.roots(f, parts);
+        }
+        let tied = !parts.relocated.is_empty() || parts.gc.iter().any(|root| root.is_tied());
+        ensure!(!tied, "only a statepoint has tied operands");
+        Ok(())
+    }
+
+    fn roots(&mut self, f: &MachineFunction, parts: CallParts<'_>) -> Result<()> {
+        self.set.reset(f.vregs.len());
+        self.bases.reset(f.vregs.len());
+        let mut defs = parts.relocated.iter();
+        for root in parts.gc.chunk_by(|_, next| !next.is_tied()) {
+            let pointer = root[0].vreg().filter(|_| root[0].is_tied() && root.len() <= 2);
+            let pointer = pointer.ok_or_else(|| fault(format_args!("a root is a tied use, and perhaps its base")))?;
+            ensure!(self.set.insert(pointer), "{pointer} is relocated twice");
+            let ty = defs.next().map(|&def| value_type(f, def));
+            ensure!(ty == Some(Some(f.vregs[pointer].ty)), "{pointer} has no tied def of its type");
+            if root.len() == 1 {
+                self.bases.insert(pointer);
+            }
+        }
+        ensure!(defs.next().is_none(), "the statepoint has more tied defs than tied uses");
+        for base in parts.roots().filter_map(|root| root.base?.vreg()) {
+            ensure!(self.bases.contains(base), "the base {base} is not itself relocated as a base");
+        }
+        for value in parts.deopt.iter().filter_map(|value| value.vreg()) {
+            let moves = f.vregs[value].ty.is_ref() && !self.is_constant(f, value);
+            ensure!(!moves || self.set.contains(value), "the deopt reference {value} is not relocated");
+        }
+        Ok(())
+    }
+}
+
+fn generic_values(f: &MachineFunction, parts: CallParts<'_>) -> Result<()> {
+    ensure!(value_type(f, parts.callee) == Some(Type::PTR), "the callee is not a ptr");
+    for (index, &arg) in parts.args.iter().enumerate() {
+        let value = if matches!(arg, Operand::Pass(_)) { parts.args.get(index + 1).copied() } else { Some(arg) };
+        ensure!(value.is_some_and(|value| value_type(f, value).is_some()), "an argument is not a value");
+    }
+    outline::arguments(parts.arguments().map(|(value, passing)| (f.type_of(value), passing)))?;
+    outline::arguments(parts.results.iter().map(|&def| (f.type_of(def), Passing::Value)))?;
+    if parts.successors.is_some() {
+        let thrown = parts.results.last_chunk().map(|defs: &[_; 2]| defs.map(|def| f.type_of(def)));
+        ensure!(thrown == Some([Type::PTR, Type::I32]), "an invoke's results end with a ptr and an i32 for its pad");
+    }
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! What needs the control flow graph: phis, dominance, the edges of invokes, and stale references.
+
+use super::{Verifier, fault};
+use crate::{Block, Inst, MachineFunction, Opcode, Result, Safepoint, Stage, VReg};
+
+impl Verifier {
+    pub(super) fn flow(&mut self, f: &MachineFunction) -> Result<()> {
+        if f.layout.len() == 1 && self.distant.is_empty() && self.statepoints.is_empty() {
+            return Ok(());
+        }
+        self.cfg.compute(f);
+        self.dominators.compute(&self.cfg);
+        if self.has_invoke {
+            self.find_entering_edges(f);
+        }
+        for &(vreg, inst) in &self.distant {
+            self.reaches(f, vreg, f[inst].block(), None).map_err(|error| error.at(f, inst))?;
+        }
+        self.marks.reset(f.blocks.len(), Inst::NONE);
+        for &branch in &self.indirect_branches {
+            for &to in self.cfg.succs(f[branch].block()) {
+                if std::mem::replace(&mut self.marks[to], branch) != Inst::NONE {
+                    return Err(fault(format_args!("{to} is the successor of two indirect branches")).at(f, branch));
+                }
+            }
+        }
+        for &block in &f.layout {
+            f.phis(block).iter().try_for_each(|&phi| self.phi(f, block, phi).map_err(|error| error.at(f, phi)))?;
+        }
+        if self.statepoints.is_empty() { Ok(()) } else { self.stale_references(f) }
+    }
+
+    fn find_entering_edges(&mut self, f: &MachineFunction) {
+        self.entered_from.reset(f.blocks.len(), Block::NONE);
+        for &block in self.cfg.rpo() {
+            let enters = |&&pred: &&Block| self.cfg.is_reachable(pred) && !self.dominators.dominates(block, pred);
+            let mut preds = self.cfg.preds(block).iter().filter(enters);
+            if let (Some(&pred), None) = (preds.next(), preds.next()) {
+                self.entered_from[block] = pred;
+            }
+        }
+    }
+
+    fn phi(&mut self, f: &MachineFunction, block: Block, phi: Inst) -> Result<()> {
+        let preds = self.cfg.preds(block);
+        preds.iter().for_each(|&pred| self.marks[pred] = phi);
+        for (value, pred) in f.incoming(phi) {
+            let expected = std::mem::replace(&mut self.marks[pred], Inst::NONE) == phi;
+            ensure!(expected, "{pred} is not a predecessor, or has two entries");
+            if let Some(vreg) = value.vreg() {
+                self.reaches(f, vreg, pred, Some(block))?;
+            }
+        }
+        preds.iter().try_for_each(|&pred| {
+            ensure!(self.marks[pred] != phi, "there is no entry for the predecessor {pred}");
+            Ok(())
+        })
+    }
+
+    /// Checks that `vreg` holds on entry to `block`, or else on the edge from it to `next`.
+    #[inline]
+    fn reaches(&self, f: &MachineFunction, vreg: VReg, block: Block, next: Option<Block>) -> Result<()> {
+        let (home, def) = (self.homes[vreg], f.vregs[vreg].def);
+        // A pass may delete a def whose only uses are unreachable.
+        if !self.cfg.is_reachable(block) && f.insts.is_valid(def) {
+            return Ok(());
+        }
+        ensure!(home != Block::NONE, "{vreg} is never defined");
+        ensure!(home != block || next.is_some(), "{vreg} is used before it is defined");
+        ensure!(self.dominators.dominates(home, block), "{vreg} is defined in {home}, which does not dominate {block}");
+        if self.has_invoke && f.stage == Stage::Generic && f.opcode(def) == Opcode::INVOKE {
+            let defs = f.defs(def);
+            let results = defs.partition_point(|def| !def.is_tied());
+            let thrown = defs[results - 2..results].iter().any(|def| def.vreg() == Some(vreg));
+            let uses = f.uses(def);
+            let edge = uses[uses.len() - if thrown { 1 } else { 2 }].as_block().unwrap_or(home);
+            let behind = self.entered_from[edge] == home && self.dominators.dominates(edge, block);
+            let holds = behind || home == block && next == Some(edge);
+            let relocated = || f.vregs[vreg].ty.is_ref() && defs[..results].iter().all(|def| def.vreg() != Some(vreg));
+            ensure!(holds || relocated(), "{vreg} holds only on the edge from {home} to {edge}");
+        }
+        Ok(())
+    }
+
+    /// Whether `vreg` only names a constant, which no collector moves.
+    pub(super) fn is_constant(&self, f: &MachineFunction, vreg: VReg) -> bool {
+        let def = f.vregs[vreg].def;
+        let Some(data) = f.insts.get(def) else { return false };
+        let source = f.operands.get(data.start as usize + 1);
+        data.opcode == Opcode::IMPLICIT_DEF || data.opcode == Opcode::COPY && source.is_some_and(|s| s.is_constant())
+    }
+
+    /// Checks that no reference is live across a statepoint.
+    fn stale_references(&mut self, f: &MachineFunction) -> Result<()> {
+        let mut liveness = std::mem::take(&mut self.liveness);
+        let mut live = std::mem::take(&mut self.set);
+        let moves = |vreg: VReg| f.vregs[vreg].ty.is_ref() && !self.is_constant(f, vreg);
+        liveness.compute(f, &self.cfg, moves);
+        for statepoints in self.statepoints.chunk_by(|&a, &b| f[a].block() == f[b].block()) {
+            let block = f[statepoints[0]].block();
+            if !self.cfg.is_reachable(block) {
+                continue;
+            }
+            live.reset(f.vregs.len());
+            liveness.live_out(block).iter().for_each(|&vreg| _ = live.insert(vreg));
+            for &inst in f.insts(block).iter().rev() {
+                f.defs(inst).iter().filter_map(|def| def.vreg()).for_each(|vreg| _ = live.remove(vreg));
+                if let Some(&vreg) = live.as_slice().first()
+                    && let Some(parts) = f.call_parts(inst)
+                    && f.sites[parts.site].safepoint == Safepoint::Statepoint
+                {
+                    let tie = parts.roots().zip(parts.relocated).find(|(root, _)| root.pointer.vreg() == Some(vreg));
+                    let cause = match tie.and_then(|(_, def)| def.vreg()) {
+                        Some(new) => format!("which relocates it as {new}"),
+                        None => "which does not relocate it".to_owned(),
+                    };
+                    return Err(fault(format_args!("{vreg} is used after this statepoint, {cause}")).at(f, inst));
+                }
+                if inst == statepoints[0] {
+                    break;
+                }
+                let uses = f.uses(inst).iter().filter_map(|operand| operand.vreg());
+                uses.filter(|&vreg| moves(vreg)).for_each(|vreg| _ = live.insert(vreg));
+            }
+        }
+        (self.liveness, self.set) = (liveness, live);
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! What a function has besides its instructions: its size, signature, stack objects and labels.
+
+use crate::limits::{MAX_ALIGN, MAX_ARGUMENTS, MAX_BLOCKS, MAX_FRAME_BYTES, MAX_INSTRUCTIONS, MAX_LANES, MAX_VREGS};
+use crate::{MachineFunction, Passing, Reach, Result, StackKind, Stage, Target, Type};
+
+pub(super) fn check(f: &MachineFunction, target: Option<&dyn Target>) -> Result<()> {
+    ensure!(matches!(f.word, Type::I32 | Type::I64), "pointers are as wide as i32 or i64, not {}", f.word);
+    ensure!(target.is_some() || f.stage == Stage::Generic, "verifying a {} function needs its target", f.stage);
+    if let Some(target) = target {
+        let (name, abi) = (target.name(), target.abi());
+        ensure!(f.word == abi.word, "the function's pointers are as wide as {}, but not those of {name}", f.word);
+        ensure!(usize::from(f.pinned) <= abi.pinned.len(), "{name} can pin only {} registers", abi.pinned.len());
+    }
+    if f.stage == Stage::Generic {
+        within(f.num_insts(), MAX_INSTRUCTIONS, "instructions")?;
+        within(f.blocks.len(), MAX_BLOCKS, "blocks")?;
+        within(f.vregs.len(), MAX_VREGS, "virtual registers")?;
+    }
+    ensure!(!f.layout.is_empty(), "the function has no blocks");
+    arguments(f.signature.params.iter().map(|param| (param.ty, param.passing)))?;
+    arguments(f.signature.results.iter().map(|&ty| (ty, Passing::Value)))?;
+    let mut frame = 0;
+    for (object, data) in &f.stack {
+        alignment(data.align).map_err(|error| error.context(object))?;
+        ensure!(data.kind == StackKind::Local || f.stage != Stage::Generic, "{object} is not local before selection");
+        frame += u64::from(data.size).next_multiple_of(data.align.into());
+    }
+    let small = frame <= MAX_FRAME_BYTES || f.stage != Stage::Generic;
+    ensure!(small, "{frame} bytes of stack objects are more than the limit of {MAX_FRAME_BYTES}");
+    for (label, &block) in &f.labels {
+        ensure!(f.blocks.is_valid(block), "{label} names a block that was never made");
+    }
+    let mut symbols = f.catch_types.iter().chain([&f.personality]).flatten().chain([&f.symbol]);
+    ensure!(symbols.all(|symbol| symbol.reach() != Reach::Thread), "a thread-local is used as a function or a type");
+    Ok(())
+}
+
+pub(super) fn within(count: usize, limit: usize, what: &str) -> Result<()> {
+    ensure!(count <= limit, "{count} {what} are more than the limit of {limit}");
+    Ok(())
+}
+
+pub(super) fn alignment(align: u32) -> Result<()> {
+    ensure!(align.is_power_of_two() && align <= MAX_ALIGN, "the alignment is not a power of two up to {MAX_ALIGN}");
+    Ok(())
+}
+
+#[inline]
+pub(super) fn check_type(ty: Type) -> Result<()> {
+    ensure!(ty.lanes() <= MAX_LANES, "{ty} has more lanes than the limit of {MAX_LANES}");
+    Ok(())
+}
+
+/// Checks a list of parameters, arguments or results.
+pub(super) fn arguments(list: impl Iterator<Item = (Type, Passing)>) -> Result<()> {
+    let (mut count, mut copied, mut low_half) = (0, 0, None);
+    for (ty, passing) in list {
+        count += 1;
+        check_type(ty)?;
+        if let Some(low) = low_half.take() {
+            ensure!(ty == low && passing == Passing::Value, "a `split` {low} is followed by its other half");
+        }
+        match passing {
+            Passing::Value => {}
+            Passing::ByVal { size, align } => {
+                ensure!(ty == Type::PTR, "a `byval` argument is a ptr, not {ty}");
+                alignment(align)?;
+                copied += u64::from(size).next_multiple_of(align.into());
+            }
+            Passing::Split => {
+                ensure!(matches!(ty, Type::I32 | Type::I64), "only halves of type i32 or i64 are `split`, not {ty}");
+                low_half = Some(ty);
+            }
+        }
+    }
+    ensure!(low_half.is_none(), "a `split` argument is followed by its other half");
+    ensure!(copied <= MAX_FRAME_BYTES, "{copied} bytes passed by value are more than the limit of {MAX_FRAME_BYTES}");
+    within(count, MAX_ARGUMENTS, "arguments or results")
+}

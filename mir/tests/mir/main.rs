@@ -1,0 +1,5 @@
+//! The text form, the verifier and the interpreter, on generic MIR.
+
+mod interpret;
+mod text;
+mod verify;
