@@ -26,8 +26,11 @@ const STANDARD: &[Row] = &[
     Row::Required(make::<tiedown_statepoint::Rewrite>, "a collector would not find or update the references"),
     Row::Required(make::<tiedown_opt::Legalise>, "selection takes only the target's types and operations"),
     Row::Target(Phase::Select),
+    Row::Optimising(make::<tiedown_tailduplicate::TailDuplicate>),
     Row::Target(Phase::BeforeAllocation),
     Row::Target(Phase::AfterAllocation),
+    Row::Optimising(make::<tiedown_opt::Layout>),
+    Row::Optimising(make::<tiedown_tailduplicate::DuplicateDispatch>),
 ];
 
 /// The passes that begin a stage, with the stage that they leave.
