@@ -2,8 +2,10 @@
 #![forbid(unsafe_code)]
 
 mod abi;
+mod encode;
 mod features;
 pub mod registers;
+mod table;
 
 pub use abi::reloc;
 pub use features::Features;
@@ -77,7 +79,7 @@ impl Target for X86 {
     }
 
     fn instructions(&self) -> &'static [InstDesc] {
-        &[]
+        &table::DESCS
     }
 
     fn class_for(&self, ty: Type) -> Option<RegClass> {

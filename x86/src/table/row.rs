@@ -1,0 +1,378 @@
+//! What a row of the instruction table says, and the vocabulary that rows are written in.
+
+use tiedown_mir::{Effects, PReg, RegClass, RegSet, Role, Spec, Type};
+
+use super::Op;
+use crate::registers::{FR64, GR8, GR16, GR32, GR64};
+
+/// The size of an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Width {
+    W8,
+    W16,
+    W32,
+    W64,
+}
+
+impl Width {
+    pub const ALL: [Width; 4] = [Width::W8, Width::W16, Width::W32, Width::W64];
+
+    /// The width of a scalar in memory.
+    #[inline]
+    pub fn of(ty: Type) -> Width {
+        use Width::*;
+        [W8, W8, W16, W32, W64, W64, W32, W64, W64, W64][ty.scalar() as usize]
+    }
+
+    #[inline]
+    pub const fn bits(self) -> u32 {
+        8 << self as u32
+    }
+
+    /// The width at which registers are computed, so that no instruction merges with an old value.
+    #[inline]
+    pub const fn wide(self) -> Width {
+        if matches!(self, Width::W64) { self } else { Width::W32 }
+    }
+
+    #[inline]
+    pub const fn int(self) -> Type {
+        [Type::I8, Type::I16, Type::I32, Type::I64][self as usize]
+    }
+
+    #[inline]
+    pub const fn class(self) -> RegClass {
+        if matches!(self, Width::W64) { GR64 } else { GR32 }
+    }
+}
+
+/// Where an operand goes in the encoding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Field {
+    /// Nowhere: it is tied or fixed, or the row is a pseudo-instruction.
+    Implied,
+    /// ModRM's `reg`.
+    Reg,
+    /// ModRM's `rm`.
+    Rm,
+    /// VEX's `vvvv`.
+    Vvvv,
+    /// The opcode's low bits.
+    Opcode,
+    /// A [`Cond`](super::Cond), in the opcode's low bits.
+    Cond,
+    /// An immediate byte.
+    Byte,
+    /// A shift count, which has a shorter form for one.
+    Count,
+    /// An immediate of the row's width, up to 32 bits.
+    Imm,
+    /// The same, which has a shorter form for a signed byte.
+    ShortImm,
+    /// An immediate of the row's whole width.
+    WholeImm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Register,
+    Memory,
+    Either,
+    /// An address that is computed at the row's width and not accessed.
+    Sum,
+    Other(Spec),
+}
+
+/// One operand of a row.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Arg {
+    pub field: Field,
+    pub kind: Kind,
+    pub role: Role,
+    pub fixed: Option<PReg>,
+    /// Unless it is the general class of the operand's width.
+    pub class: Option<RegClass>,
+    /// Unless it is the row's.
+    pub width: Option<Width>,
+}
+
+impl Arg {
+    pub const fn new(field: Field, kind: Kind, role: Role) -> Arg {
+        Arg { field, kind, role, fixed: None, class: None, width: None }
+    }
+
+    pub const fn other(field: Field, spec: Spec) -> Arg {
+        Arg::new(field, Kind::Other(spec), Role::empty())
+    }
+
+    pub const fn field(self, field: Field) -> Arg {
+        Arg { field, ..self }
+    }
+
+    pub const fn role(self, role: Role) -> Arg {
+        Arg { role: self.role.union(role), ..self }
+    }
+
+    pub const fn fixed(self, reg: PReg) -> Arg {
+        Arg { fixed: Some(reg), field: Field::Implied, ..self }
+    }
+
+    pub const fn class(self, class: RegClass) -> Arg {
+        Arg { class: Some(class), ..self }
+    }
+
+    pub const fn xmm(self) -> Arg {
+        self.class(FR64)
+    }
+
+    pub const fn width(self, width: Width) -> Arg {
+        Arg { width: Some(width), ..self }
+    }
+
+    /// The source of an extension, which names the part that it reads.
+    pub const fn part(self, width: Width) -> Arg {
+        self.width(width).class([GR8, GR16, GR32, GR64][width as usize])
+    }
+
+    pub const fn width_in(&self, row: Width) -> Width {
+        if let Some(width) = self.width { width } else { row }
+    }
+
+    const fn spec(&self, row: Width) -> Spec {
+        let width = self.width_in(row);
+        let class = if let Some(class) = self.class { class } else { width.class() };
+        match (self.kind, self.field) {
+            (Kind::Register, _) => Spec::Reg(class, self.role, self.fixed),
+            (Kind::Memory, _) => Spec::Address(GR64),
+            (Kind::Either, _) => Spec::RegOrAddress(class, GR64),
+            (Kind::Sum, _) => Spec::Address(class),
+            (_, Field::Count) => Spec::Imm(0, width.bits() as i64 - 1),
+            (_, Field::Imm | Field::ShortImm | Field::WholeImm) => {
+                let bits = if width.bits() < 32 || matches!(self.field, Field::WholeImm) { width.bits() } else { 32 };
+                Spec::Imm(i64::MIN >> (64 - bits), i64::MAX >> (64 - bits))
+            }
+            (Kind::Other(spec), _) => spec,
+        }
+    }
+}
+
+/// How the width shows in the encoding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sizing {
+    /// The opcode's low bit is clear for 8 bits; 16 take a prefix; 64 take REX.W.
+    Int,
+    /// F3 for `f32` and F2 for `f64`.
+    Scalar,
+    /// 66 for `f64`.
+    Packed,
+    /// VEX.W for `f64`.
+    Fused,
+    /// The next opcode for `f64`.
+    Next,
+    /// Not at all.
+    Fixed,
+    /// The emitter expands the row into others.
+    Pseudo,
+}
+
+/// The rows of one operation at a range of widths.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Family {
+    pub widths: (Width, Width),
+    pub sizing: Sizing,
+    /// With the escape bytes above it, as in `0x0F38F7`.
+    pub opcode: u32,
+    /// Mandatory, or `lock`. Zero if there is none.
+    pub prefix: u8,
+    /// ModRM's `reg`, where no operand fills it.
+    pub digit: u8,
+    /// The opcode of a shorter form for the accumulator and an immediate, or zero.
+    pub accumulator: u8,
+    pub vex: bool,
+    /// The zero and sign flags describe the result.
+    pub tests_result: bool,
+    pub args: &'static [Arg],
+    pub effects: Effects,
+    pub clobbers: RegSet,
+}
+
+impl Family {
+    pub const fn new(sizing: Sizing, widths: (Width, Width), opcode: u32, args: &'static [Arg]) -> Family {
+        let (effects, clobbers) = (Effects::empty(), RegSet::EMPTY);
+        Family {
+            widths,
+            sizing,
+            opcode,
+            prefix: 0,
+            digit: 0,
+            accumulator: 0,
+            vex: false,
+            tests_result: false,
+            args,
+            effects,
+            clobbers,
+        }
+    }
+
+    pub const fn prefix(self, prefix: u8) -> Family {
+        Family { prefix, ..self }
+    }
+
+    pub const fn digit(self, digit: u8) -> Family {
+        Family { digit, ..self }
+    }
+
+    pub const fn accumulator(self, accumulator: u8) -> Family {
+        Family { accumulator, ..self }
+    }
+
+    pub const fn vex(self) -> Family {
+        Family { vex: true, ..self }
+    }
+
+    pub const fn with(self, effects: Effects) -> Family {
+        Family { effects: self.effects.union(effects), ..self }
+    }
+
+    pub const fn flags(self) -> Family {
+        self.with(Effects::SETS_FLAGS)
+    }
+
+    pub const fn tests_result(self) -> Family {
+        Family { tests_result: true, ..self.flags() }
+    }
+
+    pub const fn writes(self) -> Family {
+        self.with(Effects::WRITES)
+    }
+
+    pub const fn clobbers(self, clobbers: RegSet) -> Family {
+        Family { clobbers, ..self }
+    }
+
+    pub const fn len(&self) -> usize {
+        self.widths.1 as usize - self.widths.0 as usize + 1
+    }
+}
+
+pub(crate) const MAX_ARGS: usize = 6;
+
+/// One encoding, in the form that the encoder reads.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Row {
+    pub op: Op,
+    pub width: Width,
+    pub fields: [Field; MAX_ARGS],
+    pub len: u8,
+    /// The operand-size prefix, then the mandatory one. Zero where there is none.
+    pub prefixes: [u8; 2],
+    /// 0 for one-byte opcodes, then 0F, 0F38 and 0F3A.
+    pub map: u8,
+    pub opcode: u8,
+    pub digit: u8,
+    pub accumulator: u8,
+    pub rex_w: bool,
+    pub vex: bool,
+    pub byte_reg: bool,
+    pub byte_rm: bool,
+    pub pseudo: bool,
+    pub tests_result: bool,
+    pub effects: Effects,
+}
+
+impl Row {
+    pub const fn new(op: Op, family: &Family, width: Width) -> Row {
+        let (int, double) = (matches!(family.sizing, Sizing::Int), matches!(width, Width::W64));
+        let byte = (int && matches!(width, Width::W8) && family.len() > 1) as u8;
+        let prefix = match family.sizing {
+            Sizing::Scalar => 0xF3 - double as u8,
+            Sizing::Packed if double => 0x66,
+            _ => family.prefix,
+        };
+        let mut row = Row {
+            op,
+            width,
+            fields: [Field::Implied; MAX_ARGS],
+            len: family.args.len() as u8,
+            prefixes: [if int && matches!(width, Width::W16) { 0x66 } else { 0 }, prefix],
+            map: match family.opcode >> 8 {
+                0 => 0,
+                0x0F => 1,
+                0x0F38 => 2,
+                _ => 3,
+            },
+            opcode: family.opcode as u8 - byte + (double && matches!(family.sizing, Sizing::Next)) as u8,
+            digit: family.digit,
+            accumulator: family.accumulator.saturating_sub(byte),
+            rex_w: double && (int || matches!(family.sizing, Sizing::Fused)),
+            vex: family.vex,
+            byte_reg: false,
+            byte_rm: false,
+            pseudo: matches!(family.sizing, Sizing::Pseudo),
+            tests_result: family.tests_result,
+            effects: family.effects,
+        };
+        let mut index = 0;
+        while index < family.args.len() {
+            let arg = &family.args[index];
+            let byte = matches!(arg.width_in(width), Width::W8);
+            row.fields[index] = arg.field;
+            row.byte_reg |= byte && matches!(arg.field, Field::Reg);
+            row.byte_rm |= byte && matches!(arg.field, Field::Rm);
+            if matches!(arg.kind, Kind::Memory | Kind::Either) {
+                row.effects = row.effects.union(Effects::READS);
+            }
+            index += 1;
+        }
+        row
+    }
+}
+
+/// The storage that a row's [`InstDesc`](tiedown_mir::InstDesc) borrows.
+#[derive(Clone, Copy)]
+pub(super) struct Text {
+    name: [u8; 24],
+    name_len: usize,
+    specs: [Spec; MAX_ARGS],
+    specs_len: usize,
+}
+
+impl Text {
+    /// The name is the family's, with the width before its first underscore if the family has several.
+    pub const fn new(name: &str, family: &Family, width: Width) -> Text {
+        let suffix = match family.sizing {
+            _ if family.len() == 1 => "",
+            Sizing::Int | Sizing::Pseudo => ["8", "16", "32", "64"][width as usize],
+            _ => ["", "", "S", "D"][width as usize],
+        };
+        let mut text = Text { name: [0; 24], name_len: 0, specs: [Spec::Block; MAX_ARGS], specs_len: 0 };
+        let (name, mut stem) = (name.as_bytes(), 0);
+        while stem < name.len() && name[stem] != b'_' {
+            stem += 1;
+        }
+        text.append(name.split_at(stem).0);
+        text.append(suffix.as_bytes());
+        text.append(name.split_at(stem).1);
+        while text.specs_len < family.args.len() {
+            text.specs[text.specs_len] = family.args[text.specs_len].spec(width);
+            text.specs_len += 1;
+        }
+        text
+    }
+
+    const fn append(&mut self, bytes: &[u8]) {
+        self.name.split_at_mut(self.name_len).1.split_at_mut(bytes.len()).0.copy_from_slice(bytes);
+        self.name_len += bytes.len();
+    }
+
+    pub const fn name(&self) -> &str {
+        match str::from_utf8(self.name.split_at(self.name_len).0) {
+            Ok(name) => name,
+            Err(_) => panic!("row names are ASCII"),
+        }
+    }
+
+    pub const fn specs(&self) -> &[Spec] {
+        self.specs.split_at(self.specs_len).0
+    }
+}
