@@ -60,6 +60,12 @@ impl<K: EntityRef, V: Clone> Table<K, V> {
         crate::refill(&mut self.values, len, value);
     }
 
+    /// Makes the table hold what `value` gives for each of the first `len` ids.
+    pub fn fill_with(&mut self, len: usize, value: impl FnMut(K) -> V) {
+        self.values.clear();
+        self.values.extend((0..len).map(K::new).map(value));
+    }
+
     /// Adds copies of `value` until the table has at least `len` entries.
     #[inline]
     pub fn grow(&mut self, len: usize, value: V) {

@@ -42,7 +42,8 @@ opcodes! {
     /// `d = reg_sequence value, sub, ...`: a register from its parts. Where a lone part is the low end of the same
     /// physical register, the other bits are as the part's defining instruction left them; otherwise they are undefined.
     REG_SEQUENCE "reg_sequence";
-    /// `d = insert_subreg whole, part, sub`: `whole` with one part replaced.
+    /// `d = insert_subreg whole, part, sub`: `whole` with one part replaced. After allocation it remains, with `d`
+    /// tied to `whole`, only where the part is the low end of the same register.
     INSERT_SUBREG "insert_subreg";
     /// `d = implicit_def`: any one value.
     IMPLICIT_DEF "implicit_def";

@@ -118,6 +118,11 @@ pub trait Target: Send + Sync {
     /// Whether a load or store may have less than its natural alignment. If not, legalising splits it.
     fn allows_misaligned(&self) -> bool;
 
+    /// How many simple instructions are worth running to avoid one branch.
+    fn branch_cost(&self) -> u32 {
+        3
+    }
+
     /// The registers that allocation may use in `f`, before pinned ones and frame pointers are taken out. Pairs and
     /// their halves may both be here: allocation divides them.
     fn allocatable(&self, f: &MachineFunction) -> RegSet;

@@ -28,6 +28,8 @@ const STANDARD: &[Row] = &[
     Row::Target(Phase::Select),
     Row::Optimising(make::<tiedown_tailduplicate::TailDuplicate>),
     Row::Target(Phase::BeforeAllocation),
+    Row::Required(make::<tiedown_regalloc::Allocate>, "machine code has no virtual registers"),
+    Row::Required(make::<tiedown_regalloc::PlaceFrame>, "the function would have no frame"),
     Row::Target(Phase::AfterAllocation),
     Row::Optimising(make::<tiedown_opt::Layout>),
     Row::Optimising(make::<tiedown_tailduplicate::DuplicateDispatch>),

@@ -55,7 +55,15 @@ pub fn clobbers(f: &MachineFunction, target: &dyn Target, inst: Inst) -> RegSet 
             let abi = target.abi();
             let kept = pinned(f, abi).with(abi.stack_pointer);
             let kept = if f.frame_pointer { kept.with(abi.frame_pointer) } else { kept };
-            all - target.convention(f.sites[*site].conv).preserved - kept
+            // Outside managed code the collector cannot reach a register, so the callers' values must be saved too.
+            let hidden = if f.sites[*site].gc_transition { target.allocatable(f) } else { RegSet::EMPTY };
+            let kept = if hidden.is_empty() { kept } else { kept | frame_registers(f, abi) };
+            let mut preserved = target.convention(f.sites[*site].conv).preserved - hidden;
+            if f.opcode(inst) == Opcode::INVOKE {
+                // An unwinder restores no more than C preserves.
+                preserved = preserved & target.convention(crate::Conv::C).preserved;
+            }
+            all - preserved - kept
         }
         (opcode, _) => opcode.desc(target.instructions()).clobbers,
     }

@@ -1,0 +1,334 @@
+//! The operands of ordinary instructions: aliases resolved, constants made, and constraints put in regalloc2's terms.
+
+use regalloc2::{OperandConstraint as Constraint, OperandKind as Kind, OperandPos as Pos};
+use tiedown_mir::{
+    Error, Flags, Inst, Opcode, Operand, PReg, RegOperand, RegSet, Result, Role, SubReg, Type, VReg, lower,
+};
+
+use super::Translator;
+use crate::aliases::Source;
+use crate::problem::End;
+use crate::registers::foreign;
+
+/// What a reference holds when it has no value, so that a collector can tell.
+const UNDEFINED_REF: i64 = 0xFEFE_FEFE;
+/// How many constants are kept in registers for later uses in a block.
+const MOST_KEPT: usize = 3;
+/// Nodes after which a constant is made again, so that it adds little pressure.
+const KEPT_FOR: u32 = 8;
+
+impl Translator<'_> {
+    /// Makes `inst` a node.
+    #[inline]
+    pub(super) fn instruction(&mut self, inst: Inst, end: End) -> Result<()> {
+        self.resolve_uses(inst, 0..self.f[inst].num_operands())?;
+        self.problem.steps.push(inst);
+        self.constrain(inst)?;
+        let clobbers = self.f.opcode(inst).desc(self.target.instructions()).clobbers;
+        debug_assert_eq!(clobbers, lower::clobbers(self.f, self.target, inst));
+        // With nothing to allocate, it rides with the next node.
+        let has_operands =
+            self.problem.nodes.last().is_some_and(|node| self.problem.operands.len() > node.operands as usize);
+        if has_operands || end != End::No || !clobbers.is_empty() {
+            self.end_node(self.without_fixed_defs(inst, clobbers), end);
+        }
+        Ok(())
+    }
+
+    /// regalloc2 forbids a clobber of a register that the instruction defines.
+    #[inline]
+    pub(super) fn without_fixed_defs(&self, inst: Inst, clobbers: RegSet) -> RegSet {
+        if clobbers.is_empty() {
+            return clobbers;
+        }
+        let fixed =
+            self.f.defs(inst).iter().filter_map(|def| if let Operand::Reg(reg) = def { reg.fixed } else { None });
+        self.registers.overlapping(clobbers) - fixed.collect()
+    }
+
+    /// Makes each use among these operands name its source, after whatever must be computed for it.
+    #[inline]
+    pub(super) fn resolve_uses(&mut self, inst: Inst, operands: std::ops::Range<usize>) -> Result<()> {
+        for at in operands.start.max(self.f[inst].num_defs())..operands.end {
+            let Operand::Reg(reg) = self.f.operands(inst)[at] else { continue };
+            if !(reg.sub.is_whole() && self.aliases.is_own(reg.vreg)) {
+                let resolved = self.resolve(inst, reg)?;
+                self.f.operands_mut(inst)[at] = Operand::Reg(resolved);
+            }
+        }
+        Ok(())
+    }
+
+    /// The operand with its source's register, and a subregister only if that is half of a pair.
+    fn resolve(&mut self, inst: Inst, mut reg: RegOperand) -> Result<RegOperand> {
+        let (named, own_half) = (reg.vreg, Some(reg.sub).filter(|&sub| self.registers.is_half(sub)));
+        let (vreg, aliased_half) = match self.aliases.of(named) {
+            Source::Reg(vreg, sub) => (vreg, sub),
+            Source::Constant(copy) => {
+                (self.constant_in_register(inst, self.constant_of(copy, named), named)?, SubReg::WHOLE)
+            }
+        };
+        let narrow = self.registers.is_narrow(self.f, named);
+        (reg.vreg, reg.sub) = (vreg, own_half.unwrap_or(aliased_half));
+        let needs_own_register = reg.fixed.is_some() || reg.role.contains(Role::TIED) || (narrow && own_half.is_none());
+        if !reg.sub.is_whole() && needs_own_register {
+            let single = self.temporary(named, own_half.unwrap_or_default());
+            self.copy(inst, Operand::def(single), Operand::part(vreg, reg.sub))?;
+            (reg.vreg, reg.sub) = (single, SubReg::WHOLE);
+        }
+        if self.f.vregs[named].class != self.f.vregs[reg.vreg].class
+            && (narrow || self.registers.is_narrow(self.f, reg.vreg))
+        {
+            // The class that binds this use is that of the name it had.
+            reg.vreg = self.same_value_as(reg.vreg, named);
+        }
+        Ok(reg)
+    }
+
+    /// Another name for the value of `vreg`, in the class of `model` if that is of the same bank.
+    fn same_value_as(&mut self, vreg: VReg, model: VReg) -> VReg {
+        let same_bank = self.registers.bank(self.f, vreg) == self.registers.bank(self.f, model);
+        let (value, name) = (self.value(vreg), self.f.new_vreg_like(if same_bank { model } else { vreg }));
+        self.state.numbers.grow(self.f.vregs.len(), super::UNNUMBERED);
+        self.state.numbers[name] = value.vreg() as u32;
+        name
+    }
+
+    /// The constant that `copy` makes for `vreg`.
+    pub(super) fn constant_of(&self, copy: Inst, vreg: VReg) -> Operand {
+        let ty = self.f.vregs[vreg].ty;
+        self.defined(if copy == Inst::NONE { Operand::Undef(ty) } else { self.f.uses(copy)[0] })
+    }
+
+    fn defined(&self, constant: Operand) -> Operand {
+        if constant == Operand::Undef(Type::REF) { self.f.constant(Type::REF, UNDEFINED_REF) } else { constant }
+    }
+
+    fn constant_in_register(&mut self, user: Inst, constant: Operand, model: VReg) -> Result<VReg> {
+        let (bank, now) = (self.registers.bank(self.f, model), self.problem.nodes.len() as u32);
+        let is_ref = self.f.vregs[model].ty.is_ref();
+        let fits = |vreg| self.registers.bank(self.f, vreg) == bank && self.f.vregs[vreg].ty.is_ref() == is_ref;
+        let kept =
+            self.state.made.iter_mut().find(|made| made.0 == constant && now - made.2 <= KEPT_FOR && fits(made.1));
+        if let Some((_, vreg, last_use)) = kept {
+            *last_use = now;
+            return Ok(*vreg);
+        }
+        let vreg = self.temporary(model, SubReg::WHOLE);
+        self.copy(user, Operand::def(vreg), constant)?;
+        if self.state.made.len() == MOST_KEPT {
+            self.state.made.remove(0);
+        }
+        self.state.made.push((constant, vreg, now));
+        Ok(vreg)
+    }
+
+    /// Makes a node that copies a resolved value, for `user`.
+    pub(super) fn copy(&mut self, user: Inst, to: Operand, from: Operand) -> Result<()> {
+        let inst = self.f.new_inst(Opcode::COPY, &[to, from], Flags::NONE, self.f[user].pos);
+        self.problem.steps.push(inst);
+        self.constrain(inst)?;
+        self.end_node(RegSet::EMPTY, End::No);
+        Ok(())
+    }
+
+    /// A whole register in the bank of `phi` that holds `value`.
+    pub(super) fn phi_argument(&mut self, phi: Inst, value: Operand) -> Result<VReg> {
+        let def = self.f.result(phi);
+        let value = match value {
+            Operand::Reg(reg) => match self.aliases.of(reg.vreg) {
+                Source::Constant(copy) if !self.registers.is_half(reg.sub) => self.constant_of(copy, reg.vreg),
+                _ => Operand::Reg(self.resolve(phi, reg)?),
+            },
+            constant => self.defined(constant),
+        };
+        let mut role = Role::DEF;
+        match value {
+            Operand::Reg(RegOperand { vreg, sub: SubReg::WHOLE, .. })
+                if self.registers.bank(self.f, vreg) == self.registers.bank(self.f, def)
+                    && self.f.vregs[vreg].ty.is_ref() == self.f.vregs[def].ty.is_ref() =>
+            {
+                return Ok(vreg);
+            }
+            Operand::Const(ty, bits) if !ty.is_float() && !ty.is_vector() && i32::try_from(bits).is_ok() => {
+                role |= Role::SLOT_OK
+            }
+            Operand::Undef(_) => role |= Role::SLOT_OK,
+            _ => {}
+        }
+        let vreg = self.temporary(def, SubReg::WHOLE);
+        self.copy(phi, Operand::reg(vreg).with_role(role), value)?;
+        Ok(vreg)
+    }
+
+    /// Translates a `reg_sequence` or an `insert_subreg` that is not an alias.
+    pub(super) fn assemble(&mut self, inst: Inst) -> Result<()> {
+        let inserting = self.f.opcode(inst) == Opcode::INSERT_SUBREG;
+        for at in 1..self.f[inst].num_operands() {
+            let operand = self.f.operands(inst)[at];
+            let is_half =
+                matches!(self.f.operands(inst).get(at + 1), Some(&Operand::Sub(sub)) if self.registers.is_half(sub));
+            self.f.operands_mut(inst)[at] = match operand {
+                Operand::Reg(reg) if is_half && !self.registers.is_half(reg.sub) => match self.aliases.of(reg.vreg) {
+                    Source::Constant(copy) => self.constant_of(copy, reg.vreg),
+                    Source::Reg(..) => operand,
+                },
+                _ if inserting && !is_half && operand.is_constant() => {
+                    self.constant_in_register(inst, operand, self.f.result(inst))?.into()
+                }
+                _ => operand,
+            };
+        }
+        if inserting {
+            self.f.operands_mut(inst)[..2].iter_mut().for_each(|operand| *operand = operand.with_role(Role::TIED));
+        } else {
+            // The halves are written one after the other, so the first must not overwrite the source of the second.
+            self.resolve_uses(inst, 0..self.f[inst].num_operands())?;
+            if self.f.uses(inst).iter().any(|part| matches!(part, Operand::Reg(reg) if !reg.sub.is_whole())) {
+                let def = &mut self.f.operands_mut(inst)[0];
+                *def = def.with_role(Role::EARLY);
+            }
+        }
+        self.instruction(inst, End::No)
+    }
+
+    /// Adds an operand for each virtual register of `inst`, whose uses are resolved.
+    #[inline]
+    pub(super) fn constrain(&mut self, inst: Inst) -> Result<()> {
+        let first = self.problem.operands.len();
+        let (mut tied, mut narrow, mut partner) = (false, false, None);
+        for at in 0..self.f[inst].num_operands() {
+            let Operand::Reg(mut reg) = self.f.operands(inst)[at] else { continue };
+            let (kind, pos) = if reg.role.contains(Role::DEF) {
+                if let Some(half) = self.aliases.half(reg.vreg) {
+                    (reg.vreg, reg.sub, partner) = (half.pair, half.sub, half.partner);
+                    self.f.operands_mut(inst)[at] = Operand::Reg(reg);
+                }
+                (
+                    Kind::Def,
+                    if reg.role.contains(Role::EARLY | Role::TIED) || !reg.role.contains(Role::EARLY) {
+                        Pos::Late
+                    } else {
+                        Pos::Early
+                    },
+                )
+            } else {
+                (Kind::Use, if reg.role.contains(Role::LATE) { Pos::Late } else { Pos::Early })
+            };
+            let value = self.value(reg.vreg);
+            tied |= reg.role.contains(Role::TIED);
+            let is_narrow = self.registers.is_narrow(self.f, reg.vreg);
+            narrow |= is_narrow;
+            let constraint = match reg.fixed {
+                Some(preg) => self.fixed_in(inst, preg, reg.vreg)?,
+                None if !reg.role.contains(Role::SLOT_OK) || is_narrow => Constraint::Reg,
+                // Such an operand would be in a register that the call clobbers.
+                None if self.single_pass && pos == Pos::Late && kind == Kind::Use => Constraint::Stack,
+                None => Constraint::Any,
+            };
+            self.problem.operands.push(regalloc2::Operand::new(value, constraint, kind, pos));
+        }
+        if narrow {
+            self.confine(inst, first)?;
+        }
+        if tied {
+            self.tie(inst, first);
+        }
+        if let Some(partner) = partner {
+            let (index, partner) = (self.problem.operands.len() - first, self.value(partner));
+            self.problem.operands.push(regalloc2::Operand::reg_use(partner));
+            self.set_constraint(first, Constraint::Reuse(index));
+        }
+        Ok(())
+    }
+
+    fn fixed_in(&mut self, inst: Inst, preg: PReg, vreg: VReg) -> Result<Constraint> {
+        let bank = self.registers.bank(self.f, vreg);
+        if !(self.available & self.registers.members(bank)).contains(preg) {
+            let name = self.registers.file.register(preg).name;
+            return Err(Error::new(format!("${name} is not free for allocation in this function")).at(self.f, inst));
+        }
+        self.state.demand.fixed = self.state.demand.fixed.with(preg);
+        Ok(Constraint::FixedReg(foreign(preg, bank)))
+    }
+
+    fn set_constraint(&mut self, at: usize, constraint: Constraint) {
+        let operand = &mut self.problem.operands[at];
+        *operand = regalloc2::Operand::new(operand.vreg(), constraint, operand.kind(), operand.pos());
+    }
+
+    /// The virtual registers of `inst`, each with the place of its operand, given that of the first.
+    fn numbered(&self, inst: Inst, first: usize) -> impl Iterator<Item = (usize, RegOperand)> + Clone {
+        let regs = self
+            .f
+            .operands(inst)
+            .iter()
+            .filter_map(|operand| if let Operand::Reg(reg) = operand { Some(*reg) } else { None });
+        (first..).zip(regs)
+    }
+
+    /// Keeps operands within their narrow classes. regalloc2 can bound a register's number, but not for a tied def
+    /// and not in the single-pass allocator; in all other cases one member is picked.
+    #[cold]
+    fn confine(&mut self, inst: Inst, first: usize) -> Result<()> {
+        let regs: Vec<_> = self.numbered(inst, first).collect();
+        let clobbers = self.f.opcode(inst).desc(self.target.instructions()).clobbers;
+        let mut taken = clobbers | regs.iter().filter_map(|(_, reg)| reg.fixed).collect();
+        let mut narrow: Vec<_> =
+            regs.iter().filter_map(|&(at, reg)| Some((at, reg, self.registers.narrow(self.f, reg.vreg)?))).collect();
+        narrow.retain(|(_, reg, _)| {
+            reg.fixed.is_none() && !(self.f.opcode(inst).is_call() && reg.role.contains(Role::SLOT_OK))
+        });
+        narrow.sort_by_key(|&(.., members)| members.len());
+        for (at, reg, members) in narrow {
+            self.state.demand.narrow |= members;
+            let is_prefix = (members.0 + 1).is_power_of_two() && members.len().is_power_of_two();
+            let constraint = if is_prefix && !self.single_pass && !reg.role.contains(Role::TIED) {
+                Constraint::Limit(members.len())
+            } else {
+                let free = ((members & self.available) - taken).iter().next();
+                let preg = free.ok_or_else(|| {
+                    Error::new("its operands need more registers than their classes have").at(self.f, inst)
+                })?;
+                taken = taken.with(preg);
+                self.fixed_in(inst, preg, reg.vreg)?
+            };
+            self.set_constraint(at, constraint);
+        }
+        Ok(())
+    }
+
+    /// Puts each tied def where its use is: by reuse, or in the same register if either is fixed.
+    #[inline]
+    fn tie(&mut self, inst: Inst, first: usize) {
+        let mut from = 0;
+        for nth in 0..self.f[inst].num_defs() {
+            let Some((def, def_reg)) =
+                self.numbered(inst, first).nth(nth).filter(|(_, reg)| reg.role.contains(Role::DEF | Role::TIED))
+            else {
+                continue;
+            };
+            let is_tied_use =
+                |&(at, reg): &(usize, RegOperand)| at >= from && reg.role & (Role::DEF | Role::TIED) == Role::TIED;
+            let Some((input, input_reg)) = self.numbered(inst, first).find(is_tied_use) else { return };
+            from = input + 1;
+            let constraints = [def, input].map(|at| self.problem.operands[at].constraint());
+            let size = |reg: RegOperand| {
+                if reg.fixed.is_some() {
+                    0
+                } else {
+                    self.registers.narrow(self.f, reg.vreg).map_or(usize::MAX, RegSet::len)
+                }
+            };
+            match constraints[usize::from(size(input_reg) < size(def_reg))] {
+                fixed @ Constraint::FixedReg(_) => {
+                    [def, input].into_iter().for_each(|at| self.set_constraint(at, fixed))
+                }
+                _ => {
+                    self.set_constraint(def, Constraint::Reuse(input - first));
+                    self.set_constraint(input, Constraint::Reg);
+                }
+            }
+        }
+    }
+}
