@@ -1,7 +1,7 @@
 //! The System V ABI, and the conventions built on it.
 
 use tiedown_mir::target::Abi;
-use tiedown_mir::{Conv, Convention, PReg, RegSet, Type};
+use tiedown_mir::{Conv, Convention, RegSet, Type};
 
 use crate::registers::*;
 
@@ -38,9 +38,6 @@ pub(crate) static ABI: Abi = Abi {
     relative_reloc: reloc::PC32,
 };
 
-/// No convention passes anything in it, so it can hold the callee of any tail call.
-pub(crate) const TAIL_CALLEE: PReg = R11;
-
 pub(crate) const C: Convention = Convention {
     int_args: &[RDI, RSI, RDX, RCX, R8, R9],
     float_args: &[XMM0, XMM1, XMM2, XMM3, XMM4, XMM5, XMM6, XMM7],
@@ -56,8 +53,8 @@ pub(crate) fn convention(conv: Conv) -> &'static Convention {
     const PRESERVE_NONE: Convention = Convention {
         // The first survives a handler's calls into C.
         int_args: &[R12, RDI, RSI, RDX, RCX, R8, R9, R10],
-        // The caller may address its frame from these.
-        preserved: RegSet::of(&[RBP, RBX]),
+        // The caller may address its frame from it.
+        preserved: RegSet::of(&[RBP]),
         callee_pops: true,
         ..C
     };

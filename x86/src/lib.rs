@@ -2,15 +2,19 @@
 #![forbid(unsafe_code)]
 
 mod abi;
+mod emit;
 mod encode;
 mod features;
+mod listing;
 pub mod registers;
+mod select;
 mod table;
 
 pub use abi::reloc;
 pub use features::Features;
 
 use tiedown_mir::code::Reloc;
+use tiedown_mir::lower::Select;
 use tiedown_mir::target::{Abi, Legality, Phase};
 use tiedown_mir::{
     Conv, Convention, Emitter, Error, InstDesc, MachineFunction, Opcode, OptLevel, Pass, RegClass, RegSet,
@@ -47,8 +51,7 @@ impl X86 {
     }
 }
 
-#[inline]
-pub(crate) fn class_for(ty: Type) -> Option<RegClass> {
+fn class_for(ty: Type) -> Option<RegClass> {
     if ty.is_vector() {
         let whole_lanes = !matches!(ty.scalar(), Scalar::I1 | Scalar::I128 | Scalar::Ref);
         return (whole_lanes && ty.bytes(Type::I64) == 16).then_some(VR128);
@@ -100,7 +103,8 @@ impl Target for X86 {
             O::POPCNT => with(self.features.popcnt),
             O::FMA => with(self.features.fma),
             O::FLOOR | O::CEIL | O::FTRUNC | O::NEAREST => with(self.features.sse41),
-            O::FREM | O::CONCAT | O::SWITCH => Legality::Expand,
+            O::FREM | O::CONCAT | O::FPTOSI | O::FPTOUI => Legality::Expand,
+            O::UITOFP if from == Type::I64 => Legality::Expand,
             _ => Legality::Legal,
         }
     }
@@ -113,12 +117,15 @@ impl Target for X86 {
         (GENERAL | XMM) - RegSet::of(&[RSP])
     }
 
-    fn passes(&self, _: Phase, _: OptLevel) -> Vec<Box<dyn Pass>> {
-        Vec::new()
+    fn passes(&self, phase: Phase, _: OptLevel) -> Vec<Box<dyn Pass>> {
+        match phase {
+            Phase::Select => vec![Box::new(Select::new(select::Patterns::new(self.features)))],
+            Phase::BeforeAllocation | Phase::AfterAllocation => Vec::new(),
+        }
     }
 
     fn emitter(&self) -> Box<dyn Emitter> {
-        unimplemented!()
+        Box::<emit::X86Emitter>::default()
     }
 
     fn relocate(&self, bytes: &mut [u8], base: u64, reloc: &Reloc, address: u64) -> Result<()> {

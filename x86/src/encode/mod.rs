@@ -36,6 +36,7 @@ impl Encoded {
         self.len += len;
     }
 
+    #[cfg(test)]
     pub fn as_slice(&self) -> &[u8] {
         &self.bytes[..usize::from(self.len)]
     }

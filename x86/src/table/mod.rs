@@ -92,7 +92,7 @@ const fn shift_ri(digit: u8) -> Family {
 }
 
 const fn shiftx(prefix: u8) -> Family {
-    int(WIDE, 0x0F38F7, &[DST, RM, VVVV]).prefix(prefix).vex()
+    int(WIDE, 0x0F38F7, const { &[DST, RM, VVVV.class(GR32)] }).prefix(prefix).vex()
 }
 
 const fn bit_ri(digit: u8) -> Family {
@@ -165,7 +165,7 @@ table! {
     TEST = int(ALL, 0x85, &[RM, SRC]).flags();
     TEST_RI = int(ALL, 0xF7, &[RM, IMM]).accumulator(0xA9).flags();
     /// Registers only: in memory the index would not wrap.
-    BT = int(WIDE, 0x0FA3, &[RM_REG, SRC]).flags();
+    BT = int(WIDE, 0x0FA3, &[RM_REG, SRC.class(GR32)]).flags();
     BT_RI = int(WIDE, 0x0FBA, &[RM, BYTE]).digit(4).flags();
     BTS_RI = bit_ri(5);
     BTR_RI = bit_ri(6);
@@ -179,7 +179,7 @@ table! {
     RORX = int(WIDE, 0x0F3AF0, &[DST, RM, BYTE]).prefix(0xF2).vex();
     ANDN = int(WIDE, 0x0F38F2, &[DST, VVVV, RM]).vex().tests_result();
     BLSR = int(WIDE, 0x0F38F3, &[DST.field(Field::Vvvv), RM]).digit(1).vex().tests_result();
-    BZHI = int(WIDE, 0x0F38F5, &[DST, RM, VVVV]).vex().tests_result();
+    BZHI = int(WIDE, 0x0F38F5, &[DST, RM, VVVV.class(GR32)]).vex().tests_result();
     BSF = count(0x0FBC);
     BSR = count(0x0FBD);
     TZCNT = count(0x0FBC).prefix(0xF3);
@@ -204,11 +204,9 @@ table! {
 
     PUSH = fixed(ONLY_64, 0x50, &[SRC.field(Field::Opcode)]).writes();
     POP = fixed(ONLY_64, 0x58, &[DST.field(Field::Opcode)]).writes();
-    PUSH_M = fixed(ONLY_64, 0xFF, &[MEM]).digit(6).writes();
     POP_M = fixed(ONLY_64, 0x8F, &[MEM]).writes();
     CALL_RM = fixed(ONLY_64, 0xFF, &[RM]).digit(2).flags().writes();
     JMP_RM = fixed(ONLY_64, 0xFF, &[RM, TABLE]).digit(4).with(ENDS).with(Effects::INDIRECT);
-    LEAVE = fixed(ONLY_64, 0xC9, &[]).writes();
     UD2 = fixed(ONLY_32, 0x0F0B, &[]).writes();
 
     MOVS = scalar(0x0F10, &[DST.xmm(), MEM]);
@@ -256,8 +254,6 @@ table! {
     /// A conditional move of a float, as a branch over a move.
     FCMOV = pseudo(ONLY_64, &[TIED_DST.xmm(), TIED.xmm(), SRC.xmm(), ANY_COND]).with(READS_FLAGS);
     VCMOV = pseudo(ONLY_64, &[TIED_DST.class(VR128), TIED.class(VR128), SRC.class(VR128), ANY_COND]).with(READS_FLAGS);
-    /// `old, scratch = address, value, operation`: a loop around `cmpxchg`.
-    ATOMIC = pseudo(ALL, &[EARLY.fixed(RAX), EARLY, MEM, SRC, number(10)]).flags().writes();
     /// `d = bytes, log2 of the alignment`.
     ALLOCA = pseudo(ONLY_64, &[EARLY, SRC, number(31)]).flags().writes().with(FRAME);
     /// Reads the reserved register with this number.

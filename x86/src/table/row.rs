@@ -276,6 +276,8 @@ pub(crate) struct Row {
     pub byte_reg: bool,
     pub byte_rm: bool,
     pub pseudo: bool,
+    /// The first operand is a def.
+    pub defines: bool,
     pub tests_result: bool,
     pub effects: Effects,
 }
@@ -309,6 +311,7 @@ impl Row {
             byte_reg: false,
             byte_rm: false,
             pseudo: matches!(family.sizing, Sizing::Pseudo),
+            defines: matches!(family.args, [first, ..] if first.role.contains(Role::DEF)),
             tests_result: family.tests_result,
             effects: family.effects,
         };

@@ -1,0 +1,119 @@
+//! Moves, spills, reloads and constants. None of them changes flags that something still reads.
+
+use tiedown_mir::{Error, Operand, PReg, Reach, Result, SpillSlot, Type};
+
+use super::{Emit, NEAR_OFFSETS, at, reg};
+use crate::abi::reloc;
+use crate::registers::XMM;
+use crate::table::{Op, Width, Width::*};
+
+impl Emit<'_> {
+    #[inline]
+    pub(super) fn copy(&mut self, to: Operand, from: Operand) -> Result<()> {
+        match (to, from) {
+            (Operand::Phys(to, _), Operand::Phys(from, _)) => self.move_register(to, from),
+            (Operand::Phys(into, _), Operand::Slot(slot, _)) => {
+                let (op, width) = Self::slot_access(into, slot, [Op::MOV, Op::MOVS, Op::MOVUPS]);
+                self.put(op, width, &[to, from]);
+            }
+            (Operand::Slot(slot, _), Operand::Phys(held, _)) => {
+                let (op, width) = Self::slot_access(held, slot, [Op::MOV_MR, Op::MOVS_MR, Op::MOVUPS_MR]);
+                self.put(op, width, &[to, from]);
+            }
+            (_, Operand::Undef(_)) => {}
+            (Operand::Phys(to, _), Operand::Const(ty, bits)) => self.number(to, ty, bits),
+            (Operand::Phys(to, _), Operand::Symbol(..) | Operand::Stack(..) | Operand::Label(_)) => {
+                self.address(to, from)
+            }
+            (Operand::Slot(slot, _), Operand::Const(ty, bits)) if !ty.is_vector() => {
+                self.number_in_slot(slot, ty, bits)
+            }
+            _ => return Err(Error::new("x86-64 cannot make this copy without a register")),
+        }
+        Ok(())
+    }
+
+    /// Which of the instructions for an integer, a float and a vector moves `reg` to or from `slot`.
+    #[inline]
+    fn slot_access(reg: PReg, slot: SpillSlot, [int, float, vector]: [Op; 3]) -> (Op, Width) {
+        let width = if slot.bytes < 8 { W32 } else { W64 };
+        match XMM.contains(reg) {
+            false => (int, width),
+            true if slot.bytes < 16 => (float, width),
+            true => (vector, W32),
+        }
+    }
+
+    #[inline]
+    pub(super) fn move_register(&mut self, to: PReg, from: PReg) {
+        let (op, width) = match (XMM.contains(to), XMM.contains(from)) {
+            _ if to == from => return,
+            (false, false) => (Op::MOV, W64),
+            (true, true) => (Op::MOVAPS, W32),
+            (true, false) => (Op::MOVQ, W64),
+            (false, true) => (Op::MOVQ_OUT, W64),
+        };
+        self.put(op, width, &[reg(to), reg(from)]);
+    }
+
+    pub(super) fn clear(&mut self, to: Operand) {
+        let op = if to.preg().is_some_and(|to| XMM.contains(to)) { Op::XORPS } else { Op::XOR };
+        self.put(op, W32, &[to, to, to]);
+    }
+
+    fn number(&mut self, into: PReg, ty: Type, bits: i64) {
+        let (to, width, in_xmm) = (reg(into), Width::of(ty), XMM.contains(into));
+        if bits == 0 && (in_xmm || self.flag_readers().next().is_none()) {
+            return self.clear(to);
+        }
+        if in_xmm {
+            let (op, width) = if ty.is_vector() { (Op::MOVUPS, W32) } else { (Op::MOVS, width.wide()) };
+            return self.put(op, width, &[to, at(0), Operand::Const(ty, bits), Operand::None]);
+        }
+        match zero_extended(ty, bits) {
+            bits @ 0..=0xFFFF_FFFF => self.put(Op::MOV_RI, W32, &[to, Operand::Imm(bits)]),
+            bits @ -0x8000_0000..0 => self.put(Op::MOV_SIGNED, W64, &[to, Operand::Imm(bits)]),
+            bits => self.put(Op::MOV_RI, W64, &[to, Operand::Imm(bits)]),
+        }
+    }
+
+    fn number_in_slot(&mut self, slot: SpillSlot, ty: Type, bits: i64) {
+        let (bits, (base, offset)) = (zero_extended(ty, bits), self.code.frame.slot(slot));
+        let mut store = |width, within, bits| {
+            self.put(Op::MOV_MI, width, &[at(offset + within), reg(base), Operand::None, Operand::Imm(bits)]);
+        };
+        if slot.bytes >= 8 && i32::try_from(bits).is_ok() {
+            return store(W64, 0, bits);
+        }
+        store(W32, 0, (bits as i32).into());
+        if slot.bytes >= 8 {
+            store(W32, 4, bits >> 32);
+        }
+    }
+
+    fn address(&mut self, to: PReg, address: Operand) {
+        let (start, offset) = match address {
+            Operand::Symbol(symbol, offset) => (Operand::Symbol(symbol, 0), offset),
+            Operand::Stack(object, offset) => (Operand::Stack(object, 0), offset),
+            _ => (address, 0),
+        };
+        let to = reg(to);
+        match start {
+            Operand::Symbol(symbol, _) if symbol.reach() != Reach::Near => {
+                self.through_table(Op::MOV, &[to], reloc::REX_GOTPCRELX, symbol);
+            }
+            _ if NEAR_OFFSETS.contains(&offset.into()) => {
+                return self.put(Op::LEA, W64, &[to, at(offset), start, Operand::None]);
+            }
+            _ => self.put(Op::LEA, W64, &[to, at(0), start, Operand::None]),
+        }
+        if offset != 0 {
+            self.put(Op::LEA, W64, &[to, at(offset), to, Operand::None]);
+        }
+    }
+}
+
+/// Selection counts on a narrow constant's register having zeros above it.
+fn zero_extended(ty: Type, bits: i64) -> i64 {
+    bits & (u64::MAX >> (64 - Width::of(ty).bits())) as i64
+}

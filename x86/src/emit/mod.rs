@@ -1,0 +1,256 @@
+//! The emitter: turns an allocated function into bytes, with its relocations, unwind changes, traps and positions.
+//!
+//! It expands copies and pseudo-instructions, and makes the choices that depend on registers or on the layout. It
+//! also remembers what the flags hold, and drops a test or comparison that would set them the same way again.
+
+mod branch;
+mod call;
+mod copy;
+mod frame;
+mod pseudo;
+
+use std::ops::Range;
+
+use tiedown_mir::code::{Reloc, Via};
+use tiedown_mir::lower::{Assembler, Fixup, FrameStyle, Mark, lay_out_frame};
+use tiedown_mir::{
+    Block, Code, Conv, Effects, Emitter, Error, Inst, MachineFunction, Opcode, Operand, PReg, PassContext, RegSet,
+    Result, Role, SourcePos, Stage, Symbol, Symbols, Target,
+};
+
+use crate::abi::reloc;
+use crate::encode::encode;
+use crate::registers::XMM15;
+use crate::table::{Op, ROWS, Row, Width};
+use frame::Unwinding;
+
+/// The offsets that may be added to a symbol or a stack object within one 32-bit displacement.
+pub(crate) const NEAR_OFFSETS: Range<i64> = -(1 << 24)..1 << 24;
+
+/// The buffers that are kept between functions.
+#[derive(Default)]
+pub(crate) struct X86Emitter {
+    assembler: Assembler,
+    pads: Vec<(Block, u32)>,
+}
+
+/// What the flags are known to hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Known {
+    Nothing,
+    /// The zero and sign flags of the register that was computed last.
+    Result(PReg, Width),
+    /// A comparison of registers and immediates.
+    Comparison(Op, Width, [Operand; 2]),
+}
+
+/// The emission of one function.
+struct Emit<'a> {
+    f: &'a MachineFunction,
+    target: &'a dyn Target,
+    code: &'a mut Code,
+    asm: &'a mut Assembler,
+    /// The block after this one in the layout.
+    next: Option<Block>,
+    /// The instructions of the block that are still to come.
+    rest: &'a [Inst],
+    known: Known,
+    /// The registers that `known` speaks of.
+    known_of: RegSet,
+    unwinding: Unwinding,
+}
+
+impl Emitter for X86Emitter {
+    fn emit(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>, code: &mut Code) -> Result<()> {
+        if f.stage != Stage::Allocated {
+            return Err(
+                Error::new(format!("only allocated code can be emitted, and this is {}", f.stage)).in_function(f)
+            );
+        }
+        let mut style = FrameStyle::default();
+        if f.signature.conv == Conv::PreserveAll && f.sites.values().any(|site| site.stack_bytes > 0) {
+            style.scratch = RegSet::of(&[XMM15]);
+        }
+        lay_out_frame(f, cx.target, style, &mut code.frame)?;
+        call::find_unsettled_pads(f, &mut self.pads);
+        code.align = 16;
+        self.assembler.begin(f);
+        let mut emit = Emit {
+            f,
+            target: cx.target,
+            code,
+            asm: &mut self.assembler,
+            next: None,
+            rest: &[],
+            known: Known::Nothing,
+            known_of: RegSet::EMPTY,
+            unwinding: Unwinding::Bare,
+        };
+        emit.function(&self.pads)?;
+        self.assembler.finish(f, code, &branch::Branches);
+        Ok(())
+    }
+
+    fn assembly(&self, f: &MachineFunction, code: &Code, symbols: &Symbols) -> String {
+        crate::listing::listing(f, code, symbols, &self.assembler)
+    }
+}
+
+#[inline]
+const fn reg(reg: PReg) -> Operand {
+    Operand::Phys(reg, Role::empty())
+}
+
+#[inline]
+const fn at(offset: i32) -> Operand {
+    Operand::Address { scale: 1, offset }
+}
+
+impl Emit<'_> {
+    fn function(&mut self, pads: &[(Block, u32)]) -> Result<()> {
+        let (f, mut pos) = (self.f, SourcePos::default());
+        for (index, &block) in f.layout.iter().enumerate() {
+            self.next = f.layout.get(index + 1).copied();
+            if f.blocks[block].align_log2 > 0 && index > 0 {
+                let align = 1 << f.blocks[block].align_log2.min(6);
+                self.asm.align(self.code, align, 0, align);
+            }
+            self.asm.bind(block.into(), self.code);
+            self.describe_frame(f.blocks[block].framed);
+            self.forget_flags();
+            if let Ok(found) = pads.binary_search_by_key(&block, |&(pad, _)| pad) {
+                self.settle_stack(pads[found].1);
+            }
+            self.rest = f.insts(block);
+            while let Some((&inst, rest)) = self.rest.split_first() {
+                self.rest = rest;
+                if f[inst].pos != pos && f[inst].pos != SourcePos::default() {
+                    pos = f[inst].pos;
+                    let offset = self.offset();
+                    self.code.positions.pop_if(|last| last.0 == offset);
+                    self.code.positions.push((offset, pos));
+                }
+                self.inst(inst).map_err(|error| error.at(f, inst))?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn inst(&mut self, inst: Inst) -> Result<()> {
+        let (opcode, operands) = (self.f.opcode(inst), self.f.operands(inst));
+        if let Some(row) = opcode.row() {
+            self.instruction(inst, &ROWS[row], operands);
+            return Ok(());
+        }
+        match (opcode, operands) {
+            (Opcode::COPY, &[to, from]) => return self.copy(to, from),
+            (Opcode::JUMP, &[Operand::Block(to, _)]) => self.jump(to),
+            (Opcode::CALL | Opcode::INVOKE | Opcode::TAIL_CALL, _) => return self.call(inst),
+            (Opcode::RET, _) => self.ret(),
+            (Opcode::PROLOGUE, _) => self.prologue(),
+            (Opcode::EPILOGUE, _) => self.epilogue(),
+            (Opcode::TRAP, _) => {
+                self.mark_trap(inst);
+                self.put(Op::UD2, Width::W32, &[]);
+            }
+            // A return address or a label must not lie past the function's end.
+            (Opcode::UNREACHABLE, _) if self.next.is_none() => self.put(Op::UD2, Width::W32, &[]),
+            (Opcode::UNREACHABLE | Opcode::PARAMS | Opcode::NOP | Opcode::IMPLICIT_DEF, _) => {}
+            _ => return Err(Error::new(format!("`{opcode:?}` cannot be emitted"))),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn offset(&self) -> u32 {
+        self.code.bytes.len() as u32
+    }
+
+    /// Gives the next instruction the trap code of `inst`, if it has one.
+    #[inline]
+    fn mark_trap(&mut self, inst: Inst) {
+        if let Some(trap) = self.f[inst].flags.trap {
+            self.code.traps.push((self.offset(), trap));
+        }
+    }
+
+    #[inline]
+    fn forget_flags(&mut self) {
+        (self.known, self.known_of) = (Known::Nothing, RegSet::EMPTY);
+    }
+
+    /// The instructions that read the flags as they are now.
+    fn flag_readers(&self) -> impl Iterator<Item = Inst> {
+        let others = self.rest.iter().copied().filter(|&inst| self.f.opcode(inst) != Opcode::COPY);
+        let reads = |row: usize| ROWS[row].effects.contains(Effects::READS_FLAGS);
+        others.take_while(move |&inst| self.f.opcode(inst).row().is_some_and(reads))
+    }
+
+    #[inline]
+    fn put(&mut self, op: Op, width: Width, operands: &[Operand]) {
+        self.put_row(op.row(width), operands);
+    }
+
+    fn put_row(&mut self, row: &Row, operands: &[Operand]) {
+        let (start, encoded) = (self.code.bytes.len(), encode(row, operands, &self.code.frame));
+        // A copy of fixed size is one instruction.
+        self.code.bytes.extend_from_slice(&encoded.bytes);
+        self.code.bytes.truncate(start + usize::from(encoded.len));
+        if encoded.displacement_at != 0 {
+            let (field, address) = (start as u32 + u32::from(encoded.displacement_at), usize::from(encoded.address));
+            self.refer(field, operands[address], operands[address + 1]);
+        }
+        let defined = operands.first().and_then(|first| first.preg()).filter(|_| row.defines);
+        match defined {
+            Some(reg) if row.tests_result => {
+                (self.known, self.known_of) = (Known::Result(reg, row.width), RegSet::EMPTY.with(reg));
+            }
+            Some(reg) if self.known_of.contains(reg) => self.forget_flags(),
+            _ if row.effects.contains(Effects::SETS_FLAGS) => self.forget_flags(),
+            _ => {}
+        }
+    }
+
+    /// Makes the displacement at `field`, in the instruction that was just emitted, lead to `base`.
+    fn refer(&mut self, field: u32, address: Operand, base: Operand) {
+        let offset = if let Operand::Address { offset, .. } = address { i64::from(offset) } else { 0 };
+        let addend = offset - i64::from(self.offset() - field);
+        let mark = match base {
+            Operand::Symbol(symbol, within) => {
+                let (kind, via, addend) = (reloc::PC32, Via::Direct, addend + i64::from(within));
+                return self.code.relocs.push(Reloc { offset: field, kind, via, symbol, addend });
+            }
+            Operand::Label(label) => self.f.labels[label].into(),
+            Operand::Table(table) => self.asm.table(table),
+            _ => {
+                let (ty, lane) = (self.f.type_of(base), base.number().unwrap_or(0) as u64);
+                let bits = Width::of(ty).bits();
+                let lanes = (0..ty.lanes()).map(|index| u128::from(lane & u64::MAX >> (64 - bits)) << (index * bits));
+                self.asm.constant(lanes.sum(), ty.bytes(self.f.word) as u8)
+            }
+        };
+        self.fixup(field, mark, addend as i32);
+    }
+
+    fn fixup(&mut self, offset: u32, target: Mark, addend: i32) {
+        self.asm.fixup(Fixup { offset, target, kind: addend as u32 });
+    }
+
+    /// Emits `opcode` and a 32-bit displacement that leads to `symbol` in the way that `kind` says.
+    fn relocated(&mut self, opcode: &[u8], kind: u32, via: Via, symbol: Symbol) {
+        self.code.bytes.extend_from_slice(opcode);
+        self.code.relocs.push(Reloc { offset: self.offset(), kind, via, symbol, addend: -4 });
+        self.code.bytes.extend_from_slice(&[0; 4]);
+    }
+
+    /// Emits `op` on a register and the table entry that holds the address of `symbol`.
+    fn through_table(&mut self, op: Op, before: &[Operand], kind: u32, symbol: Symbol) {
+        let mut operands = arrayvec::ArrayVec::<_, 5>::from_iter(before.iter().copied());
+        operands.extend([at(0), Operand::Symbol(symbol, 0), Operand::None]);
+        self.put(op, Width::W64, &operands);
+        if let Some(reloc) = self.code.relocs.last_mut() {
+            (reloc.kind, reloc.via) = (kind, Via::Table);
+        }
+    }
+}

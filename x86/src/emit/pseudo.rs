@@ -1,0 +1,127 @@
+//! Target instructions whose bytes depend on their registers or their neighbours.
+
+use tiedown_mir::code::Via;
+use tiedown_mir::{Inst, Libcall, Operand, PReg, RegSet};
+
+use super::{Emit, Known, at, reg};
+use crate::abi::reloc;
+use crate::registers::{RAX, RDX};
+use crate::table::{Cond, Op, Row, Width, Width::*};
+
+impl Emit<'_> {
+    #[inline]
+    pub(super) fn instruction(&mut self, inst: Inst, row: &Row, operands: &[Operand]) {
+        let numbered = |number: i64| PReg(number as u8);
+        match (row.op, operands) {
+            (Op::JCC, [cond, blocks @ ..]) => self.branch(Cond::of(*cond), blocks),
+            (Op::SUM_RI, &[d, a, Operand::Imm(number)]) => self.add_number(row.width, d, a, number),
+            (Op::SUM, [d, a, b @ ..]) => self.add(row.width, *d, *a, b),
+            (Op::TEST_ZERO, _) => self.test_zero(row.width, operands),
+            (Op::CMP | Op::CMP_RI | Op::TEST | Op::TEST_RI | Op::UCOMIS, &[a, b]) => self.compare(row, a, b),
+            (Op::MOVSXD, &[Operand::Phys(RAX, _), Operand::Phys(RAX, _)]) => self.put(Op::CDQE, W64, &operands[..1]),
+            (Op::JMP_TABLE, &[index, table]) => self.jump_through_table(index, table),
+            (Op::UDIVREM | Op::SDIVREM, _) => self.divide(inst, row, operands),
+            (Op::FCMOV | Op::VCMOV, &[d, _, moved, cond]) => {
+                self.unless(Cond::of(cond).inverse(), |this| this.put(Op::MOVAPS, W32, &[d, moved]));
+            }
+            (Op::MOVZX_HIGH, &[Operand::Phys(d, _), Operand::Phys(from, _)]) => {
+                self.code.bytes.extend_from_slice(&[0x0F, 0xB6, 0xC4 | d.0 << 3 | from.0]);
+                self.forget_flags();
+            }
+            (Op::ALLOCA, &[d, bytes, Operand::Imm(align_log2)]) => self.alloca(d, bytes, align_log2),
+            (Op::GET_RESERVED | Op::GET_FRAME, &[Operand::Phys(d, _), Operand::Imm(from)]) => {
+                self.move_register(d, numbered(from));
+            }
+            (Op::SET_RESERVED | Op::SET_FRAME, &[Operand::Phys(from, _), Operand::Imm(to)]) => {
+                self.move_register(numbered(to), from);
+            }
+            (Op::THREAD_LOCAL, &[_, Operand::Symbol(symbol, _)]) => {
+                // The idle prefixes give a linker the room that it expects.
+                self.relocated(&[0x66, 0x48, 0x8D, 0x3D], reloc::TLSGD, Via::Thread, symbol);
+                self.relocated(&[0x66, 0x66, 0x48, 0xE8], reloc::PLT32, Via::Call, Libcall::TlsGetAddr.symbol());
+                self.forget_flags();
+            }
+            (
+                Op::CVTSI2SS | Op::CVTSI2SD | Op::CVTSS2SD | Op::CVTSD2SS | Op::SQRTS | Op::ROUNDS | Op::POPCNT,
+                [d, sources @ ..],
+            ) => {
+                // These wait for their destination's old value, which a zero makes ready at once.
+                if sources.iter().all(|source| source.preg() != d.preg()) {
+                    self.clear(*d);
+                }
+                self.put_row(row, operands);
+            }
+            _ => {
+                self.mark_trap(inst);
+                self.put_row(row, operands);
+            }
+        }
+    }
+
+    pub(super) fn add_number(&mut self, width: Width, d: Operand, a: Operand, number: i64) {
+        match number {
+            _ if d.preg() != a.preg() => self.put(Op::LEA, width, &[d, at(number as i32), a, Operand::None]),
+            1 => self.put(Op::INC, width, &[d, d]),
+            -1 => self.put(Op::DEC, width, &[d, d]),
+            128 => self.put(Op::SUB_RI, width, &[d, d, Operand::Imm(-128)]),
+            _ => self.put(Op::ADD_RI, width, &[d, d, Operand::Imm(number)]),
+        }
+    }
+
+    fn add(&mut self, width: Width, d: Operand, a: Operand, b: &[Operand]) {
+        let with = |operands: &[Operand]| -> arrayvec::ArrayVec<_, 5> { operands.iter().chain(b).copied().collect() };
+        match b[0].preg() {
+            _ if d.preg() == a.preg() => self.put(Op::ADD, width, &with(&[d, d])),
+            Some(b) if Some(b) == d.preg() => self.put(Op::ADD, width, &[d, d, a]),
+            Some(b) => self.put(Op::LEA, width, &[d, at(0), a, reg(b)]),
+            None => {
+                self.put(Op::MOV, width, &with(&[d]));
+                self.put(Op::ADD, width, &[d, d, a]);
+            }
+        }
+    }
+
+    fn test_zero(&mut self, width: Width, operands: &[Operand]) {
+        let Some(tested) = operands[0].preg() else {
+            let operands: arrayvec::ArrayVec<_, 4> = operands.iter().copied().chain([Operand::Imm(0)]).collect();
+            return self.put(Op::CMP_RI, width, &operands);
+        };
+        let reads_zero_or_sign = |inst| {
+            let operands = self.f.operands(inst);
+            let cond = match self.f.opcode(inst).row().map(|row| crate::table::ROWS[row].op) {
+                Some(Op::JCC) => operands[0],
+                Some(Op::CMOV | Op::SET | Op::FCMOV | Op::VCMOV) => operands[operands.len() - 1],
+                _ => return false,
+            };
+            matches!(Cond::of(cond), Cond::E | Cond::NE | Cond::S | Cond::NS)
+        };
+        if self.known != Known::Result(tested, width) || !self.flag_readers().all(reads_zero_or_sign) {
+            self.compare(Op::TEST.row(width), operands[0], operands[0]);
+        }
+    }
+
+    fn compare(&mut self, row: &Row, a: Operand, b: Operand) {
+        let comparison = Known::Comparison(row.op, row.width, [a.plain(), b.plain()]);
+        if self.known != comparison {
+            self.put_row(row, &[a, b]);
+            if a.preg().is_some() && !matches!(b, Operand::Slot(..)) {
+                self.known = comparison;
+                self.known_of = a.preg().into_iter().chain(b.preg()).collect::<RegSet>();
+            }
+        }
+    }
+
+    fn divide(&mut self, inst: Inst, row: &Row, operands: &[Operand]) {
+        let op = if row.op == Op::UDIVREM {
+            self.clear(reg(RDX));
+            Op::DIV
+        } else {
+            self.put(if row.width == W64 { Op::CQO } else { Op::CDQ }, row.width, &[reg(RDX), reg(RAX)]);
+            Op::IDIV
+        };
+        let fixed = [RAX, RDX, RAX, RDX].map(reg);
+        let operands: arrayvec::ArrayVec<_, 7> = fixed.iter().chain(&operands[3..]).copied().collect();
+        self.mark_trap(inst);
+        self.put(op, row.width, &operands);
+    }
+}

@@ -1,0 +1,145 @@
+//! Float arithmetic and conversions, and casts of bits.
+
+use tiedown_mir::{FloatCond, Opcode, Operand, Type};
+
+use super::Lower;
+use super::address::Source;
+use crate::table::{Cond, Op, Width, Width::*};
+
+impl Lower<'_, '_> {
+    /// Emits the two-operand `op`, or its three-operand form where there is AVX.
+    fn float_op(&mut self, op: Op, width: Width, d: Operand, a: Operand, source: Source) {
+        let op = match op {
+            _ if !self.rules.features.avx => op,
+            Op::ADDS => Op::VADDS,
+            Op::SUBS => Op::VSUBS,
+            Op::MULS => Op::VMULS,
+            Op::DIVS => Op::VDIVS,
+            Op::MINS => Op::VMINS,
+            Op::MAXS => Op::VMAXS,
+            Op::ANDPS => Op::VANDPS,
+            Op::ORPS => Op::VORPS,
+            _ => Op::VXORPS,
+        };
+        self.op_with(op, width, &[d, a], source, &[]);
+    }
+
+    fn commute_floats(&mut self, d: Operand, a: Operand, b: Operand, width: Width) -> (Operand, Source) {
+        let (a, b) = super::number_last(a, b);
+        if b.number().is_some() { (a, self.source(b, width)) } else { self.commute(d, a, b, width) }
+    }
+
+    pub(super) fn float_arithmetic(&mut self, opcode: Opcode, d: Operand, a: Operand, b: Operand) {
+        let width = self.width(d);
+        let (op, (a, source)) = match opcode {
+            Opcode::FADD => (Op::ADDS, self.commute_floats(d, a, b, width)),
+            Opcode::FMUL => (Op::MULS, self.commute_floats(d, a, b, width)),
+            Opcode::FSUB => (Op::SUBS, (a, self.source(b, width))),
+            _ => (Op::DIVS, (a, self.source(b, width))),
+        };
+        self.float_op(op, width, d, a, source);
+    }
+
+    pub(super) fn fused_multiply_add(&mut self, d: Operand, a: Operand, b: Operand, c: Operand) {
+        let width = self.width(d);
+        if self.fitness_to_tie(c, d) >= self.fitness_to_tie(a, d).max(self.fitness_to_tie(b, d)) {
+            let (a, source) = self.commute_floats(d, a, b, width);
+            self.op_with(Op::VFMADD231S, width, &[d, c, a], source, &[]);
+        } else {
+            let (a, b) = if self.fitness_to_tie(b, d) > self.fitness_to_tie(a, d) { (b, a) } else { (a, b) };
+            let source = self.source(c, width);
+            self.op_with(Op::VFMADD213S, width, &[d, a, b], source, &[]);
+        }
+    }
+
+    pub(super) fn float_extreme(&mut self, greatest: bool, d: Operand, a: Operand, b: Operand) {
+        let (width, [a, b]) = (self.width(d), [a, b].map(|value| self.cx.in_register(value)));
+        // With a NaN the instruction gives its second operand, so only a NaN there needs correcting.
+        let extreme = self.cx.temp(self.type_of(d));
+        self.float_op(if greatest { Op::MAXS } else { Op::MINS }, width, extreme, b, Source::Value(a));
+        self.op(Op::UCOMIS, width, &[a, a]);
+        self.op(Op::FCMOV, W64, &[d, extreme, b, Cond::P.imm()]);
+    }
+
+    /// Selects `x < y ? x : y` or `x > y ? x : y` as one instruction, if the `select` is one of them.
+    pub(super) fn choose_extreme(&mut self, d: Operand, condition: Operand, x: Operand, y: Operand) -> bool {
+        let Some(&[a, b, Operand::FloatCond(cond)]) = self.cx.matching(condition, Opcode::FCMP) else { return false };
+        let op = match if (a, b) == (y, x) { cond.swapped() } else { cond } {
+            _ if ![(x, y), (y, x)].contains(&(a, b)) => return false,
+            FloatCond::Olt => Op::MINS,
+            FloatCond::Ogt => Op::MAXS,
+            _ => return false,
+        };
+        self.float_op(op, self.width(d), d, x, Source::Value(y));
+        true
+    }
+
+    pub(super) fn float_sign(&mut self, opcode: Opcode, d: Operand, a: Operand, b: Operand) {
+        let (ty, sign) = (self.type_of(d), 1i64 << (self.width(d).bits() - 1));
+        let [sign, rest] = [sign, !sign].map(|bits| Source::Value(self.cx.f.constant(ty, bits)));
+        match opcode {
+            Opcode::FNEG => self.float_op(Op::XORPS, W32, d, a, sign),
+            Opcode::FABS => self.float_op(Op::ANDPS, W32, d, a, rest),
+            _ => {
+                let [magnitude, signed] = [ty; 2].map(|ty| self.cx.temp(ty));
+                self.float_op(Op::ANDPS, W32, magnitude, a, rest);
+                self.float_op(Op::ANDPS, W32, signed, b, sign);
+                self.float_op(Op::ORPS, W32, d, magnitude, Source::Value(signed));
+            }
+        }
+    }
+
+    pub(super) fn float_unary(&mut self, opcode: Opcode, d: Operand, a: Operand) {
+        let from = self.width(a);
+        // Bit 3 keeps rounding from raising the inexact exception.
+        let (op, width, mode) = match opcode {
+            Opcode::SQRT => (Op::SQRTS, from, None),
+            Opcode::FPEXT => (Op::CVTSS2SD, from, None),
+            Opcode::FPTRUNC => (Op::CVTSD2SS, from, None),
+            Opcode::FPTOSI => (if from == W32 { Op::CVTTSS2SI } else { Op::CVTTSD2SI }, self.width(d), None),
+            Opcode::NEAREST => (Op::ROUNDS, from, Some(8)),
+            Opcode::FLOOR => (Op::ROUNDS, from, Some(9)),
+            Opcode::CEIL => (Op::ROUNDS, from, Some(10)),
+            _ => (Op::ROUNDS, from, Some(11)),
+        };
+        let source = self.source(a, from);
+        self.op_with(op, width, &[d], source, mode.map(Operand::Imm).as_slice());
+    }
+
+    pub(super) fn int_to_float(&mut self, signed: bool, d: Operand, mut a: Operand) {
+        if !signed {
+            let extended = self.cx.temp(Type::I64);
+            self.zero_extend(extended, a);
+            a = extended;
+        }
+        let width = self.width(a);
+        let source = if signed { self.source(a, width) } else { Source::Value(a) };
+        self.op_with(if self.width(d) == W32 { Op::CVTSI2SS } else { Op::CVTSI2SD }, width, &[d], source, &[]);
+    }
+
+    pub(super) fn bitcast(&mut self, d: Operand, a: Operand) {
+        let (to, from) = (self.type_of(d), self.type_of(a));
+        let width = Width::of(to);
+        match (to.is_float(), from.is_float()) {
+            _ if to.is_vector() => {
+                let a = self.cx.in_register(a);
+                self.cx.copy(d, a);
+            }
+            // The collector changes a reference, so the two must not share a register.
+            _ if to.is_ref() || from.is_ref() => self.op(Op::MOV, W64, &[d, a]),
+            _ if let Some(bits) = a.number() => self.cx.copy(d, self.cx.f.constant(to, bits)),
+            (true, false) => {
+                let source = self.source(a, width);
+                self.op_with(if width == W32 { Op::MOVD } else { Op::MOVQ }, width, &[d], source, &[]);
+            }
+            (false, true) => match self.source(a, width) {
+                Source::Value(_) => self.op(if width == W32 { Op::MOVD_OUT } else { Op::MOVQ_OUT }, width, &[d, a]),
+                memory => self.op_with(Op::MOV, width, &[d], memory, &[]),
+            },
+            _ => {
+                let a = self.cx.in_register(a);
+                self.cx.copy(d, a);
+            }
+        }
+    }
+}

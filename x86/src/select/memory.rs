@@ -1,0 +1,120 @@
+//! Loads, stores and atomic operations. x86 orders every access but a store before a load, so only that needs a fence.
+
+use tiedown_mir::{Error, Flags, Opcode, Operand, Ordering, Result, RmwOp, Role};
+
+use super::address::{Address, Source};
+use super::{Lower, immediate, number_last};
+use crate::registers::RSP;
+use crate::table::{Op, Width, Width::*};
+
+impl Lower<'_, '_> {
+    fn memory(&mut self, pointer: Operand, offset: Operand) -> Source {
+        Source::Memory(self.address(pointer, offset))
+    }
+
+    pub(super) fn load(&mut self, d: Operand, pointer: Operand, offset: Operand, flags: Flags) {
+        let ty = self.type_of(d);
+        let opcode = match Width::of(ty) {
+            _ if ty.is_vector() => Op::MOVUPS.at(W32),
+            width if ty.is_float() => Op::MOVS.at(width),
+            W8 => Op::MOVZX_8.at(W32),
+            W16 => Op::MOVZX_16.at(W32),
+            width => Op::MOV.at(width),
+        };
+        let memory = self.memory(pointer, offset);
+        self.access(opcode, &[d], memory, &[], flags);
+    }
+
+    pub(super) fn store(&mut self, mut value: Operand, pointer: Operand, offset: Operand, flags: Flags) {
+        let ty = self.type_of(value);
+        let width = Width::of(ty);
+        if !ty.is_vector() && !flags.is_pinned() && self.update_in_place(value, pointer, offset) {
+            return;
+        }
+        if let Some(bits) = value.number().filter(|_| ty.is_float() && !ty.is_vector()) {
+            value = self.cx.f.constant(width.int(), bits);
+        }
+        let (memory, ordered) = (self.memory(pointer, offset), flags.ordering == Ordering::SeqCst);
+        let (opcode, value) = match immediate(value) {
+            _ if ty.is_vector() => (Op::MOVUPS_MR.at(W32), value),
+            _ if self.type_of(value).is_float() => (Op::MOVS_MR.at(width), value),
+            _ if ordered => {
+                let old = self.cx.temp(width.int());
+                self.access(Op::XCHG.at(width), &[old, value], memory, &[], flags);
+                return;
+            }
+            Some(number) => (Op::MOV_MI.at(width), Operand::Imm(number)),
+            None => (Op::MOV_MR.at(width), value),
+        };
+        self.access(opcode, &[], memory, &[value], flags);
+        self.fence(flags);
+    }
+
+    /// Selects a store of an operation on a load from the same place as one instruction, if it is that.
+    fn update_in_place(&mut self, value: Operand, pointer: Operand, offset: Operand) -> bool {
+        let Some(def) = self.cx.sole_def(value) else { return false };
+        let (opcode, width, [a, b, _]) = (self.cx.f.opcode(def), self.width(value), self.uses(def));
+        let (with_register, with_immediate) = match opcode {
+            Opcode::ADD | Opcode::PTR_ADD => (Op::ADD_MR, Op::ADD_MI),
+            Opcode::SUB => (Op::SUB_MR, Op::SUB_MI),
+            Opcode::AND => (Op::AND_MR, Op::AND_MI),
+            Opcode::OR => (Op::OR_MR, Op::OR_MI),
+            Opcode::XOR => (Op::XOR_MR, Op::XOR_MI),
+            _ => return false,
+        };
+        let loaded = |value| self.foldable(value, width).is_some_and(|load| self.cx.f.uses(load) == [pointer, offset]);
+        let (_, other) = match (loaded(a), opcode != Opcode::SUB && loaded(b)) {
+            (true, _) => (a, b),
+            (_, true) => number_last(b, a),
+            _ => return false,
+        };
+        let memory = self.memory(pointer, offset);
+        match (with_immediate, immediate(other)) {
+            (Op::ADD_MI, Some(1)) => self.op_with(Op::INC_M, width, &[], memory, &[]),
+            (Op::ADD_MI, Some(-1)) | (Op::SUB_MI, Some(1)) => self.op_with(Op::DEC_M, width, &[], memory, &[]),
+            (op, Some(number)) => self.op_with(op, width, &[], memory, &[Operand::Imm(number)]),
+            _ => self.op_with(with_register, width, &[], memory, &[other]),
+        }
+        true
+    }
+
+    pub(super) fn fence(&mut self, flags: Flags) {
+        if flags.ordering == Ordering::SeqCst {
+            // A locked instruction that changes nothing is quicker than `mfence`.
+            let below = Address { offset: -64, ..Address::at(Operand::Phys(RSP, Role::empty())) };
+            self.op_with(Op::OR_LOCKED, W32, &[], Source::Memory(below), &[Operand::Imm(0)]);
+        }
+    }
+
+    pub(super) fn atomic_update(
+        &mut self,
+        old: Operand,
+        pointer: Operand,
+        value: Operand,
+        operation: Operand,
+        flags: Flags,
+    ) -> Result<()> {
+        let width = self.width(old);
+        let (op, value) = match operation {
+            Operand::Rmw(RmwOp::Xchg) => (Op::XCHG, value),
+            Operand::Rmw(RmwOp::Add) => (Op::XADD, value),
+            Operand::Rmw(RmwOp::Sub) => (Op::XADD, self.compute(Op::NEG, width.wide(), &[value])),
+            _ => return Err(Error::new("this atomic update has not been legalised for x86-64")),
+        };
+        let memory = self.memory(pointer, Operand::Imm(0));
+        self.access(op.at(width), &[old, value], memory, &[], flags);
+        Ok(())
+    }
+
+    pub(super) fn compare_exchange(
+        &mut self,
+        old: Operand,
+        pointer: Operand,
+        expected: Operand,
+        new: Operand,
+        flags: Flags,
+    ) {
+        let memory = self.memory(pointer, Operand::Imm(0));
+        self.access(Op::CMPXCHG.at(self.width(old)), &[old, expected], memory, &[new], flags);
+    }
+}

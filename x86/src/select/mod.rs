@@ -1,0 +1,299 @@
+//! Instruction selection: the patterns that turn legal generic instructions into rows of the table.
+//!
+//! Integers of up to 32 bits are computed at 32 bits, so that no instruction merges with an old value. Whatever sets
+//! the flags comes right before what reads them, with at most copies between.
+
+mod address;
+mod compare;
+mod float;
+mod integer;
+mod memory;
+mod shift;
+mod zeros;
+
+use arrayvec::ArrayVec;
+use tiedown_mir::lower::{Rules, Selector};
+use tiedown_mir::{
+    Error, Flags, Inst, IntCond, Opcode, Operand, OptLevel, PReg, Result, Role, StackKind, StackObjectData, Type,
+};
+
+use crate::Features;
+use crate::abi::ABI;
+use crate::registers::{RAX, RBP, RSP, SUB32};
+use crate::table::{Op, Width, Width::*};
+use address::Source;
+use zeros::Zeros;
+
+/// The rules, and what they remember within a function.
+pub(crate) struct Patterns {
+    features: Features,
+    zeros: Zeros,
+    /// An operation with an overflow result, which its branch has emitted.
+    fused: Inst,
+    /// The division that was selected last, and what it became.
+    division: Option<(Inst, Inst)>,
+}
+
+impl Patterns {
+    pub fn new(features: Features) -> Self {
+        Patterns { features, zeros: Zeros::default(), fused: Inst::NONE, division: None }
+    }
+}
+
+impl Rules for Patterns {
+    fn begin(&mut self, cx: &mut Selector<'_>) -> Result<()> {
+        self.zeros.begin(cx.f);
+        (self.fused, self.division) = (Inst::NONE, None);
+        Ok(())
+    }
+
+    fn select(&mut self, cx: &mut Selector<'_>, inst: Inst) -> Result<()> {
+        Lower { cx, rules: self }.select(inst)
+    }
+
+    fn bulk_access(&self) -> (Type, usize) {
+        (Type::I64.vector(2), 8)
+    }
+
+    fn float_count_register(&self) -> Option<PReg> {
+        Some(RAX)
+    }
+}
+
+/// The selection of one instruction.
+struct Lower<'a, 'f> {
+    cx: &'a mut Selector<'f>,
+    rules: &'a mut Patterns,
+}
+
+impl Lower<'_, '_> {
+    fn select(&mut self, inst: Inst) -> Result<()> {
+        use Opcode as O;
+        let (opcode, flags) = (self.cx.f.opcode(inst), self.cx.f[inst].flags);
+        let d = self.cx.f.defs(inst).first().map_or(Operand::None, |def| def.plain());
+        let [a, b, c] = self.uses(inst);
+        match opcode {
+            O::LOAD => self.load(d, a, b, flags),
+            O::STORE => self.store(a, b, c, flags),
+            O::BRANCH => self.branch(a, b, c),
+            O::ADD | O::PTR_ADD => self.add(d, a, b),
+            O::SUB => self.subtract(d, a, b),
+            O::MUL => self.multiply(d, a, b),
+            O::AND => self.and(d, a, b),
+            O::OR => self.or_xor(Op::OR, d, a, b),
+            O::XOR => self.or_xor(Op::XOR, d, a, b),
+            O::SHL | O::LSHR | O::ASHR | O::ROTL | O::ROTR => self.shift(opcode, d, a, b, flags.unchecked),
+            O::ICMP | O::FCMP => self.truth_value(d, inst),
+            O::SELECT => self.choose(d, a, b, c),
+            O::ZEXT => self.zero_extend(d, a),
+            O::SEXT => self.sign_extend(d, a),
+            O::TRUNC => self.truncate(d, a),
+            O::BITCAST => self.bitcast(d, a),
+            O::DERIVE => self.cx.copy(d, a),
+            O::UMULH | O::SMULH => self.multiply_high(opcode == O::SMULH, d, a, b),
+            O::UDIV | O::SDIV | O::UREM | O::SREM => self.divide(inst, d, a, b),
+            O::SMIN => self.extreme(IntCond::Slt, d, a, b),
+            O::SMAX => self.extreme(IntCond::Sge, d, a, b),
+            O::UMIN => self.extreme(IntCond::Ult, d, a, b),
+            O::UMAX => self.extreme(IntCond::Uge, d, a, b),
+            O::ABS => self.absolute(d, a),
+            O::CLZ | O::CTZ | O::POPCNT => self.count_bits(opcode, d, a, flags.unchecked),
+            O::BSWAP => self.swap_bytes(d, a),
+            O::SADDO | O::UADDO | O::SSUBO | O::USUBO | O::SMULO | O::UMULO => self.with_overflow(inst),
+            O::FADD | O::FSUB | O::FMUL | O::FDIV => self.float_arithmetic(opcode, d, a, b),
+            O::FMIN | O::FMAX => self.float_extreme(opcode == O::FMAX, d, a, b),
+            O::FNEG | O::FABS | O::COPYSIGN => self.float_sign(opcode, d, a, b),
+            O::FMA => self.fused_multiply_add(d, a, b, c),
+            O::SQRT | O::FLOOR | O::CEIL | O::FTRUNC | O::NEAREST | O::FPEXT | O::FPTRUNC | O::FPTOSI => {
+                self.float_unary(opcode, d, a)
+            }
+            O::SITOFP | O::UITOFP => self.int_to_float(opcode == O::SITOFP, d, a),
+            O::ATOMIC_RMW => return self.atomic_update(d, a, b, c, flags),
+            O::CMPXCHG => self.compare_exchange(d, a, b, c, flags),
+            O::FENCE => self.fence(flags),
+            O::MEMCPY | O::MEMMOVE | O::MEMSET => return self.cx.bulk_memory(self.rules, inst),
+            O::BR_TABLE => self.op(Op::JMP_TABLE, W64, &[a, b]),
+            O::INDIRECT_BR => {
+                let target = self.source(a, W64);
+                self.op_with(Op::JMP_RM, W64, &[], target, &[b]);
+            }
+            _ => return self.machine_state(opcode, d, a, b, flags),
+        }
+        Ok(())
+    }
+
+    /// The operations on the stack, the frame, the thread and pinned registers.
+    fn machine_state(&mut self, opcode: Opcode, d: Operand, a: Operand, b: Operand, flags: Flags) -> Result<()> {
+        use Opcode as O;
+        let number = |reg: PReg| Operand::Imm(reg.0.into());
+        let pinned = |n: Operand| {
+            let reg = n.number().and_then(|n| ABI.pinned.get(n as usize));
+            reg.map(|&reg| number(reg)).ok_or_else(|| Error::new("x86-64 has no such pinned register"))
+        };
+        self.cx.f.dynamic_stack |= matches!(opcode, O::ALLOCA | O::STACK_RESTORE);
+        self.cx.f.frame_pointer |= opcode == O::FRAME_ADDRESS;
+        match opcode {
+            O::ALLOCA => self.op(Op::ALLOCA, W64, &[d, a, Operand::Imm(flags.align_log2.into())]),
+            O::STACK_SAVE => self.op(Op::GET_FRAME, W64, &[d, number(RSP)]),
+            O::STACK_RESTORE => self.op(Op::SET_FRAME, W64, &[a, number(RSP)]),
+            O::FRAME_ADDRESS => self.op(Op::GET_FRAME, W64, &[d, number(RBP)]),
+            O::GET_PINNED => self.op(Op::GET_RESERVED, W64, &[d, pinned(a)?]),
+            O::SET_PINNED => self.op(Op::SET_RESERVED, W64, &[a, pinned(b)?]),
+            O::RETURN_ADDRESS => {
+                let arguments = self.empty_object(StackKind::Incoming);
+                self.load(d, arguments, Operand::Imm(-8), flags);
+            }
+            O::THREAD_ADDRESS => {
+                let Operand::Symbol(symbol, offset) = a else { return Err(Error::new("this is not a thread-local")) };
+                // The sequence holds a call, so the stack must be aligned.
+                self.empty_object(StackKind::Local);
+                let start = self.compute(Op::THREAD_LOCAL, W64, &[Operand::Symbol(symbol, 0)]);
+                self.add(d, start, Operand::Const(Type::I64, offset.into()));
+            }
+            O::VA_START => {
+                let unnamed = self.cx.unnamed();
+                let fields = [
+                    (0, Operand::Const(Type::I32, unnamed.ints_used as i64 * 8)),
+                    (4, Operand::Const(Type::I32, 48 + unnamed.floats_used as i64 * 16)),
+                    (8, unnamed.stack),
+                    (16, Operand::Stack(unnamed.registers, 0)),
+                ];
+                fields.into_iter().for_each(|(at, value)| self.store(value, a, Operand::Imm(at), Flags::NONE));
+            }
+            _ => return Err(Error::new(format!("`{opcode:?}` has not been legalised for x86-64"))),
+        }
+        Ok(())
+    }
+
+    fn empty_object(&mut self, kind: StackKind) -> Operand {
+        Operand::Stack(self.cx.f.stack.push(StackObjectData { size: 0, align: ABI.stack_align, kind }), 0)
+    }
+
+    /// The first three uses of `inst`.
+    #[inline]
+    fn uses(&self, inst: Inst) -> [Operand; 3] {
+        let uses = self.cx.f.uses(inst);
+        std::array::from_fn(|index| uses.get(index).copied().unwrap_or(Operand::None))
+    }
+
+    #[inline]
+    fn type_of(&self, value: Operand) -> Type {
+        self.cx.f.type_of(value)
+    }
+
+    #[inline]
+    fn width(&self, value: Operand) -> Width {
+        Width::of(self.type_of(value))
+    }
+
+    #[inline]
+    fn optimising(&self) -> bool {
+        self.cx.options.level != OptLevel::O0
+    }
+
+    /// The uses of the def of `value`, if it has this opcode and may be computed again here.
+    #[inline]
+    fn matching(&self, value: Operand, opcode: Opcode) -> Option<(Operand, Operand)> {
+        self.cx.matching(value, opcode).map(|uses| (uses[0], uses.get(1).copied().unwrap_or(Operand::None)))
+    }
+
+    /// The same, if folding the def also saves it.
+    #[inline]
+    fn sole(&self, value: Operand, opcode: Opcode) -> Option<(Operand, Operand)> {
+        self.matching(value, opcode).filter(|_| self.is_sole(value))
+    }
+
+    #[inline]
+    fn is_sole(&self, value: Operand) -> bool {
+        let here = |vreg| self.cx.f[self.cx.f.vregs[vreg].def].block() == self.cx.block();
+        self.cx.use_count(value) == 1 && value.vreg().is_some_and(here)
+    }
+
+    #[inline]
+    fn op(&mut self, op: Op, width: Width, operands: &[Operand]) {
+        self.cx.emit(op.at(width), operands);
+    }
+
+    /// Emits an instruction that has `source` between other operands.
+    #[inline]
+    fn op_with(&mut self, op: Op, width: Width, before: &[Operand], source: Source, after: &[Operand]) {
+        self.access(op.at(width), before, source, after, Flags::NONE);
+    }
+
+    fn access(&mut self, opcode: Opcode, before: &[Operand], source: Source, after: &[Operand], flags: Flags) -> Inst {
+        let mut operands = ArrayVec::<_, 8>::new();
+        operands.extend(before.iter().copied());
+        match source {
+            Source::Value(value) => operands.push(value),
+            Source::Memory(address) => operands.extend(address.operands()),
+        }
+        operands.extend(after.iter().copied());
+        self.cx.emit_with(opcode, &operands, flags)
+    }
+
+    /// Emits an instruction whose first operand is a new integer of its width, and gives that.
+    fn compute(&mut self, op: Op, width: Width, uses: &[Operand]) -> Operand {
+        let result = self.cx.temp(width.wide().int());
+        self.op_with(op, width, &[], Source::Value(result), uses);
+        result
+    }
+
+    /// Defines `d` as the register that holds `value`, whatever their classes' widths.
+    fn alias(&mut self, d: Operand, value: Operand) {
+        let (to, from) = (self.width(d) == W64, self.width(value) == W64);
+        match value {
+            _ if to == from => self.cx.copy(d, value),
+            Operand::Reg(reg) if from => self.cx.copy(d, Operand::part(reg.vreg, SUB32)),
+            Operand::Reg(_) => {
+                let operands = [d.with_role(Role::DEF), value, Operand::Sub(SUB32)];
+                self.cx.push(Opcode::REG_SEQUENCE, &operands, Flags::NONE);
+            }
+            _ => {
+                let value = self.cx.in_register(value);
+                self.alias(d, value);
+            }
+        }
+    }
+
+    /// Defines `d` by a 32-bit instruction, which clears the bits above.
+    #[inline]
+    fn define_low(&mut self, d: Operand, define: impl FnOnce(&mut Self, Operand)) {
+        if self.width(d) != W64 {
+            return define(self, d);
+        }
+        let low = self.cx.temp(Type::I32);
+        define(self, low);
+        self.alias(d, low);
+    }
+
+    /// How likely it is that tying `value` to `d` costs no move, because it dies here or goes round a loop as `d`.
+    fn fitness_to_tie(&self, value: Operand, d: Operand) -> u32 {
+        let Some(vreg) = value.vreg() else { return 2 };
+        let (f, def) = (&*self.cx.f, self.cx.f.vregs[vreg].def);
+        let (once, phi) = (self.cx.use_count(value) == 1, f.opcode(def) == Opcode::PHI);
+        if phi && f.uses(def).iter().take(8).any(|&entry| entry == d) {
+            return 5;
+        }
+        if once { 1 + u32::from(f[def].block() == self.cx.block()) * (2 + u32::from(phi)) } else { 0 }
+    }
+
+    /// The operands of a commutative operation: the one to tie to `d`, and the other, which may be in memory.
+    fn commute(&mut self, d: Operand, a: Operand, b: Operand, width: Width) -> (Operand, Source) {
+        let folds = |value| self.foldable(value, width).is_some();
+        let swap = !folds(b) && (folds(a) || self.fitness_to_tie(b, d) > self.fitness_to_tie(a, d));
+        let (a, b) = if swap { (b, a) } else { (a, b) };
+        (a, self.source(b, width))
+    }
+}
+
+/// The value, if it is a number that fits an immediate.
+#[inline]
+fn immediate(value: Operand) -> Option<i64> {
+    value.number().filter(|&number| i32::try_from(number).is_ok())
+}
+
+/// The operands with a number, if there is one, second.
+#[inline]
+fn number_last(a: Operand, b: Operand) -> (Operand, Operand) {
+    if a.number().is_some() { (b, a) } else { (a, b) }
+}

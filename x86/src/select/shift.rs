@@ -1,0 +1,79 @@
+//! Shifts and rotations.
+
+use tiedown_mir::{Opcode, Operand, Type};
+
+use super::Lower;
+use crate::table::{Op, Width::*};
+
+impl Lower<'_, '_> {
+    pub(super) fn shift(&mut self, opcode: Opcode, d: Operand, mut a: Operand, amount: Operand, unchecked: bool) {
+        let (own, bmi2) = (self.width(d), self.rules.features.bmi2);
+        let (by_register, by_number, by_any) = match opcode {
+            Opcode::SHL => (Op::SHL, Op::SHL_RI, Some(Op::SHLX)),
+            Opcode::LSHR => (Op::SHR, Op::SHR_RI, Some(Op::SHRX)),
+            Opcode::ASHR => (Op::SAR, Op::SAR_RI, Some(Op::SARX)),
+            Opcode::ROTL => (Op::ROL, Op::ROL_RI, None),
+            _ => (Op::ROR, Op::ROR_RI, None),
+        };
+        let (rotates, last) = (by_any.is_none(), i64::from(own.bits()) - 1);
+        let width = if rotates { own } else { own.wide() };
+        if own < W32 && matches!(opcode, Opcode::LSHR | Opcode::ASHR) {
+            let extended = self.cx.temp(Type::I32);
+            if opcode == Opcode::LSHR {
+                self.zero_extend(extended, a)
+            } else {
+                self.sign_extend(extended, a)
+            }
+            a = extended;
+        }
+        match amount.number().map(|amount| amount & last) {
+            Some(amount) if opcode == Opcode::SHL => self.shift_left(d, a, amount),
+            Some(amount) if rotates && bmi2 && own >= W32 => {
+                let (right, source) =
+                    (if opcode == Opcode::ROTL { -amount & last } else { amount }, self.source(a, own));
+                self.op_with(Op::RORX, own, &[d], source, &[Operand::Imm(right)]);
+            }
+            Some(amount) => self.op(by_number, width, &[d, a, Operand::Imm(amount)]),
+            None => {
+                let amount = if own < W32 && !rotates && !unchecked {
+                    self.compute(Op::AND_RI, W32, &[amount, Operand::Imm(last)])
+                } else {
+                    self.shift_amount(amount, if rotates { last } else { i64::from(width.bits()) - 1 })
+                };
+                match by_any.filter(|_| bmi2) {
+                    Some(op) => {
+                        let source = if own < W32 { super::Source::Value(a) } else { self.source(a, width) };
+                        self.op_with(op, width, &[d], source, &[amount]);
+                    }
+                    None => self.op(by_register, width, &[d, a, amount]),
+                }
+            }
+        }
+    }
+
+    pub(super) fn shift_left(&mut self, d: Operand, a: Operand, amount: i64) {
+        let width = self.width(d).wide();
+        if amount == 1 {
+            let a = self.cx.in_register(a);
+            self.op(Op::SUM, width, &[d, a, a]);
+        } else {
+            self.op(Op::SHL_RI, width, &[d, a, Operand::Imm(amount)]);
+        }
+    }
+
+    /// A value that agrees with `amount` in the bits of `read`, which are all that the instruction looks at.
+    pub(super) fn shift_amount(&self, amount: Operand, read: i64) -> Operand {
+        match self.matching(self.low_bits(amount), Opcode::AND) {
+            Some((inner, Operand::Const(_, mask))) if mask & read == read && self.cx.use_count(amount) == 1 => {
+                self.low_bits(inner)
+            }
+            _ => self.low_bits(amount),
+        }
+    }
+
+    /// A value with the low byte of `value`, from before it was extended.
+    pub(super) fn low_bits(&self, value: Operand) -> Operand {
+        let extended = self.matching(value, Opcode::ZEXT).or_else(|| self.matching(value, Opcode::SEXT));
+        extended.map(|(inner, _)| inner).filter(|&inner| self.type_of(inner) != Type::I1).unwrap_or(value)
+    }
+}
