@@ -1,10 +1,10 @@
 //! Moves, spills, reloads and constants. None of them changes flags that something still reads.
 
-use tiedown_mir::{Error, Operand, PReg, Reach, Result, SpillSlot, Type};
+use tiedown_mir::{Error, Operand, PReg, Reach, Result, SpillSlot, SubReg, Type};
 
 use super::{Emit, NEAR_OFFSETS, at, reg};
 use crate::abi::reloc;
-use crate::registers::XMM;
+use crate::registers::{RSP, SUB8, SUB16, XMM};
 use crate::table::{Op, Width, Width::*};
 
 impl Emit<'_> {
@@ -54,6 +54,18 @@ impl Emit<'_> {
             (false, true) => (Op::MOVQ_OUT, W64),
         };
         self.put(op, width, &[reg(to), reg(from)]);
+    }
+
+    /// Replaces the low end of `whole`. No instruction does that for 32 bits, so it goes through the red zone.
+    pub(super) fn insert_part(&mut self, whole: Operand, part: Operand, sub: SubReg) {
+        let width = match sub {
+            SUB8 => W8,
+            SUB16 => W16,
+            _ => W32,
+        };
+        self.put(Op::MOV_MR, W64, &[at(-8), reg(RSP), Operand::None, whole]);
+        self.put(Op::MOV_MR, width, &[at(-8), reg(RSP), Operand::None, part]);
+        self.put(Op::MOV, W64, &[whole, at(-8), reg(RSP), Operand::None]);
     }
 
     pub(super) fn clear(&mut self, to: Operand) {

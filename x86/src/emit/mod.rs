@@ -145,6 +145,7 @@ impl Emit<'_> {
         }
         match (opcode, operands) {
             (Opcode::COPY, &[to, from]) => return self.copy(to, from),
+            (Opcode::INSERT_SUBREG, &[d, _, part, Operand::Sub(sub)]) => self.insert_part(d, part, sub),
             (Opcode::JUMP, &[Operand::Block(to, _)]) => self.jump(to),
             (Opcode::CALL | Opcode::INVOKE | Opcode::TAIL_CALL, _) => return self.call(inst),
             (Opcode::RET, _) => self.ret(),

@@ -138,7 +138,7 @@ fn check(row: &Row, chosen: &[&Vec<Operand>]) {
 
 #[test]
 fn every_row_decodes_to_itself() {
-    for (row, desc) in ROWS.iter().zip(&DESCS).filter(|(row, _)| !row.pseudo) {
+    for (row, desc) in ROWS.iter().zip(&DESCS).filter(|(row, _)| FAMILIES[row.op as usize].2.sizing != Sizing::Pseudo) {
         let args = FAMILIES[row.op as usize].2.args;
         let choices: Vec<_> = args.iter().zip(desc.operands).map(|(arg, &spec)| choices(arg, spec)).collect();
         // Every choice of each operand meets a sliding choice of the others, and all pairs of registers meet.

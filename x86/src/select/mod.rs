@@ -13,9 +13,7 @@ mod zeros;
 
 use arrayvec::ArrayVec;
 use tiedown_mir::lower::{Rules, Selector};
-use tiedown_mir::{
-    Error, Flags, Inst, IntCond, Opcode, Operand, OptLevel, PReg, Result, Role, StackKind, StackObjectData, Type,
-};
+use tiedown_mir::{Error, Flags, Inst, IntCond, Opcode, Operand, PReg, Result, Role, StackKind, StackObjectData, Type};
 
 use crate::Features;
 use crate::abi::ABI;
@@ -184,11 +182,6 @@ impl Lower<'_, '_> {
     #[inline]
     fn width(&self, value: Operand) -> Width {
         Width::of(self.type_of(value))
-    }
-
-    #[inline]
-    fn optimising(&self) -> bool {
-        self.cx.options.level != OptLevel::O0
     }
 
     /// The uses of the def of `value`, if it has this opcode and may be computed again here.

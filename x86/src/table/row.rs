@@ -275,7 +275,6 @@ pub(crate) struct Row {
     pub vex: bool,
     pub byte_reg: bool,
     pub byte_rm: bool,
-    pub pseudo: bool,
     /// The first operand is a def.
     pub defines: bool,
     pub tests_result: bool,
@@ -310,7 +309,6 @@ impl Row {
             vex: family.vex,
             byte_reg: false,
             byte_rm: false,
-            pseudo: matches!(family.sizing, Sizing::Pseudo),
             defines: matches!(family.args, [first, ..] if first.role.contains(Role::DEF)),
             tests_result: family.tests_result,
             effects: family.effects,
