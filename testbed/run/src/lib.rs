@@ -1,0 +1,130 @@
+//! Runs a test program on the interpreter, in the JIT or under qemu, and records what it does.
+//!
+//! A test program is a module with a function `@test()`. It may call these:
+//!
+//! | Function | What it does |
+//! |---|---|
+//! | `@observe(i64)` | Records the number. |
+//! | `@new() -> ref` | Collects, then makes a zeroed object of [`OBJECT_BYTES`], whose first word is a reference. |
+//! | `@collect()` | In the JIT, moves every object and overwrites its old place. |
+//! | `@throw(i32)` | Throws, with that selector, unless it is zero. On Hexagon it must be zero. |
+
+mod hexagon;
+mod jit;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use tiedown::mir::interpret::{Interpreter, Stop, Value};
+use tiedown::mir::text::{parse_module, print_module};
+use tiedown::mir::verify::verify_module;
+use tiedown::mir::{MachineFunction, Module, Target, Type};
+use tiedown::{Compiled, Context, Error, Result};
+
+/// The size of what `@new` makes.
+pub const OBJECT_BYTES: usize = 64;
+/// How many objects a program may make.
+pub const MAX_OBJECTS: usize = 2048;
+
+/// What a test program did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Trace {
+    /// The arguments of `@observe`, in order.
+    pub observed: Vec<u64>,
+    /// It ended in a trap, or in a signal that a trap may raise.
+    pub trapped: bool,
+}
+
+/// Runs a generic program on the interpreter. A broken promise or a run without end is an error.
+pub fn interpret(module: &Module) -> Result<Trace> {
+    let observed = RefCell::new(Vec::new());
+    let misuse = Stop::Promise("the call has the wrong arguments");
+    let mut interpreter = Interpreter::new(module)?;
+    interpreter.fuel = 5_000_000;
+    interpreter.define("observe", |_, args| {
+        let [value] = args else { return Err(misuse.clone()) };
+        observed.borrow_mut().push(value.address());
+        if value.ty() == Type::I64 { Ok(Vec::new()) } else { Err(misuse.clone()) }
+    });
+    let mut room = MAX_OBJECTS;
+    interpreter.define("new", move |memory, _| {
+        room = room.checked_sub(1).ok_or(Stop::OutOfMemory)?;
+        Ok(vec![Value::new(Type::REF, memory.allocate(OBJECT_BYTES as u64, 16)?.into(), module.word)])
+    });
+    interpreter.define("collect", |_, _| Ok(Vec::new()));
+    interpreter.define("throw", |_, args| match args.first().ok_or(misuse.clone())?.bits() as i32 {
+        0 => Ok(Vec::new()),
+        selector => Err(Stop::Throw { exception: 0, selector }),
+    });
+    let trapped = match interpreter.call("test", &[]) {
+        Ok(_) => false,
+        Err(stopped) if matches!(stopped.stop, Stop::Trap(_)) => true,
+        Err(stopped) => return Err(stopped.error),
+    };
+    Ok(Trace { observed: observed.take(), trapped })
+}
+
+/// Compiles every function of `module` in one context.
+pub fn compile(cx: &mut Context, module: &Module) -> Result<Vec<Compiled>> {
+    module.functions.iter().map(|f| cx.compile(f).cloned()).collect()
+}
+
+/// Runs a compiled program in a process of its own, so that wrong code cannot take the caller down. For Hexagon this
+/// needs clang-19, lld-19 and qemu-hexagon.
+pub fn execute(module: &Module, compiled: &[Compiled]) -> Result<Trace> {
+    if module.target == "hexagon" { hexagon::execute(module, compiled) } else { jit::execute(module, compiled) }
+}
+
+/// The module as it is after each pass of the context. Its functions must all be at one stage.
+pub fn snapshots(cx: &mut Context, module: &Module) -> Result<Vec<(&'static str, Module)>> {
+    let mut snapshots: Vec<(_, Module)> = Vec::new();
+    for f in &module.functions {
+        let mut index = 0;
+        cx.transform(f, &mut |pass, f: &MachineFunction| {
+            if index == snapshots.len() {
+                snapshots.push((pass, Module { functions: Vec::new(), ..module.clone() }));
+            }
+            snapshots[index].1.functions.push(f.clone());
+            index += 1;
+        })?;
+    }
+    Ok(snapshots)
+}
+
+/// Checks that the text of `module` reads back as a valid module with the same text, and gives that module.
+pub fn round_trip(module: &Module, target: &Arc<dyn Target>) -> Result<Module> {
+    let text = print_module(module, Some(&**target));
+    let quote = |error: Error| {
+        let line = error.details().line.and_then(|line| text.lines().nth(line - 1)).unwrap_or_default();
+        Error::new(format!("the printed text does not read back: {error}\n{line}"))
+    };
+    let read = parse_module(&text, &[&**target]).map_err(quote)?;
+    verify_module(&read, Some(&**target)).map_err(quote)?;
+    let again = print_module(&read, Some(&**target));
+    match first_difference(&text, &again) {
+        Some(difference) => Err(Error::new(format!("the printed text reads back as other text: {difference}"))),
+        None => Ok(read),
+    }
+}
+
+/// Describes the first line at which two texts differ.
+pub fn first_difference(expected: &str, found: &str) -> Option<String> {
+    let (mut expected, mut found) = (expected.lines(), found.lines());
+    let pairs = std::iter::from_fn(|| Some((expected.next(), found.next())).filter(|&pair| pair != (None, None)));
+    let (index, (expected, found)) = pairs.enumerate().find(|(_, (a, b))| a != b)?;
+    let [expected, found] = [expected, found].map(|line| line.unwrap_or("(the end)"));
+    Some(format!("line {}\n  expected: {expected}\n  found:    {found}", index + 1))
+}
+
+/// The trace of a process that wrote each number as a line of hex.
+fn trace_of(output: &str, status: std::process::ExitStatus) -> Result<Trace> {
+    use std::os::unix::process::ExitStatusExt;
+    let trapped = matches!(status.signal(), Some(libc::SIGILL | libc::SIGFPE | libc::SIGSEGV | libc::SIGTRAP));
+    let observed = output.lines().map(|line| u64::from_str_radix(line, 16).map_err(|_| Error::new(line)));
+    let observed = observed.collect::<Result<_>>()?;
+    if trapped || status.success() { Ok(Trace { observed, trapped }) } else { Err(Error::new(format!("the program ended with {status}"))) }
+}
+
+fn io_error(error: std::io::Error) -> Error {
+    Error::new(error.to_string())
+}
