@@ -221,6 +221,11 @@ impl Check<'_> {
                 );
                 self.moves(to, entry[0])
             }),
+            (Opcode::INSERT_SUBREG, [Operand::Phys(to, _)], &[whole, Operand::Phys(..), Operand::Sub(sub)]) => {
+                let merges = whole.preg() == Some(*to) && self.file.subreg(sub).is_some();
+                ensure!(merges && self.file.part_of(*to, sub) == Some(*to), "a part is not merged in place");
+                Ok(())
+            }
             (Opcode::INSERT_SUBREG, &[to], &[whole, value, Operand::Sub(sub)]) => {
                 self.moves(to, whole).and_then(|()| self.fills(to, value, sub)).map(drop)
             }

@@ -234,7 +234,8 @@ fn description<'a>(f: &MachineFunction, opcode: Opcode, rows: &'a [InstDesc]) ->
         let desc = &GENERIC[opcode.index()];
         let allowed = match opcode {
             Opcode::PROLOGUE | Opcode::EPILOGUE => f.stage == Stage::Allocated,
-            Opcode::REG_SEQUENCE | Opcode::INSERT_SUBREG => f.stage == Stage::Selected,
+            Opcode::REG_SEQUENCE => f.stage == Stage::Selected,
+            Opcode::INSERT_SUBREG => f.stage != Stage::Generic,
             Opcode::PHI | Opcode::IMPLICIT_DEF => f.stage != Stage::Allocated,
             _ => f.stage == Stage::Generic || opcode.survives_selection(),
         };

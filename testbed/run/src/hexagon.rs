@@ -16,7 +16,8 @@ pub fn execute(module: &Module, compiled: &[Compiled]) -> Result<Trace> {
     let folder = tempfile::tempdir().map_err(io_error)?;
     let program = tiedown::elf::write(&tiedown::hexagon::Hexagon, module, compiled)?;
     let mut link = Command::new("ld.lld-19");
-    for (index, object) in RUNTIME.get_or_init(|| runtime(folder.path())).clone()?.iter().chain([&program]).enumerate() {
+    for (index, object) in RUNTIME.get_or_init(|| runtime(folder.path())).clone()?.iter().chain([&program]).enumerate()
+    {
         let path = folder.path().join(format!("{index}.o"));
         std::fs::write(&path, object).map_err(io_error)?;
         link.arg(path);
@@ -43,5 +44,9 @@ fn runtime(folder: &Path) -> Result<Vec<Vec<u8>>> {
 fn tool(command: &mut Command) -> Result<()> {
     let name = command.get_program().display().to_string();
     let output = command.output().map_err(|error| io_error(error).context(&name))?;
-    if output.status.success() { Ok(()) } else { Err(Error::new(String::from_utf8_lossy(&output.stderr)).context(name)) }
+    if output.status.success() {
+        Ok(())
+    } else {
+        Err(Error::new(String::from_utf8_lossy(&output.stderr)).context(name))
+    }
 }

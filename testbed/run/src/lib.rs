@@ -122,7 +122,11 @@ fn trace_of(output: &str, status: std::process::ExitStatus) -> Result<Trace> {
     let trapped = matches!(status.signal(), Some(libc::SIGILL | libc::SIGFPE | libc::SIGSEGV | libc::SIGTRAP));
     let observed = output.lines().map(|line| u64::from_str_radix(line, 16).map_err(|_| Error::new(line)));
     let observed = observed.collect::<Result<_>>()?;
-    if trapped || status.success() { Ok(Trace { observed, trapped }) } else { Err(Error::new(format!("the program ended with {status}"))) }
+    if trapped || status.success() {
+        Ok(Trace { observed, trapped })
+    } else {
+        Err(Error::new(format!("the program ended with {status}")))
+    }
 }
 
 fn io_error(error: std::io::Error) -> Error {

@@ -116,7 +116,8 @@ impl File<'_> {
             let result = self.transform(module, passes)?;
             round_trip(&result, &self.target)?;
             let text = print_module(&result, Some(&*self.target));
-            if let Some((wanted, piece)) = passes.pieces.iter().find(|(wanted, piece)| text.contains(piece) != *wanted) {
+            if let Some((wanted, piece)) = passes.pieces.iter().find(|(wanted, piece)| text.contains(piece) != *wanted)
+            {
                 let verb = if *wanted { "lacks" } else { "has" };
                 return Err(Error::new(format!("after `{}` the output {verb} {piece:?}:\n{text}", passes.line)));
             }
@@ -171,10 +172,16 @@ impl File<'_> {
         }
         for (program, module) in self.programs()? {
             let mut versions = Vec::new();
-            for (level, stress) in [OptLevel::O0, OptLevel::O2].into_iter().flat_map(|level| [(level, false), (level, true)]) {
+            for (level, stress) in
+                [OptLevel::O0, OptLevel::O2].into_iter().flat_map(|level| [(level, false), (level, true)])
+            {
                 let (few_registers, duplicate_every_tail) = (stress, stress);
                 let options = Options { level, check: true, few_registers, duplicate_every_tail, ..Options::default() };
-                versions.push((format!("at {level:?}{}", if stress { " under stress" } else { "" }), options, module.clone()));
+                versions.push((
+                    format!("at {level:?}{}", if stress { " under stress" } else { "" }),
+                    options,
+                    module.clone(),
+                ));
             }
             for passes in &self.directives.passes {
                 let mut written = module.clone();

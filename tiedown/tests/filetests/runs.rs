@@ -66,14 +66,16 @@ impl<'a> Program<'a> {
         let (call, results) = line.split_once("->").unwrap_or((line, ""));
         let parts = call.trim().strip_prefix('@').and_then(|call| call.strip_suffix(')')?.split_once('('));
         let (name, args) = parts.ok_or_else(|| Error::new("expected `@name(arguments) -> results`"))?;
-        let f = module.functions.iter().find(|f| f.name == name).ok_or_else(|| Error::new("there is no such function"))?;
+        let f =
+            module.functions.iter().find(|f| f.name == name).ok_or_else(|| Error::new("there is no such function"))?;
         let (signature, args, results) = (&f.signature, items(args), items(results));
         if args.len() != signature.params.len() || results.len() != signature.results.len() && !self.traps {
             return Err(Error::new("the arguments or the results are not as many as the signature has"));
         }
         let mut operands = Vec::new();
         for (&arg, param) in args.iter().zip(&signature.params) {
-            let operand = if arg.starts_with('@') { arg.to_owned() } else { self.make(&value(arg, param.ty, self.word)?) };
+            let operand =
+                if arg.starts_with('@') { arg.to_owned() } else { self.make(&value(arg, param.ty, self.word)?) };
             operands.push(match param.passing {
                 Passing::Value => operand,
                 Passing::ByVal { size, align } => format!("byval({size}, {align}) {operand}"),
