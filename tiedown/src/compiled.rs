@@ -3,14 +3,19 @@
 use std::time::Duration;
 
 use tiedown_mir::{Code, Handler, Libcall, MachineFunction, Symbol};
+use tiedown_statepoint::StackMaps;
 
 /// A function's machine code with all that loading it takes. It no longer refers to the function.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Compiled {
     /// The symbol that it defines.
     pub symbol: Symbol,
+    /// The [name](tiedown_mir::Target::name) of its target.
+    pub target: &'static str,
     /// The bytes, relocations, unwind information, traps and source positions.
     pub code: Code,
+    /// Its safepoints and frame layout.
+    pub stack_maps: StackMaps,
     /// The routine that the unwinder asks about its invokes.
     pub personality: Option<Symbol>,
     /// The types that its pads catch, where `None` is any type.
@@ -25,7 +30,9 @@ impl Default for Compiled {
     fn default() -> Self {
         Compiled {
             symbol: Libcall::Memcpy.symbol(),
+            target: "",
             code: Code::default(),
+            stack_maps: StackMaps::default(),
             personality: None,
             catch_types: Vec::new(),
             handlers: Vec::new(),
@@ -56,6 +63,22 @@ impl Compiled {
             }
         }
     }
+}
+
+/// Checks that `module` holds together, and that `functions` are its functions compiled for `target`.
+#[cfg(any(feature = "jit", feature = "object"))]
+pub(crate) fn check_module(
+    module: &tiedown_mir::Module,
+    functions: &[Compiled],
+    target: &dyn tiedown_mir::Target,
+) -> tiedown_mir::Result<()> {
+    tiedown_mir::verify::module_outline(module)?;
+    let expected = module.functions.iter().map(|f| (f.symbol, target.name()));
+    if !functions.iter().map(|f| (f.symbol, f.target)).eq(expected) {
+        let message = format!("the code is not that of the module's functions, compiled for {}", target.name());
+        return Err(tiedown_mir::Error::new(message));
+    }
+    Ok(())
 }
 
 /// Totals over the functions that a [`Context`](crate::Context) has compiled.
@@ -102,5 +125,6 @@ impl Stats {
     pub(crate) fn count(&mut self, _f: &MachineFunction, compiled: &Compiled) {
         self.functions += 1;
         self.code_bytes += compiled.code.bytes.len() as u64;
+        self.stack_map_bytes += compiled.stack_maps.as_bytes().len() as u64;
     }
 }

@@ -1,12 +1,14 @@
 //! Running the pipeline over one function at a time.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tiedown_mir::analysis::Analyses;
+use tiedown_mir::verify::Verifier;
 use tiedown_mir::{
-    Emitter, Error, Libcall, MachineFunction, Options, Pass, PassContext, Result, Signature, Stage, Symbols, Target,
+    Emitter, Error, Libcall, MachineFunction, Pass, PassContext, Result, Signature, Stage, Symbols, Target,
 };
+use tiedown_statepoint::MapBuilder;
 
 use crate::{Compiled, Pipeline, Stats};
 
@@ -21,6 +23,8 @@ pub struct Context {
     emitter: Option<Box<dyn Emitter>>,
     analyses: Analyses,
     function: MachineFunction,
+    verifier: Verifier,
+    maps: MapBuilder,
     compiled: Compiled,
     stats: Option<Stats>,
     /// Set while a function is under way. A pass that fails or panics may leave its buffers in any state.
@@ -37,7 +41,9 @@ impl Context {
             emitter: None,
             analyses: Analyses::default(),
             function: MachineFunction::new("", Libcall::Memcpy.symbol(), Signature::default(), word),
-            compiled: Compiled::default(),
+            verifier: Verifier::default(),
+            maps: MapBuilder::default(),
+            compiled: Compiled { target: pipeline.target().name(), ..Compiled::default() },
             stats: None,
             dirty: false,
         }
@@ -95,6 +101,7 @@ impl Context {
     fn run_passes(&mut self, input: &MachineFunction, observer: Observer<'_>) -> Result<()> {
         if std::mem::replace(&mut self.dirty, true) {
             (self.passes, self.emitter) = (self.pipeline.instantiate(), None);
+            (self.analyses, self.verifier, self.maps) = Default::default();
         }
         self.compiled.code.clear();
         let (target, options) = (&**self.pipeline.target(), self.pipeline.options());
@@ -103,12 +110,13 @@ impl Context {
             let message = format!("its pointers are {}, which does not suit {}", input.word, target.name());
             return Err(Error::new(message).in_function(input));
         }
+        if options.verify || options.check {
+            self.verifier.function(input, Some(target))?;
+            clock.lap("verify");
+        }
         f.copy_from(input);
         self.analyses.invalidate();
         clock.lap("copy");
-        if options.verify || options.check {
-            clock.lap("verify");
-        }
         for pass in &mut self.passes {
             let (name, stages) = (pass.name(), pass.stages());
             if !stages.contains(&f.stage) {
@@ -122,6 +130,10 @@ impl Context {
             clock.lap(name);
             observer(name, f);
             if options.check {
+                self.verifier.function(f, Some(target)).map_err(|error| error.context(format!("after pass {name}")))?;
+                if !self.analyses.is_current(f) {
+                    return Err(Error::new(format!("pass {name} changed edges and did not say so")).in_function(f));
+                }
                 clock.lap("verify");
             }
         }
@@ -129,7 +141,7 @@ impl Context {
     }
 
     fn emit(&mut self) -> Result<()> {
-        let (target, options): (_, &Options) = (&**self.pipeline.target(), self.pipeline.options());
+        let (target, options) = (&**self.pipeline.target(), self.pipeline.options());
         let (f, mut clock) = (&mut self.function, Clock::start(&mut self.stats));
         if f.stage != Stage::Allocated {
             return Err(Error::new(format!("the passes left it {}, not allocated", f.stage)));
@@ -138,6 +150,8 @@ impl Context {
         emitter.emit(f, &mut PassContext { target, options, analyses: &mut self.analyses }, &mut self.compiled.code)?;
         self.compiled.describe(f);
         clock.lap("emit");
+        self.compiled.stack_maps = self.maps.build(f, &self.compiled.code, target)?;
+        clock.lap("stack-maps");
         if let Some(stats) = &mut self.stats {
             stats.count(f, &self.compiled);
         }
@@ -156,8 +170,7 @@ impl<'a> Clock<'a> {
     fn lap(&mut self, name: &'static str) {
         if let Some((stats, last)) = &mut self.0 {
             let now = Instant::now();
-            let elapsed: Duration = now - std::mem::replace(last, now);
-            stats.charge(name, elapsed);
+            stats.charge(name, now - std::mem::replace(last, now));
         }
     }
 }

@@ -4,11 +4,16 @@
 //! thread.
 #![deny(unsafe_code)]
 
+#[cfg(all(feature = "jit", not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))))]
+compile_error!("the `jit` feature needs x86-64 Linux with glibc; elsewhere, use `default-features = false`");
+
 mod batch;
 mod compiled;
 mod context;
 #[cfg(feature = "object")]
 pub mod elf;
+#[cfg(feature = "jit")]
+mod jit;
 mod pipeline;
 #[cfg(any(feature = "jit", feature = "object"))]
 mod unwind;
@@ -18,6 +23,8 @@ use std::sync::Arc;
 pub use batch::Batch;
 pub use compiled::{Compiled, Stats};
 pub use context::{Context, Observer};
+#[cfg(feature = "jit")]
+pub use jit::{Entry, Function, Jit, JitOptions, Loaded, Scope, Storage, load_library};
 pub use pipeline::Pipeline;
 #[cfg(feature = "hexagon")]
 pub use tiedown_hexagon as hexagon;
@@ -49,21 +56,4 @@ pub fn target(name: &str) -> Result<Arc<dyn mir::Target>> {
         "hexagon" => Ok(Arc::new(hexagon::Hexagon)),
         _ => Err(Error::new(format!("there is no target named {name:?}; this build has {}", TARGETS.join(", ")))),
     }
-}
-
-/// Checks that a data definition is at most `largest` bytes, and holds its own bytes and addresses.
-#[cfg(any(feature = "jit", feature = "object"))]
-fn check_data(data: &mir::Data, name: &str, word: mir::Type, largest: u64) -> Result<()> {
-    let end =
-        |reloc: &mir::DataReloc| reloc.offset.saturating_add(if reloc.relative { 4 } else { word.bytes(word).into() });
-    let fault = if data.size > largest {
-        format!("takes {} bytes, and the limit is {largest}", data.size)
-    } else if !data.align.is_power_of_two() {
-        format!("has the alignment {}, which is not a power of two", data.align)
-    } else if data.bytes.len() as u64 > data.size || data.relocs.iter().any(|reloc| end(reloc) > data.size) {
-        format!("has contents past its {} bytes", data.size)
-    } else {
-        return Ok(());
-    };
-    Err(Error::new(format!("data @{name} {fault}")))
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tiedown_mir::target::Phase;
 use tiedown_mir::{Error, OptLevel, Options, Pass, Result, Stage, Target};
+use tiedown_statepoint::{PlacePolls, Polls};
 
 type Factory = Arc<dyn Fn() -> Box<dyn Pass> + Send + Sync>;
 
@@ -135,6 +136,11 @@ impl Pipeline {
         make: impl Fn() -> P + Send + Sync + 'static,
     ) -> Result<()> {
         self.insert(self.position(anchor)? + 1, make)
+    }
+
+    /// Adds the pass `place-polls`, which lets a collector stop every thread: it polls on entries and back edges.
+    pub fn place_polls(&mut self, polls: Polls) -> Result<()> {
+        self.insert_before("statepoints", move || PlacePolls::new(polls))
     }
 
     /// Moves the first pass named `name` to just before the first one named `anchor`.

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use object::write::{SectionId, StandardSection, SymbolId};
+use object::write::{StandardSection, SymbolId};
 use object::{SectionKind, SymbolScope};
 use tiedown_mir::Result;
 
-use super::{Place, Writer, undefined};
+use super::{Place, Spot, Writer, undefined};
 use crate::{Compiled, unwind};
 
 /// `DW_EH_PE_pcrel | DW_EH_PE_sdata4`, so that the tables need no relocating when loaded.
@@ -47,20 +47,21 @@ impl Writer<'_> {
     }
 
     /// Writes the table of a function with invokes, and gives the places of its personality's cell and of the table.
-    fn exception_table(&mut self, f: &Compiled) -> Result<Option<((SectionId, u64), (SectionId, u64))>> {
+    fn exception_table(&mut self, f: &Compiled) -> Result<Option<(Spot, Spot)>> {
         if f.handlers.is_empty() {
             return Ok(None);
         }
         let mut table = Vec::new();
         let types = unwind::exception_table(&mut table, f, THROUGH_CELL, 4);
-        let section = self.section(".gcc_except_table", SectionKind::ReadOnlyData, self.group_of(f.symbol)?);
+        let section = self.section(".gcc_except_table", SectionKind::ReadOnlyData, self.group_of(f.symbol));
         let start = self.object.append_section_data(section, &table, 4);
         for (offset, ty) in types {
-            let cell = self.symbol(ty).and_then(|ty| self.cell(ty))?;
+            let ty = self.symbol(ty);
+            let cell = self.cell(ty)?;
             self.point((section, start + offset as u64), self.target.abi().relative_reloc, cell)?;
         }
         let personality = match f.personality.or_else(|| self.module.symbols.find(DEFAULT_PERSONALITY)) {
-            Some(symbol) => self.symbol(symbol)?,
+            Some(symbol) => self.symbol(symbol),
             None => self.object.symbol_id(DEFAULT_PERSONALITY.as_bytes()).unwrap_or_else(|| {
                 self.object.add_symbol(undefined(DEFAULT_PERSONALITY, object::SymbolKind::Text, SymbolScope::Dynamic))
             }),
@@ -68,7 +69,7 @@ impl Writer<'_> {
         Ok(Some((self.cell(personality)?, (section, start))))
     }
 
-    fn cell(&mut self, symbol: SymbolId) -> Result<(SectionId, u64)> {
+    fn cell(&mut self, symbol: SymbolId) -> Result<Spot> {
         if let Some(&cell) = self.cells.get(&symbol) {
             return Ok(cell);
         }

@@ -10,17 +10,17 @@ use object::{Architecture, BinaryFormat, Endianness, FileFlags, RelocationFlags,
 use tiedown_mir::entities::EntityRef;
 use tiedown_mir::module::Initializer;
 use tiedown_mir::{Data, Error, Linkage, Module, Result, Symbol, SymbolKind, Target};
+use tiedown_statepoint::{LlvmSection, SectionBytes};
 
 use crate::Compiled;
+use crate::compiled::check_module;
 use sections::Sections;
-
-/// Code reaches data by 32-bit displacements, so a larger definition could not be linked.
-const LARGEST_DATA: u64 = 1 << 31;
 
 /// The bytes of an object file that holds `module`, whose functions were compiled for `target` into `functions`.
 ///
 /// The object is position-independent where the target's code is, and the same input gives the same bytes.
 pub fn write(target: &dyn Target, module: &Module, functions: &[Compiled]) -> Result<Vec<u8>> {
+    check_module(module, functions, target)?;
     let mut writer = Writer {
         object: empty_object(target)?,
         target,
@@ -33,17 +33,17 @@ pub fn write(target: &dyn Target, module: &Module, functions: &[Compiled]) -> Re
     writer.object.add_section(Vec::new(), b".note.GNU-stack".to_vec(), SectionKind::Other);
 
     // Everything is placed before anything is relocated, as definitions refer to each other in any order.
-    let code: Vec<_> = functions.iter().map(|f| writer.place_function(f)).collect::<Result<_>>()?;
-    let data: Vec<_> = module.data.iter().map(|data| writer.place_data(data)).collect::<Result<_>>()?;
+    let code: Vec<_> = functions.iter().map(|f| writer.place_function(f)).collect();
+    let data: Vec<_> = module.data.iter().map(|data| writer.place_data(data)).collect();
     for alias in &module.aliases {
-        let target = writer.place_of(alias.target)?;
+        let target = writer.place_of(alias.target);
         let size = if alias.offset == 0 { target.size } else { 0 };
         writer
-            .define(alias.symbol, Place { offset: target.offset.wrapping_add_signed(alias.offset), size, ..target })?;
+            .define(alias.symbol, Place { offset: target.offset.wrapping_add_signed(alias.offset), size, ..target });
     }
     for (f, place) in functions.iter().zip(&code) {
         for reloc in &f.code.relocs {
-            let symbol = writer.symbol(reloc.symbol)?;
+            let symbol = writer.symbol(reloc.symbol);
             writer.relocate(place.at(reloc.offset.into()), reloc.kind, symbol, reloc.addend)?;
         }
     }
@@ -53,6 +53,7 @@ pub fn write(target: &dyn Target, module: &Module, functions: &[Compiled]) -> Re
     writer.initializers(".init_array", &module.constructors)?;
     writer.initializers(".fini_array", &module.destructors)?;
     writer.frames(functions, &code)?;
+    writer.stack_maps(functions)?;
     writer.groups();
     writer.object.write().map_err(failed)
 }
@@ -75,6 +76,9 @@ pub(crate) fn failed(error: write::Error) -> Error {
     Error::new(format!("cannot write the object: {error}"))
 }
 
+/// An offset in a section.
+type Spot = (SectionId, u64);
+
 /// Bytes in a section.
 #[derive(Clone, Copy)]
 struct Place<'a> {
@@ -86,7 +90,7 @@ struct Place<'a> {
 }
 
 impl Place<'_> {
-    fn at(&self, offset: u64) -> (SectionId, u64) {
+    fn at(&self, offset: u64) -> Spot {
         (self.section, self.offset + offset)
     }
 }
@@ -101,19 +105,18 @@ struct Writer<'a> {
     places: Vec<Option<Place<'a>>>,
     sections: Sections<'a>,
     /// The pointers that unwind tables reach symbols through.
-    cells: BTreeMap<SymbolId, (SectionId, u64)>,
+    cells: BTreeMap<SymbolId, Spot>,
 }
 
 impl<'a> Writer<'a> {
-    fn place_function(&mut self, f: &'a Compiled) -> Result<Place<'a>> {
-        let section = self.section(".text", SectionKind::Text, self.group_of(f.symbol)?);
+    fn place_function(&mut self, f: &'a Compiled) -> Place<'a> {
+        let section = self.section(".text", SectionKind::Text, self.group_of(f.symbol));
         let offset = self.object.append_section_data(section, &f.code.bytes, f.code.align.max(1).into());
         self.define(f.symbol, Place { section, offset, size: f.code.bytes.len() as u64, labels: &f.code.labels })
     }
 
-    fn place_data(&mut self, data: &'a Data) -> Result<Place<'a>> {
-        let declared = self.declaration(data.symbol)?;
-        crate::check_data(data, &declared.name, self.target.abi().word, LARGEST_DATA)?;
+    fn place_data(&mut self, data: &'a Data) -> Place<'a> {
+        let declared = &self.module.symbols[data.symbol];
         let (section, align) = (self.section_for(data, declared), u64::from(data.align));
         // Distinct objects have distinct addresses.
         let size = data.size.max(1);
@@ -133,14 +136,12 @@ impl<'a> Writer<'a> {
         for reloc in &data.relocs {
             let kind = if reloc.relative { abi.relative_reloc } else { abi.pointer_reloc };
             let Some(label) = reloc.label else {
-                let symbol = self.symbol(reloc.symbol)?;
+                let symbol = self.symbol(reloc.symbol);
                 self.relocate(place.at(reloc.offset), kind, symbol, reloc.addend)?;
                 continue;
             };
-            let function = self.place_of(reloc.symbol)?;
-            let name = &self.module.symbols[reloc.symbol].name;
-            let block =
-                function.labels.get(label.index()).ok_or_else(|| Error::new(format!("@{name} has no {label}")))?;
+            let function = self.place_of(reloc.symbol);
+            let block = &function.labels[label.index()];
             self.point(place.at(reloc.offset), kind, function.at(u64::from(*block).wrapping_add_signed(reloc.addend)))?;
         }
         Ok(())
@@ -150,13 +151,28 @@ impl<'a> Writer<'a> {
         for Initializer { function, priority } in functions {
             // The linker sorts by the suffix, and puts the plain section last.
             let name = if *priority >= 65535 { array.to_owned() } else { format!("{array}.{priority:05}") };
-            let (section, symbol) = (self.section(&name, SectionKind::Data, None), self.symbol(*function)?);
+            let (section, symbol) = (self.section(&name, SectionKind::Data, None), self.symbol(*function));
             self.append_pointer(section, symbol)?;
         }
         Ok(())
     }
 
-    fn append_pointer(&mut self, section: SectionId, symbol: SymbolId) -> Result<(SectionId, u64)> {
+    fn stack_maps(&mut self, functions: &[Compiled]) -> Result<()> {
+        let mut maps = LlvmSection::new(self.target);
+        functions.iter().try_for_each(|f| maps.add(f.symbol, &f.stack_maps))?;
+        let Some(SectionBytes { bytes, relocs }) = maps.finish() else { return Ok(()) };
+        // It is writable so that a position-independent program needs no relocations in its text.
+        let section = self.section(".llvm_stackmaps", SectionKind::Data, None);
+        let start = undefined("__LLVM_StackMaps", object::SymbolKind::Data, SymbolScope::Compilation);
+        let start = self.object.add_symbol(start);
+        let start = self.object.add_symbol_data(start, section, &bytes, 8);
+        relocs.into_iter().try_for_each(|reloc| {
+            let symbol = self.symbol(reloc.symbol);
+            self.relocate((section, start + reloc.offset), self.target.abi().pointer_reloc, symbol, reloc.addend)
+        })
+    }
+
+    fn append_pointer(&mut self, section: SectionId, symbol: SymbolId) -> Result<Spot> {
         let abi = self.target.abi();
         let bytes = abi.word.bytes(abi.word);
         let offset = self.object.append_section_data(section, &[0; 8][..bytes as usize], bytes.into());
@@ -164,41 +180,26 @@ impl<'a> Writer<'a> {
         Ok((section, offset))
     }
 
-    fn declaration(&self, symbol: Symbol) -> Result<&'a tiedown_mir::SymbolData> {
-        self.module.symbols.get(symbol).ok_or_else(|| Error::new("a symbol is not one of the module's"))
+    fn group_of(&self, symbol: Symbol) -> Option<&'a str> {
+        self.module.symbols[symbol].comdat.as_deref()
     }
 
-    fn group_of(&self, symbol: Symbol) -> Result<Option<&'a str>> {
-        Ok(self.declaration(symbol)?.comdat.as_deref())
+    fn place_of(&self, symbol: Symbol) -> Place<'a> {
+        self.places[symbol.index()].expect("the module's outline was verified")
     }
 
-    fn place_of(&self, symbol: Symbol) -> Result<Place<'a>> {
-        let name = &self.declaration(symbol)?.name;
-        self.places[symbol.index()]
-            .ok_or_else(|| Error::new(format!("@{name} is used, but the module never defines it")))
-    }
-
-    fn define(&mut self, symbol: Symbol, place: Place<'a>) -> Result<Place<'a>> {
-        if self.places[symbol.index()].replace(place).is_some() {
-            return Err(Error::new(format!("@{} is defined twice", self.module.symbols[symbol].name)));
-        }
-        let id = self.symbol(symbol)?;
+    fn define(&mut self, symbol: Symbol, place: Place<'a>) -> Place<'a> {
+        let id = self.symbol(symbol);
         self.object.set_symbol_data(id, place.section, place.offset, place.size);
-        Ok(place)
+        *self.places[symbol.index()].insert(place)
     }
 
     /// The symbol's entry in the object, which is made on first use.
-    fn symbol(&mut self, symbol: Symbol) -> Result<SymbolId> {
-        let data = self.declaration(symbol)?;
+    fn symbol(&mut self, symbol: Symbol) -> SymbolId {
         if let Some(id) = self.ids[symbol.index()] {
-            return Ok(id);
+            return id;
         }
-        if !matches!(data.linkage, Linkage::Import | Linkage::WeakImport) {
-            self.place_of(symbol)?;
-        }
-        if data.name.contains('\0') {
-            return Err(Error::new(format!("the name {:?} has a zero byte, which ELF cannot hold", data.name)));
-        }
+        let data = &self.module.symbols[symbol];
         let kind = match data.kind {
             SymbolKind::Function => object::SymbolKind::Text,
             SymbolKind::Data => object::SymbolKind::Data,
@@ -211,12 +212,12 @@ impl<'a> Writer<'a> {
         };
         let weak = matches!(data.linkage, Linkage::Weak | Linkage::WeakImport);
         let id = self.object.add_symbol(write::Symbol { weak, ..undefined(&data.name, kind, scope) });
-        Ok(*self.ids[symbol.index()].insert(id))
+        *self.ids[symbol.index()].insert(id)
     }
 
     fn relocate(
         &mut self,
-        (section, offset): (SectionId, u64),
+        (section, offset): Spot,
         kind: u32,
         symbol: SymbolId,
         addend: i64,
@@ -226,7 +227,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Relocates against a place in this object, whichever definition of its symbol the linker picks.
-    fn point(&mut self, at: (SectionId, u64), kind: u32, (section, offset): (SectionId, u64)) -> Result<()> {
+    fn point(&mut self, at: Spot, kind: u32, (section, offset): Spot) -> Result<()> {
         let symbol = self.object.section_symbol(section);
         self.relocate(at, kind, symbol, offset as i64)
     }

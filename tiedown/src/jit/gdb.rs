@@ -1,0 +1,119 @@
+//! gdb's JIT interface: a list of small object files in memory, and a function that the debugger breaks on.
+
+use std::ptr;
+use std::sync::Mutex;
+
+use object::write::StandardSection;
+use object::{SymbolKind, SymbolScope};
+use tiedown_mir::{Code, Result};
+
+use super::{TARGET, lock};
+use crate::{elf, unwind};
+
+#[repr(C)]
+struct Node {
+    next: *mut Node,
+    previous: *mut Node,
+    file: *const u8,
+    size: u64,
+}
+
+#[repr(C)]
+struct Descriptor {
+    version: u32,
+    action: u32,
+    relevant: *mut Node,
+    first: *mut Node,
+}
+
+const ADDED: u32 = 1;
+const REMOVED: u32 = 2;
+
+/// gdb finds this and the next by their names.
+#[unsafe(no_mangle)]
+static mut __jit_debug_descriptor: Descriptor =
+    Descriptor { version: 1, action: 0, relevant: ptr::null_mut(), first: ptr::null_mut() };
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn __jit_debug_register_code() {
+    // Keeps the call, and the stores before it.
+    std::hint::black_box(&raw const __jit_debug_descriptor);
+}
+
+/// Guards the descriptor and its list.
+static LIST: Mutex<()> = Mutex::new(());
+
+/// A function that gdb knows, until this is dropped.
+pub(super) struct Registration {
+    node: *mut Node,
+    _file: Vec<u8>,
+}
+
+// SAFETY: the node is touched only under `LIST`.
+unsafe impl Send for Registration {}
+// SAFETY: as above.
+unsafe impl Sync for Registration {}
+
+pub(super) fn register(name: &str, start: usize, code: &Code) -> Result<Registration> {
+    let file = object_file(name, start, code)?;
+    let _list = lock(&LIST);
+    // SAFETY: the lock is held, and every node in the list is alive.
+    unsafe {
+        let next = __jit_debug_descriptor.first;
+        let node = Node { next, previous: ptr::null_mut(), file: file.as_ptr(), size: file.len() as u64 };
+        let node = Box::into_raw(Box::new(node));
+        if let Some(next) = next.as_mut() {
+            next.previous = node;
+        }
+        __jit_debug_descriptor = Descriptor { version: 1, action: ADDED, relevant: node, first: node };
+        __jit_debug_register_code();
+        Ok(Registration { node, _file: file })
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let _list = lock(&LIST);
+        // SAFETY: as in `register`.
+        unsafe {
+            let Node { next, previous, .. } = *self.node;
+            match previous.as_mut() {
+                Some(previous) => previous.next = next,
+                None => __jit_debug_descriptor.first = next,
+            }
+            if let Some(next) = next.as_mut() {
+                next.previous = previous;
+            }
+            (__jit_debug_descriptor.action, __jit_debug_descriptor.relevant) = (REMOVED, self.node);
+            __jit_debug_register_code();
+            drop(Box::from_raw(self.node));
+        }
+    }
+}
+
+/// An object with the function's name, extent and unwind information.
+fn object_file(name: &str, start: usize, code: &Code) -> Result<Vec<u8>> {
+    let mut object = elf::empty_object(&TARGET)?;
+    let (text, frames) = (object.section_id(StandardSection::Text), object.section_id(StandardSection::EhFrame));
+    let symbol = object.add_symbol(elf::undefined(&name.replace('\0', "?"), SymbolKind::Text, SymbolScope::Dynamic));
+    object.add_symbol_data(symbol, text, &code.bytes, 1);
+    let mut entries = Vec::new();
+    unwind::common_entry(&mut entries, &TARGET, unwind::encoding::ABSOLUTE, None);
+    unwind::entry(&mut entries, |out| {
+        out.extend((out.len() as u32).to_le_bytes());
+        out.extend([start, code.text_len as usize].into_iter().flat_map(usize::to_le_bytes).chain([0]));
+        unwind::instructions(out, &TARGET, &code.unwind);
+    });
+    object.set_section_data(frames, entries, 8);
+    let mut file = object.write().map_err(elf::failed)?;
+
+    // The writer cannot give sections addresses. The two above have the first headers after the null one.
+    let field = |file: &[u8], at: usize| file[at..].first_chunk().map_or(0, |&bytes| usize::from_le_bytes(bytes));
+    let (section_headers, header_bytes, address, offset) = (field(&file, 0x28), 64, 16, 24);
+    let (text, frames) = (section_headers + header_bytes, section_headers + 2 * header_bytes);
+    for (header, value) in [(text, start), (frames, file.as_ptr() as usize + field(&file, frames + offset))] {
+        file[header + address..][..8].copy_from_slice(&value.to_le_bytes());
+    }
+    Ok(file)
+}
