@@ -38,8 +38,7 @@ pub fn write(target: &dyn Target, module: &Module, functions: &[Compiled]) -> Re
     for alias in &module.aliases {
         let target = writer.place_of(alias.target);
         let size = if alias.offset == 0 { target.size } else { 0 };
-        writer
-            .define(alias.symbol, Place { offset: target.offset.wrapping_add_signed(alias.offset), size, ..target });
+        writer.define(alias.symbol, Place { offset: target.offset.wrapping_add_signed(alias.offset), size, ..target });
     }
     for (f, place) in functions.iter().zip(&code) {
         for reloc in &f.code.relocs {
@@ -215,13 +214,7 @@ impl<'a> Writer<'a> {
         *self.ids[symbol.index()].insert(id)
     }
 
-    fn relocate(
-        &mut self,
-        (section, offset): Spot,
-        kind: u32,
-        symbol: SymbolId,
-        addend: i64,
-    ) -> Result<()> {
+    fn relocate(&mut self, (section, offset): Spot, kind: u32, symbol: SymbolId, addend: i64) -> Result<()> {
         let flags = RelocationFlags::Elf { r_type: elf::RelocationType(kind) };
         self.object.add_relocation(section, Relocation { offset, symbol, addend, flags }).map_err(failed)
     }

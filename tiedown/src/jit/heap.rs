@@ -257,7 +257,7 @@ impl Slot {
     /// The first `len` bytes, to fill before anything learns the address.
     pub(super) fn bytes(&mut self, len: usize) -> &mut [u8] {
         // SAFETY: the slot is this value's own.
-        &mut unsafe { self.heap.memory.bytes(self.address, self.size) }[..len]
+        unsafe { self.heap.memory.bytes(self.address, len.min(self.size)) }
     }
 
     /// Sets the call frame instructions.

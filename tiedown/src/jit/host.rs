@@ -27,7 +27,11 @@ pub(super) fn find(name: &str) -> Option<usize> {
     // uses none of that library is not linked with it, while compiled code may call `fmod` at any time.
     let address = unsafe {
         let found = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-        if found.is_null() { libc::dlsym(libc::dlopen(c"libm.so.6".as_ptr(), libc::RTLD_NOW), name.as_ptr()) } else { found }
+        if found.is_null() {
+            libc::dlsym(libc::dlopen(c"libm.so.6".as_ptr(), libc::RTLD_NOW), name.as_ptr())
+        } else {
+            found
+        }
     };
     (!address.is_null()).then_some(address as usize)
 }

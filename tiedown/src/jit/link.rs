@@ -62,7 +62,8 @@ impl Table {
         stubs.sort_unstable_by_key(|stub| stub.address);
         stubs.dedup_by_key(|stub| stub.address);
 
-        let patchpoint = |&(id, index): &(u64, usize)| Patchpoint { id, reloc: code.relocs[index], stub: Mutex::new(None) };
+        let patchpoint =
+            |&(id, index): &(u64, usize)| Patchpoint { id, reloc: code.relocs[index], stub: Mutex::new(None) };
         let body = Arc::new(Body {
             #[cfg(feature = "gdb")]
             _debugger: shared.options.gdb.then(|| super::gdb::register(name, start, code)).transpose()?,

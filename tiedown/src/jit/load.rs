@@ -98,7 +98,10 @@ impl Loader<'_> {
             let name = &module.symbols[alias.symbol].name;
             let target = defined[alias.target.index()].expect("the module's outline was verified");
             let record = if target.reach() == Reach::Thread && alias.offset == 0 {
-                Record { stub: self.table.get(target)?.stub.clone(), ..Record::new(name, Reach::Thread, Meaning::Fixed(0)) }
+                Record {
+                    stub: self.table.get(target)?.stub.clone(),
+                    ..Record::new(name, Reach::Thread, Meaning::Fixed(0))
+                }
             } else {
                 let address = self.table.address(target)?.wrapping_add_signed(alias.offset as isize);
                 Record::new(name, Reach::Near, Meaning::Fixed(address))
@@ -108,7 +111,8 @@ impl Loader<'_> {
 
         let Loader { table, own, .. } = self;
         let own = |symbol: Symbol| {
-            let missing = || format!("@{} is used, but neither the module nor the process has it", module.symbols[symbol].name);
+            let missing =
+                || format!("@{} is used, but neither the module nor the process has it", module.symbols[symbol].name);
             own[symbol.index()].ok_or_else(|| Error::new(missing()))
         };
         let (mut linked, mut labels) = (Vec::with_capacity(functions.len()), HashMap::new());
@@ -133,7 +137,8 @@ impl Loader<'_> {
         let mut names = HashMap::new();
         for (symbol, data) in module.symbols.iter().filter(|(symbol, _)| defined[symbol.index()].is_some()) {
             let symbol = own(symbol)?;
-            names.insert(data.name.clone(), if data.linkage == Linkage::Local { symbol } else { table.publish(symbol) });
+            names
+                .insert(data.name.clone(), if data.linkage == Linkage::Local { symbol } else { table.publish(symbol) });
         }
         table.kept_code.extend_from_slice(&linked);
         Ok(Loaded { names, functions: linked, constructors, destructors })

@@ -93,7 +93,8 @@ impl Memory {
             *(canary.0.start as *mut u8) = 1;
             window
         };
-        let (code, constants, data) = (start..start + code, start + code..start + shared, start + shared..start + total);
+        let (code, constants, data) =
+            (start..start + code, start + code..start + shared, start + shared..start + total);
         Ok(Memory { code, constants, data, _reservation: reservation, window, canary })
     }
 

@@ -59,7 +59,13 @@ pub struct JitOptions {
 
 impl Default for JitOptions {
     fn default() -> Self {
-        JitOptions { code_bytes: 256 << 20, constant_bytes: 64 << 20, data_bytes: 256 << 20, perf_map: false, gdb: false }
+        JitOptions {
+            code_bytes: 256 << 20,
+            constant_bytes: 64 << 20,
+            data_bytes: 256 << 20,
+            perf_map: false,
+            gdb: false,
+        }
     }
 }
 
@@ -280,8 +286,11 @@ impl Jit {
     fn new_function(&self, table: &mut Table, name: &str) -> Result<Symbol> {
         let index = table.unused.front().copied().unwrap_or(table.records.len());
         let stub = Some(Arc::new(stub::replaceable(self.0.resolver.wait(), index as u32)?));
-        let record = Record { stub, ..Record::new(name, Reach::Near, Meaning::Replaceable { current: None, lazy: None }) };
-        if table.unused.pop_front().is_none() { return Ok(table.push(record)); }
+        let record =
+            Record { stub, ..Record::new(name, Reach::Near, Meaning::Replaceable { current: None, lazy: None }) };
+        if table.unused.pop_front().is_none() {
+            return Ok(table.push(record));
+        }
         table.records[index] = record;
         Ok(Symbol::new(index, Reach::Near))
     }
@@ -303,7 +312,8 @@ impl Jit {
         let symbol = Symbol::new(index, Reach::Near);
         let state = || {
             let table = &mut *self.table();
-            let record = table.get(symbol).ok().filter(|record| record.stub.as_ref().is_some_and(|own| own.address == stub));
+            let record =
+                table.get(symbol).ok().filter(|record| record.stub.as_ref().is_some_and(|own| own.address == stub));
             let record = record.ok_or_else(|| Error::new("a function was called after it was forgotten"))?;
             let (name, definitions) = (record.name.clone(), record.definitions);
             record.replaceable().map(|(_, current, lazy)| (name, definitions, current.is_some(), lazy.clone()))

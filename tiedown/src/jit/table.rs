@@ -74,8 +74,11 @@ impl Table {
     }
 
     pub(super) fn get(&mut self, symbol: Symbol) -> Result<&mut Record> {
-        let record = self.records.get_mut(symbol.index()).filter(|record| !matches!(record.meaning, Meaning::Forgotten));
-        record.ok_or_else(|| Error::new(format!("symbol {} was not declared in this JIT, or was forgotten", symbol.index())))
+        let record =
+            self.records.get_mut(symbol.index()).filter(|record| !matches!(record.meaning, Meaning::Forgotten));
+        record.ok_or_else(|| {
+            Error::new(format!("symbol {} was not declared in this JIT, or was forgotten", symbol.index()))
+        })
     }
 
     /// Fails if something has this name.
@@ -147,7 +150,8 @@ impl Table {
             (Meaning::Fixed(address), _) => Ok(*address),
             (Meaning::Data { memory, .. }, _) => Ok(memory.start),
             (&Meaning::Libcall(call), _) => {
-                let address = host::find(call.name()).ok_or_else(|| Error::new(format!("this process has no {call}")))?;
+                let address =
+                    host::find(call.name()).ok_or_else(|| Error::new(format!("this process has no {call}")))?;
                 record.meaning = Meaning::Fixed(address);
                 Ok(address)
             }

@@ -98,7 +98,8 @@ pub(super) unsafe extern "C" fn address(variable: &Variable) -> *mut u8 {
         if copy.is_null() && variable.align == 0 {
             *copy = libc::dlsym(libc::RTLD_DEFAULT, variable.image as _).cast();
         } else if copy.is_null() {
-            let layout = *owned.insert(Layout::from_size_align_unchecked(variable.size.max(1), variable.align as usize));
+            let layout =
+                *owned.insert(Layout::from_size_align_unchecked(variable.size.max(1), variable.align as usize));
             *copy = alloc::alloc(layout);
             if copy.is_null() {
                 alloc::handle_alloc_error(layout);
