@@ -17,3 +17,6 @@ pub use thunk::thunk;
 
 /// The value of an undefined reference or deopt value. Like null, it is no object and a collector leaves it alone.
 pub const UNDEFINED: i64 = 0xfefe_fefe;
+
+/// The most references that a function's safepoints may have in all. Each costs about 100 bytes while compiling.
+pub const MAX_ROOTS: usize = 1 << 23;

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use tiedown_mir::analysis::{Cfg, Liveness};
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Block, Inst, MachineFunction, Operand, VReg};
+use tiedown_mir::{Block, Error, Inst, MachineFunction, Operand, Result, VReg};
 
 use super::safepoint;
+use crate::MAX_ROOTS;
 
 /// The base of each derived pointer that is a root. Any other register is missing or has [`VReg::NONE`].
 pub(super) type BaseTable = Table<VReg, VReg>;
@@ -29,7 +30,13 @@ pub(super) struct LiveSets {
 
 impl LiveSets {
     /// Lists the registers that `wanted` accepts.
-    pub(super) fn compute(&mut self, f: &MachineFunction, cfg: &Cfg, wanted: impl Fn(VReg) -> bool, bases: &BaseTable) {
+    pub(super) fn compute(
+        &mut self,
+        f: &MachineFunction,
+        cfg: &Cfg,
+        wanted: impl Fn(VReg) -> bool,
+        bases: &BaseTable,
+    ) -> Result<()> {
         self.liveness.compute(f, cfg, &wanted);
         self.points.clear();
         self.members.clear();
@@ -60,6 +67,10 @@ impl LiveSets {
                     current.sort();
                     let start = members.len() as u32;
                     members.extend_from_slice(current);
+                    if members.len() > MAX_ROOTS {
+                        let message = format!("its safepoints have more than {MAX_ROOTS} live references in all");
+                        return Err(Error::new(message).in_function(f));
+                    }
                     points.push((inst, start..members.len() as u32));
                 }
                 add_uses(current, is_live, f.uses(inst));
@@ -67,6 +78,7 @@ impl LiveSets {
             current.drain(..).for_each(|vreg| is_live[vreg] = false);
         }
         points.reverse();
+        Ok(())
     }
 
     /// Each safepoint in reverse postorder, with its registers in id order.

@@ -50,12 +50,12 @@ impl Pass for Rewrite {
             cx.analyses.invalidate();
         }
         self.bases.infer(f, cx.analyses.cfg(f))?;
-        if self.recompute.run(f, cx.analyses.cfg(f), &mut self.bases, &mut self.live) == Changed::ControlFlow {
+        if self.recompute.run(f, cx.analyses.cfg(f), &mut self.bases, &mut self.live)? == Changed::ControlFlow {
             changed = Changed::ControlFlow;
             cx.analyses.invalidate();
         }
         let (cfg, base_of) = (cx.analyses.cfg(f), self.recompute.base_of());
-        self.live.compute(f, cfg, |vreg| f.vregs[vreg].ty.is_ref(), base_of);
+        self.live.compute(f, cfg, |vreg| f.vregs[vreg].ty.is_ref(), base_of)?;
         self.relocate.run(f, cfg, &self.live, base_of)?;
         Ok(changed)
     }

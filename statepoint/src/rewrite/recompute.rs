@@ -6,7 +6,7 @@
 
 use tiedown_mir::analysis::Cfg;
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Block, Changed, Flags, Inst, MachineFunction, Opcode, Operand, SourcePos, Type, VReg};
+use tiedown_mir::{Block, Changed, Flags, Inst, MachineFunction, Opcode, Operand, Result, SourcePos, Type, VReg};
 
 use super::bases::{Bases, Offset};
 use super::live::{BaseTable, LiveSets};
@@ -71,10 +71,10 @@ impl Recompute {
         cfg: &Cfg,
         bases: &mut Bases,
         live: &mut LiveSets,
-    ) -> Changed {
+    ) -> Result<Changed> {
         self.base_of.reset(0, VReg::NONE);
-        if !bases.any_derived() || !self.find_crossings(f, cfg, bases, live) {
-            return Changed::Nothing;
+        if !bases.any_derived() || !self.find_crossings(f, cfg, bases, live)? {
+            return Ok(Changed::Nothing);
         }
         self.choose_recipes(f, bases);
         self.made.reset(f.vregs.len(), (0, VReg::NONE));
@@ -87,10 +87,10 @@ impl Recompute {
         for &block in cfg.rpo() {
             self.rewrite_phis(f, block);
         }
-        if f.blocks.len() > blocks { Changed::ControlFlow } else { Changed::Instructions }
+        Ok(if f.blocks.len() > blocks { Changed::ControlFlow } else { Changed::Instructions })
     }
 
-    fn find_crossings(&mut self, f: &MachineFunction, cfg: &Cfg, bases: &Bases, live: &mut LiveSets) -> bool {
+    fn find_crossings(&mut self, f: &MachineFunction, cfg: &Cfg, bases: &Bases, live: &mut LiveSets) -> Result<bool> {
         let indices = |vreg| {
             let index = bases.offset(f, vreg).and_then(|offset| offset.index);
             (index, index.and_then(|index| Some(unscaled(f, index)?.0)))
@@ -100,7 +100,7 @@ impl Recompute {
             let (index, unscaled) = indices(vreg);
             [Some(vreg), index, unscaled].into_iter().flatten().for_each(|vreg| self.tracked[vreg] = true);
         }
-        live.compute(f, cfg, |vreg| self.tracked[vreg], &self.base_of);
+        live.compute(f, cfg, |vreg| self.tracked[vreg], &self.base_of)?;
         self.crossings.reset(f.vregs.len(), None);
         let mut any = false;
         for (_, set) in live.points() {
@@ -114,7 +114,7 @@ impl Recompute {
                 any = true;
             }
         }
-        any
+        Ok(any)
     }
 
     fn choose_recipes(&mut self, f: &mut MachineFunction, bases: &mut Bases) {
