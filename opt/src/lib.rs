@@ -1,14 +1,37 @@
 //! Tiedown's target-independent passes.
 //!
-//! [`Scalarise`] and [`Legalise`] run in both tiers and leave only what a target can select.
+//! [`Scalarise`] and [`Legalise`] run in both tiers and leave only what a target can select. [`Layout`] orders the
+//! blocks after allocation. The rest optimise generic MIR between scalarising and statepoint rewriting.
 #![forbid(unsafe_code)]
 
+mod dead_code;
+mod edges;
+mod effects;
+mod fold_branches;
+mod hoist;
 mod identities;
+mod if_convert;
 mod layout;
 mod legalise;
 mod parts;
 mod scalarise;
+mod simplify;
+mod sink;
+mod split_branches;
+mod steps;
+mod uses;
 
+pub use dead_code::DeadCode;
+pub use fold_branches::FoldBranches;
+pub use hoist::Hoist;
+pub use if_convert::IfConvert;
 pub use layout::Layout;
 pub use legalise::Legalise;
 pub use scalarise::Scalarise;
+pub use simplify::Simplify;
+pub use sink::Sink;
+pub use split_branches::SplitBranches;
+pub use steps::DelaySteps;
+
+/// How many simple instructions are worth running to avoid one branch.
+const BRANCH_COST: u32 = 3;

@@ -29,6 +29,7 @@ use tiedown_mir::{
     Result, RmwOp, Site, StackObject, Stage, Target, Type,
 };
 
+use crate::edges::EdgeMoves;
 use crate::identities::identity;
 use crate::parts::{Output, Parts};
 
@@ -48,16 +49,8 @@ struct Buffers {
     out: Output,
     halves: Parts,
     operands: Vec<Operand>,
-    edges: Vec<MovedEdge>,
+    edges: EdgeMoves,
     switch: switch::Buffers,
-}
-
-/// The edge from `old` to `to` now leaves from `new`, among others. With no `new`, it may be gone.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct MovedEdge {
-    to: Block,
-    old: Block,
-    new: Option<Block>,
 }
 
 impl Pass for Legalise {
@@ -96,7 +89,7 @@ impl Pass for Legalise {
                 legaliser.rewrite_block(block, &self.old, first)?;
             }
         }
-        legaliser.repair_phis();
+        legaliser.buffers.edges.apply(legaliser.f);
         Ok(legaliser.changed)
     }
 }
@@ -179,7 +172,7 @@ impl Legaliser<'_> {
         let terminator = old[old.len() - 1];
         let is_switch = self.f.opcode(terminator) == Opcode::SWITCH;
         if is_switch {
-            self.buffers.edges.extend(self.f.successors(block).map(|to| MovedEdge { to, old: block, new: None }));
+            self.f.successors(block).for_each(|to| self.buffers.edges.cut(block, to));
         }
         old[..first_illegal].clone_into(&mut self.buffers.out.insts);
         for &inst in &old[first_illegal..] {
@@ -198,7 +191,7 @@ impl Legaliser<'_> {
             self.changed = Changed::ControlFlow;
             for &piece in &self.f.layout[first_piece..] {
                 let outside = self.f.successors(piece).filter(|to| to.index() < self.old_blocks);
-                self.buffers.edges.extend(outside.map(|to| MovedEdge { to, old: block, new: Some(piece) }));
+                outside.for_each(|to| self.buffers.edges.add(block, to, piece));
             }
         }
         Ok(())
@@ -242,27 +235,6 @@ impl Legaliser<'_> {
             self.buffers.halves.bind(self.f, &mut self.buffers.out, result, &[low, high]);
         } else {
             self.buffers.out.define(self.f, result, value, first_new);
-        }
-    }
-
-    /// Gives each phi an entry for every piece of a predecessor that reaches it. Doing this once for all blocks keeps
-    /// it from being quadratic in a block's predecessors.
-    fn repair_phis(&mut self) {
-        let Buffers { edges, operands, .. } = self.buffers;
-        edges.sort_unstable();
-        edges.dedup();
-        for moved in edges.chunk_by(|a, b| a.to == b.to) {
-            for index in 0..self.f.phis(moved[0].to).len() {
-                let phi = self.f.insts(moved[0].to)[index];
-                self.f.defs(phi).clone_into(operands);
-                for (value, pred) in self.f.incoming(phi) {
-                    let pieces = &moved[moved.partition_point(|edge| edge.old < pred)..];
-                    let pieces = &pieces[..pieces.partition_point(|edge| edge.old == pred)];
-                    let preds = pieces.iter().filter_map(|edge| edge.new).chain(pieces.is_empty().then_some(pred));
-                    operands.extend(preds.flat_map(|pred| [value, Operand::block(pred)]));
-                }
-                self.f.replace(phi, Opcode::PHI, operands);
-            }
         }
     }
 

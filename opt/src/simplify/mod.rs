@@ -1,0 +1,329 @@
+//! Finds a simpler way to each value: copy propagation, constant folding, algebra, division by constants, common
+//! subexpressions and redundant loads, in one walk down the dominator tree.
+//!
+//! Needs scalarised generic MIR. Afterwards there is no unreachable block, no branch on a constant and almost no copy,
+//! a constant is the second operand of whatever commutes, and constant offsets are in their loads and stores. What it
+//! makes unnecessary it leaves for `dead-code`.
+//!
+//! A rule maps an operation to a value. It makes what it needs through [`Simplifier::build`], which applies the rules in
+//! turn, so every instruction that a rule looks at is already as simple as it gets.
+
+mod algebra;
+mod available;
+mod compare;
+mod copies;
+mod division;
+mod known_bits;
+mod memory;
+
+use arrayvec::ArrayVec;
+use tiedown_mir::analysis::{Cfg, Dominators};
+use tiedown_mir::entities::Table;
+use tiedown_mir::interpret::fold;
+use tiedown_mir::target::Legality;
+use tiedown_mir::{
+    Block, Changed, Effects, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Target,
+    Type, VReg,
+};
+
+use self::available::{Available, Key};
+use self::copies::Aliases;
+use self::memory::Memory;
+use crate::edges::EdgeMoves;
+use crate::effects::{effects, has_statepoints, is_pure, reads_refs, writes};
+use crate::parts::Output;
+use crate::uses::UseCounts;
+
+/// The walk is repeated, up to this many times in all, when it cuts an edge and so may have made phis trivial.
+const MAX_WALKS: usize = 3;
+/// Rules that keep firing on one another's results are stopped at this depth.
+const MAX_DEPTH: u32 = 8;
+
+/// The `simplify` pass.
+#[derive(Default)]
+pub struct Simplify {
+    tables: Tables,
+    old: Vec<Inst>,
+    phis: Vec<Inst>,
+    edges: EdgeMoves,
+}
+
+#[derive(Default)]
+struct Tables {
+    aliases: Aliases,
+    /// The bits of each register that are known to be zero.
+    zeros: Table<VReg, u64>,
+    uses: UseCounts,
+    available: Available,
+    memory: Memory,
+    out: Output,
+}
+
+impl Pass for Simplify {
+    fn name(&self) -> &'static str {
+        "simplify"
+    }
+
+    fn stages(&self) -> &'static [Stage] {
+        &[Stage::Generic]
+    }
+
+    fn run(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) -> Result<Changed> {
+        for walks in 0.. {
+            if cx.analyses.cfg(f).remove_unreachable(f) {
+                cx.analyses.invalidate();
+            }
+            if walks == MAX_WALKS {
+                break;
+            }
+            let (cfg, dominators) = cx.analyses.dominators(f);
+            let (cut, swapped) = self.walk(f, cx.target, cfg, dominators);
+            if cut || swapped {
+                cx.analyses.invalidate();
+            }
+            if !cut {
+                break;
+            }
+        }
+        // Whatever is cached now is current.
+        Ok(Changed::Instructions)
+    }
+}
+
+impl Simplify {
+    /// Tells whether it cut an edge, and whether it exchanged the successors of a branch.
+    fn walk(
+        &mut self,
+        f: &mut MachineFunction,
+        target: &dyn Target,
+        cfg: &Cfg,
+        dominators: &Dominators,
+    ) -> (bool, bool) {
+        let tables = &mut self.tables;
+        tables.aliases.reset(f);
+        tables.zeros.reset(f.vregs.len(), 0);
+        tables.uses.compute(f);
+        tables.available.reset(f.num_insts());
+        tables.memory.reset(f.blocks.len());
+        self.phis.clear();
+        let relocates = has_statepoints(f);
+        let mut this = Simplifier { f, target, tables, block: Block::NONE, relocates, depth: 0, swapped_edges: false };
+        for &block in dominators.preorder() {
+            this.block = block;
+            this.tables.available.enter(dominators.depth(block));
+            this.tables.memory.enter(cfg.preds(block));
+            if let &[pred] = cfg.preds(block) {
+                this.learn_from_edge(pred);
+            }
+            this.f.insts(block).clone_into(&mut self.old);
+            this.tables.out.insts.clear();
+            let mut changed = false;
+            for &inst in &self.old {
+                this.tables.aliases.apply(this.f, inst);
+                match this.visit(inst) {
+                    Some(value) => {
+                        this.replace(inst, value);
+                        changed = true;
+                    }
+                    None if this.f.opcode(inst) == Opcode::PHI => {
+                        self.phis.push(inst);
+                        this.tables.out.insts.push(inst);
+                    }
+                    None => this.tables.out.insts.push(inst),
+                }
+            }
+            if changed || this.tables.out.insts.len() != self.old.len() {
+                this.f.set_insts(block, &this.tables.out.insts);
+            }
+            this.tables.memory.leave(block);
+            self.edges.fold_terminator(this.f, block);
+        }
+        // Values on back edges were not known when their phis were visited.
+        self.phis.iter().for_each(|&phi| this.tables.aliases.apply(this.f, phi));
+        (self.edges.apply(this.f), this.swapped_edges)
+    }
+}
+
+/// A pure operation with one result.
+#[derive(Clone, Copy)]
+struct Op {
+    opcode: Opcode,
+    ty: Type,
+    /// The operands. Those that it lacks are `None`.
+    a: Operand,
+    b: Operand,
+    c: Operand,
+    flags: Flags,
+}
+
+struct Simplifier<'a> {
+    f: &'a mut MachineFunction,
+    target: &'a dyn Target,
+    tables: &'a mut Tables,
+    block: Block,
+    /// The function already has statepoints, so its references must keep their names.
+    relocates: bool,
+    depth: u32,
+    swapped_edges: bool,
+}
+
+impl Simplifier<'_> {
+    /// The value that makes `inst` unnecessary, if there is one. It may also improve `inst` in place.
+    #[inline]
+    fn visit(&mut self, inst: Inst) -> Option<Operand> {
+        let opcode = self.f.opcode(inst);
+        match opcode {
+            Opcode::LOAD => self.load(inst),
+            Opcode::STORE => self.store(inst),
+            Opcode::PHI => self.phi(inst),
+            Opcode::JUMP => None,
+            Opcode::BRANCH => self.branch(inst),
+            _ if is_pure(self.f, inst) || effects(opcode).contains(Effects::MAY_TRAP) => self.operation(inst),
+            _ if writes(self.f, inst) => {
+                self.tables.memory.clobber();
+                None
+            }
+            _ => self.overflowing(inst),
+        }
+    }
+
+    #[inline]
+    fn operation(&mut self, inst: Inst) -> Option<Operand> {
+        let (result, data) = (self.f.result(inst), self.f[inst]);
+        let ty = self.f.vregs[result].ty;
+        if ty.is_vector() || self.is_frozen(ty) {
+            return None;
+        }
+        let uses = self.f.uses_mut(inst);
+        if uses.len() >= 2 && matches!(uses[0], Operand::Const(..)) && !matches!(uses[1], Operand::Const(..)) {
+            if effects(data.opcode).contains(Effects::COMMUTES) {
+                uses.swap(0, 1);
+            } else if let [a, b, Operand::IntCond(cond)] = uses {
+                (*a, *b, *cond) = (*b, *a, cond.swapped());
+            }
+        }
+        let operand = |index: usize| uses.get(index).copied().unwrap_or(Operand::None);
+        let op = Op { opcode: data.opcode, ty, a: operand(0), b: operand(1), c: operand(2), flags: data.flags };
+        if op.opcode == Opcode::COPY {
+            return Some(op.a);
+        }
+        if matches!(op.a, Operand::Const(..))
+            && let Some((value, _)) = fold(op.opcode, ty, self.f.uses(inst), self.f.word)
+        {
+            return Some(value);
+        }
+        if self.depth < MAX_DEPTH {
+            self.tables.out.pos = data.pos;
+            self.depth += 1;
+            let simpler = self.rewrite(op);
+            self.depth -= 1;
+            if simpler.is_some() {
+                return simpler;
+            }
+        }
+        if ty.is_int() {
+            let zeros = self.zeros_of_result(op);
+            if zeros == u64::MAX && !effects(op.opcode).contains(Effects::MAY_TRAP) {
+                return Some(Operand::Const(ty, 0));
+            }
+            self.tables.zeros[result] = zeros;
+        }
+        self.common(op, result)
+    }
+
+    /// An earlier result of the same operation, or else `None` after making `result` that.
+    #[inline]
+    fn common(&mut self, op: Op, result: VReg) -> Option<Operand> {
+        let key = Key::of(op)?;
+        let Tables { available, memory, .. } = self.tables;
+        if let Some(found) = available.find(key) {
+            let usable = match found.value {
+                Operand::Reg(reg) if matches!(op.opcode, Opcode::ICMP | Opcode::FCMP) => {
+                    // Comparing again is cheaper than keeping a truth value.
+                    [self.block, Block::NONE].contains(&self.f[self.f.vregs[reg.vreg].def].block())
+                }
+                _ => !op.ty.is_ref() || memory.has_no_call_since(found.version),
+            };
+            if usable {
+                return Some(found.value);
+            }
+        }
+        available.insert(key, result.into(), memory.version());
+        None
+    }
+
+    fn replace(&mut self, inst: Inst, value: Operand) {
+        let result = self.f.result(inst);
+        let Tables { uses, aliases, .. } = self.tables;
+        uses.adjust(self.f, value, uses.of(result.into()) as i32);
+        self.f.uses(inst).iter().for_each(|&operand| uses.adjust(self.f, operand, -1));
+        aliases.set(self.f, result, value);
+        self.f.remove(inst);
+    }
+
+    /// The simplest value of an operation, with any instructions that it needs placed before the current one.
+    fn build_with(&mut self, opcode: Opcode, ty: Type, uses: &[Operand], flags: Flags) -> Operand {
+        let result = self.f.new_vreg(ty);
+        let operands: ArrayVec<Operand, 4> = [Operand::def(result)].iter().chain(uses).copied().collect();
+        let inst = self.f.new_inst(opcode, &operands, flags, self.tables.out.pos);
+        self.tables.zeros.grow(self.f.vregs.len(), 0);
+        if let Some(value) = self.operation(inst) {
+            self.f.remove(inst);
+            return value;
+        }
+        uses.iter().for_each(|&operand| self.tables.uses.adjust(self.f, operand, 1));
+        self.tables.out.insts.push(inst);
+        result.into()
+    }
+
+    fn build(&mut self, opcode: Opcode, ty: Type, uses: &[Operand]) -> Operand {
+        self.build_with(opcode, ty, uses, Flags::NONE)
+    }
+
+    fn binary(&mut self, opcode: Opcode, a: Operand, b: Operand) -> Operand {
+        self.build(opcode, self.f.type_of(a), &[a, b])
+    }
+
+    /// `opcode a, constant`.
+    fn with(&mut self, opcode: Opcode, a: Operand, constant: i64) -> Operand {
+        self.binary(opcode, a, self.f.constant(self.f.type_of(a), constant))
+    }
+
+    /// The operands of the instruction that defines `value`, if it has this opcode, which must be pure.
+    #[inline]
+    fn matching(&self, value: Operand, opcode: Opcode) -> Option<&[Operand]> {
+        self.def(value).filter(|(found, _)| *found == opcode).map(|(_, uses)| uses)
+    }
+
+    /// The opcode and operands of the instruction that defines `value`.
+    #[inline]
+    fn def(&self, value: Operand) -> Option<(Opcode, &[Operand])> {
+        let def = self.f.vregs[value.vreg()?].def;
+        // A statepoint may lie between there and here.
+        (!self.relocates || !reads_refs(self.f, def)).then(|| (self.f.opcode(def), self.f.uses(def)))
+    }
+
+    /// The variable operand and the constant, if `value` is `opcode x, constant`.
+    #[inline]
+    fn with_constant(&self, value: Operand, opcode: Opcode) -> Option<(Operand, i64)> {
+        match *self.matching(value, opcode)? {
+            [x, Operand::Const(_, constant)] => Some((x, constant)),
+            _ => None,
+        }
+    }
+
+    /// Whether the current instruction is all that reads `value`, so that looking through it makes it dead.
+    #[inline]
+    fn is_sole_use(&self, value: Operand) -> bool {
+        self.tables.uses.of(value) <= 1
+    }
+
+    #[inline]
+    fn is_frozen(&self, ty: Type) -> bool {
+        self.relocates && ty.is_ref()
+    }
+
+    fn has(&self, opcode: Opcode, ty: Type) -> bool {
+        ty != Type::I128 && self.target.legality(opcode, ty, ty) == Legality::Legal
+    }
+}

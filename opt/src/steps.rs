@@ -1,0 +1,94 @@
+//! Keeps a loop variable and its next value from being live together, so that the two share a register and the loop
+//! needs no move.
+//!
+//! Needs generic MIR, and changes no edge. A step, which adds a constant to a phi, goes as late in its block as it can.
+//! A load or store that still comes after the step is rebased on the stepped pointer.
+
+use arrayvec::ArrayVec;
+use tiedown_mir::entities::Table;
+use tiedown_mir::{Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, VReg};
+
+/// The `delay-steps` pass.
+#[derive(Default)]
+pub struct DelaySteps {
+    /// Whether a phi in a loop reads each register.
+    carried: Table<VReg, bool>,
+    /// The latest step of each pointer.
+    steps: Table<VReg, Inst>,
+    insts: Vec<Inst>,
+}
+
+/// Whether the instruction adds a constant to a phi.
+pub(crate) fn is_step(f: &MachineFunction, inst: Inst) -> bool {
+    matches!(f.opcode(inst), Opcode::ADD | Opcode::PTR_ADD)
+        && matches!(*f.uses(inst), [Operand::Reg(old), Operand::Const(..)] if f.opcode(f.vregs[old.vreg].def) == Opcode::PHI)
+}
+
+impl Pass for DelaySteps {
+    fn name(&self) -> &'static str {
+        "delay-steps"
+    }
+
+    fn stages(&self) -> &'static [Stage] {
+        &[Stage::Generic]
+    }
+
+    fn run(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) -> Result<Changed> {
+        if f.layout.len() == 1 {
+            return Ok(Changed::Nothing);
+        }
+        let (_, dominators, loops) = cx.analyses.loops(f);
+        if loops.is_empty() {
+            return Ok(Changed::Nothing);
+        }
+        let blocks = || loops.order().iter().filter_map(|&block| Some((block, loops.innermost(block)?)));
+        self.carried.reset(f.vregs.len(), false);
+        self.steps.reset(f.vregs.len(), Inst::NONE);
+        for &phi in blocks().flat_map(|(block, _)| f.phis(block)) {
+            f.uses(phi).iter().filter_map(|operand| operand.vreg()).for_each(|vreg| self.carried[vreg] = true);
+        }
+        for (block, _) in blocks() {
+            let mut waiting = ArrayVec::<Inst, 8>::new();
+            let mut moved = false;
+            self.insts.clear();
+            for index in 0..f.insts(block).len() {
+                let inst = f.insts(block)[index];
+                if is_step(f, inst) && self.carried[f.result(inst)] && waiting.try_push(inst).is_ok() {
+                    moved = true;
+                    continue;
+                }
+                // A step stays before a call, which may relocate its operand, and before the glue that belongs to one.
+                let ends = index + 1 == f.insts(block).len()
+                    || f.opcode(inst).is_call()
+                    || f.opcode(inst) == Opcode::BUILD_VECTOR;
+                waiting.retain(|&mut step| {
+                    let due = ends || f.uses(inst).contains(&f.result(step).into());
+                    if let Some(old) = f.uses(step)[0].vreg().filter(|_| due) {
+                        self.insts.push(step);
+                        self.steps[old] = step;
+                    }
+                    !due
+                });
+                self.insts.push(inst);
+
+                if matches!(f.opcode(inst), Opcode::LOAD | Opcode::STORE)
+                    && let &[_, Operand::Reg(old), Operand::Imm(offset)] = f.operands(inst)
+                    && let step = self.steps[old.vreg]
+                    && step != Inst::NONE
+                    && !f.vregs[old.vreg].ty.is_ref()
+                    && dominators.dominates(f[step].block(), block)
+                    && loops.innermost(f[step].block()) == loops.innermost(block)
+                    && let Some(Ok(offset)) =
+                        f.uses(step)[1].number().map(|by| i32::try_from(offset.saturating_sub(by)))
+                {
+                    let stepped = f.result(step).into();
+                    f.operands_mut(inst)[1..].copy_from_slice(&[stepped, Operand::Imm(offset.into())]);
+                }
+            }
+            if moved {
+                f.set_insts(block, &self.insts);
+            }
+        }
+        Ok(Changed::Instructions)
+    }
+}

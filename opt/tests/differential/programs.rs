@@ -1,0 +1,234 @@
+//! Random programs in the shapes that front ends make, through every pass.
+
+use fastrand::Rng;
+use tiedown_mir::builder::{Builder, Variable};
+use tiedown_mir::interpret::Value;
+use tiedown_mir::{Flags, IntCond, Opcode as O, Operand, Type};
+
+use crate::expansions::{BINARY, INTS, OVERFLOWING, assert_legal};
+use crate::sparse::targets;
+use crate::{assert_same, edge_values, module, optimising, transform};
+
+const VARIABLES: [Type; 7] = [Type::I8, Type::I16, Type::I32, Type::I32, Type::I64, Type::I64, Type::I128];
+
+struct Generator<'a> {
+    b: &'a mut Builder,
+    random: Rng,
+    variables: Vec<Variable>,
+    /// Pointers to at least 32 bytes.
+    buffers: [Operand; 3],
+}
+
+impl Generator<'_> {
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.random.usize(..choices.len())]
+    }
+
+    fn ty(&mut self) -> Type {
+        self.pick(&VARIABLES)
+    }
+
+    fn constant(&mut self, ty: Type) -> Operand {
+        let small = self.random.i64(-3..9);
+        let bits =
+            self.pick(&[small, small, 0, 1, 16, 24, 31, 32, 63, 255, 128, -128, 65535, i32::MIN.into(), i64::MIN]);
+        self.b.constant(ty, bits)
+    }
+
+    fn resize(&mut self, ty: Type, value: Operand) -> Operand {
+        match self.b.type_of(value).cmp(&ty) {
+            std::cmp::Ordering::Less => {
+                let extension = self.pick(&[O::ZEXT, O::SEXT]);
+                self.b.operation(extension, ty, &[value])
+            }
+            std::cmp::Ordering::Equal => value,
+            std::cmp::Ordering::Greater => self.b.trunc(ty, value),
+        }
+    }
+
+    fn address(&mut self) -> (Operand, i32) {
+        let mut address = self.pick(&{ self.buffers });
+        for _ in 0..self.random.usize(..3) {
+            let step = if self.random.bool() {
+                self.b.constant(Type::I64, self.random.i64(..4).rem_euclid(4))
+            } else {
+                let index = self.value(Type::I64, 0);
+                let index = self.b.and(index, 1);
+                let index = self.b.add(index, 1);
+                self.b.binary(O::SHL, index, self.random.i64(0..2))
+            };
+            address = self.b.ptr_add(address, step);
+        }
+        (address, self.pick(&[0, 0, 4, 8]))
+    }
+
+    fn condition(&mut self, depth: u32) -> Operand {
+        match self.random.u32(..if depth == 0 { 4 } else { 8 }) {
+            4 | 5 => {
+                let (x, y, opcode) =
+                    (self.condition(depth - 1), self.condition(depth - 1), self.pick(&[O::AND, O::OR, O::XOR]));
+                self.b.binary(opcode, x, y)
+            }
+            6 => {
+                let (x, constant) = (self.condition(depth - 1), self.constant(Type::I1));
+                let y = self.condition(depth - 1);
+                match self.random.u32(..3) {
+                    0 => self.b.not(x),
+                    1 => self.b.select(x, y, constant),
+                    _ => self.b.select(x, constant, y),
+                }
+            }
+            7 => {
+                let (result, second, join) = (self.b.variable(Type::I1), self.b.block(), self.b.block());
+                let first = self.condition(depth - 1);
+                self.b.set(result, i64::from(self.random.bool()));
+                self.b.branch(first, second, join);
+                self.b.switch_to(second);
+                let value = self.condition(depth - 1);
+                self.b.set(result, value);
+                self.b.jump(join);
+                self.b.switch_to(join);
+                self.b.get(result)
+            }
+            _ => {
+                let (ty, cond) = (self.ty(), self.pick(IntCond::ALL));
+                let (x, y) = (self.value(ty, depth), self.operand(ty, depth));
+                self.b.icmp(cond, x, y)
+            }
+        }
+    }
+
+    fn operand(&mut self, ty: Type, depth: u32) -> Operand {
+        if self.random.bool() { self.constant(ty) } else { self.value(ty, depth) }
+    }
+
+    fn value(&mut self, ty: Type, depth: u32) -> Operand {
+        let deeper = depth.saturating_sub(1);
+        let value = match if depth == 0 { 0 } else { self.random.u32(..14) } {
+            0 | 1 => self.b.get(self.variables[self.random.usize(..VARIABLES.len())]),
+            2 | 3 => {
+                let other = self.ty();
+                self.value(other, deeper)
+            }
+            4 => {
+                let ((address, offset), other) = (self.address(), self.pick(&INTS[1..4]));
+                self.b.with(Flags::NONE).load(other, address, offset)
+            }
+            5 => self.condition(deeper),
+            6 => {
+                let (flag, x, y) = (self.condition(deeper), self.operand(ty, deeper), self.operand(ty, deeper));
+                self.b.select(flag, x, y)
+            }
+            7 => {
+                let (x, y, cond) = (self.value(ty, deeper), self.operand(ty, deeper), self.pick(IntCond::ALL));
+                let (flag, swap) = (self.b.icmp(cond, x, y), self.random.bool());
+                if swap { self.b.select(flag, y, x) } else { self.b.select(flag, x, y) }
+            }
+            8 => {
+                let (x, y, opcode) = (self.operand(ty, deeper), self.operand(ty, deeper), self.pick(&OVERFLOWING));
+                let (result, flag) = self.b.overflowing(opcode, x, y);
+                let unary = self.pick(&[O::ABS, O::CLZ, O::CTZ, O::POPCNT]);
+                if self.random.bool() { flag } else { self.b.operation(unary, ty, &[result]) }
+            }
+            _ => {
+                let common = self.pick(&[O::ADD, O::SUB, O::AND, O::OR, O::SHL, O::LSHR, O::ASHR]);
+                let opcode = if self.random.bool() { common } else { self.pick(&BINARY) };
+                let x = if self.random.u32(..8) == 0 { self.constant(ty) } else { self.value(ty, deeper) };
+                let mut y = self.operand(ty, deeper);
+                if matches!(opcode, O::UDIV | O::SDIV | O::UREM | O::SREM) && self.random.u32(..30) != 0 {
+                    y = self.b.or(y, 2);
+                }
+                self.b.binary(opcode, x, y)
+            }
+        };
+        self.resize(ty, value)
+    }
+
+    fn statements(&mut self, depth: u32) {
+        for _ in 0..self.random.usize(..4) {
+            let size = self.random.u32(..4);
+            match self.random.u32(..if depth == 0 { 3 } else { 8 }) {
+                0 | 1 => {
+                    let index = self.random.usize(..VARIABLES.len());
+                    let value = self.operand(VARIABLES[index], size);
+                    self.b.set(self.variables[index], value);
+                }
+                2 => {
+                    let ty = self.ty();
+                    let (value, (address, offset)) = (self.operand(ty, size), self.address());
+                    self.b.with(Flags::NONE).store(value, address, offset);
+                }
+                3..6 => self.choice(depth, size),
+                _ => self.repetition(depth),
+            }
+        }
+    }
+
+    fn choice(&mut self, depth: u32, size: u32) {
+        let (arms, join) = ([self.b.block(), self.b.block()], self.b.block());
+        let other = self.pick(&[arms[1], join]);
+        if self.random.u32(..4) == 0 {
+            let value = self.operand(Type::I8, size);
+            self.b.switch(value, other, &[(0, arms[0]), (1, arms[1]), (-1, join), (2, arms[0])]);
+        } else {
+            let flag = self.condition(size);
+            self.b.branch(flag, arms[0], other);
+        }
+        for arm in arms {
+            self.b.switch_to(arm);
+            self.statements(depth - 1);
+            self.b.jump(join);
+        }
+        self.b.switch_to(join);
+    }
+
+    /// A loop that walks a pointer, and may be left early.
+    fn repetition(&mut self, depth: u32) {
+        let (head, body, exit) = (self.b.block(), self.b.block(), self.b.block());
+        let (pointer, start) = (self.b.variable(Type::PTR), self.pick(&{ self.buffers }));
+        self.b.set(pointer, start);
+        let end = self.b.ptr_add(start, 3);
+        self.b.jump(head);
+        self.b.switch_to(head);
+        let old = self.b.get(pointer);
+        let next = self.b.ptr_add(old, 1);
+        let go_on = self.condition(2);
+        let go_on = if self.random.bool() { go_on } else { self.b.constant(Type::I1, 1) };
+        self.b.branch(go_on, body, exit);
+        self.b.switch_to(body);
+        self.statements(depth - 1);
+        let byte = self.b.load(Type::I8, next, 0);
+        self.b.set(self.variables[0], byte);
+        self.b.set(pointer, next);
+        let more = self.b.icmp(IntCond::Ult, next, end);
+        self.b.branch(more, head, exit);
+        self.b.switch_to(exit);
+    }
+}
+
+/// `SEEDS` in the environment runs more programs.
+#[test]
+fn random_programs() {
+    let seeds = std::env::var("SEEDS").map_or(1500, |count| count.parse().unwrap());
+    let (targets, mut passes) = (targets(), optimising());
+    let edges = VARIABLES.map(edge_values);
+    for seed in 0..seeds {
+        let before = module(&VARIABLES, &VARIABLES, |b, buffer, params| {
+            let variables = VARIABLES.map(|ty| b.variable(ty)).to_vec();
+            variables.iter().zip(params).for_each(|(&variable, &param)| b.set(variable, param));
+            let stack = b.stack_object(32, 8);
+            (0..4).for_each(|word| b.store(params[4], stack, 8 * word));
+            let buffers = [buffer, b.ptr_add(buffer, 8), stack];
+            let mut generator = Generator { b, random: Rng::with_seed(seed), variables, buffers };
+            (0..2).for_each(|_| generator.statements(seed as u32 % 4));
+            let results: Vec<_> = generator.variables.iter().map(|&variable| generator.b.get(variable)).collect();
+            b.ret(&results);
+        });
+        let target = &targets[seed as usize % 3];
+        let after = transform(&before, &mut passes, target);
+        assert_legal(&after.functions[0], target);
+        let mut random = Rng::with_seed(seed);
+        let mut args = || edges.iter().map(|values| random.choice(values).unwrap().clone()).collect::<Vec<Value>>();
+        assert_same(&before, &after, &[(); 6].map(|()| args()));
+    }
+}
