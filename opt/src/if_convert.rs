@@ -46,7 +46,7 @@ impl Pass for IfConvert {
     }
 
     fn run(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) -> Result<Changed> {
-        let (budget, mut counted, mut changed) = (crate::BRANCH_COST as usize, false, false);
+        let (budget, mut counted, mut changed) = (cx.target.branch_cost() as usize, false, false);
         for index in (0..f.layout.len()).rev() {
             let block = f.layout[index];
             let Some(arms) = arms(f, block, budget) else { continue };

@@ -32,6 +32,3 @@ pub use simplify::Simplify;
 pub use sink::Sink;
 pub use split_branches::SplitBranches;
 pub use steps::DelaySteps;
-
-/// How many simple instructions are worth running to avoid one branch.
-const BRANCH_COST: u32 = 3;

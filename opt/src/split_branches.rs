@@ -34,7 +34,7 @@ impl Pass for SplitBranches {
     }
 
     fn run(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) -> Result<Changed> {
-        if crate::BRANCH_COST > COMBINING_COST || !f.layout.iter().any(|&block| combination(f, block).is_some()) {
+        if cx.target.branch_cost() > COMBINING_COST || !f.layout.iter().any(|&block| combination(f, block).is_some()) {
             return Ok(Changed::Nothing);
         }
         self.uses.compute(f);

@@ -24,6 +24,14 @@ fn make<P: Pass + Default + 'static>() -> Box<dyn Pass> {
 
 const STANDARD: &[Row] = &[
     Row::Required(make::<tiedown_opt::Scalarise>, "later passes take no vector arithmetic"),
+    Row::Optimising(make::<tiedown_opt::Simplify>),
+    Row::Optimising(make::<tiedown_opt::DeadCode>),
+    Row::Optimising(make::<tiedown_opt::FoldBranches>),
+    Row::Optimising(make::<tiedown_opt::IfConvert>),
+    Row::Optimising(make::<tiedown_opt::SplitBranches>),
+    Row::Optimising(make::<tiedown_opt::Hoist>),
+    Row::Optimising(make::<tiedown_opt::Sink>),
+    Row::Optimising(make::<tiedown_opt::DelaySteps>),
     Row::Required(make::<tiedown_statepoint::Rewrite>, "a collector would not find or update the references"),
     Row::Required(make::<tiedown_opt::Legalise>, "selection takes only the target's types and operations"),
     Row::Target(Phase::Select),

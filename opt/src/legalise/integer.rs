@@ -75,16 +75,10 @@ impl Legaliser<'_> {
             (O::ZEXT | O::SEXT, &[a]) if self.f.type_of(a) == Type::I1 => {
                 self.select(a, Operand::Const(ty, if op.opcode == O::ZEXT { 1 } else { -1 }), zero)
             }
-            (O::SELECT, &[condition, a, b]) => {
+            (O::SELECT, &[condition, a, b]) if ty.is_float() => {
                 let bits = self.int_like(ty);
                 let (a, b) = (self.cast(bits, a), self.cast(bits, b));
-                let chosen = if bits != ty {
-                    self.select(condition, a, b)
-                } else {
-                    let (mask, difference) = (self.resize(O::SEXT, bits, condition), self.binary(O::XOR, a, b));
-                    let change = self.binary(O::AND, difference, mask);
-                    self.binary(O::XOR, b, change)
-                };
+                let chosen = self.select(condition, a, b);
                 self.cast(ty, chosen)
             }
             _ => return self.promote(op),

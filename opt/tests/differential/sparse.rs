@@ -34,12 +34,12 @@ fn expanding(opcode: Opcode, ty: Type, from: Type) -> Legality {
     if kept { Legality::Legal } else { Legality::Expand }
 }
 
-/// A 32-bit machine with no narrow arithmetic, select or jump table.
+/// A 32-bit machine with no narrow arithmetic and no jump table.
 fn promoting(opcode: Opcode, ty: Type, from: Type) -> Legality {
     use Opcode as O;
     match opcode {
         O::LOAD | O::STORE | O::TRUNC | O::BITCAST | O::FCMP | O::ZEXT | O::SEXT => Legality::Legal,
-        O::SELECT if !is_narrow(ty) => Legality::Expand,
+        O::SELECT if ty == Type::I64 || ty.is_float() => Legality::Expand,
         O::CONCAT if ty != Type::I64 => Legality::Expand,
         _ if is_narrow(ty) || (is_narrow(from) && opcode != O::SELECT) => Legality::Promote,
         O::ADD | O::SUB | O::MUL | O::ICMP | O::CLZ | O::CTZ | O::POPCNT | O::BSWAP if ty == Type::I64 => {
