@@ -13,6 +13,8 @@ mod context;
 #[cfg(feature = "object")]
 pub mod elf;
 #[cfg(feature = "jit")]
+pub mod gc;
+#[cfg(feature = "jit")]
 mod jit;
 mod pipeline;
 #[cfg(any(feature = "jit", feature = "object"))]

@@ -9,7 +9,7 @@ use tiedown_mir::{Block, Error, Inst, MachineFunction, Operand, Result, VReg};
 use super::safepoint;
 use crate::MAX_ROOTS;
 
-/// The base of each derived pointer that is a root. Any other register is missing or has [`VReg::NONE`].
+/// The base of each derived pointer that is a root or a phi. Any other register is missing or has [`VReg::NONE`].
 pub(super) type BaseTable = Table<VReg, VReg>;
 
 #[inline]

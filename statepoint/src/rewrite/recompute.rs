@@ -5,7 +5,7 @@
 //! their bases. Offsets wrap, so nothing here assumes that a pointer is inside its object.
 
 use tiedown_mir::analysis::Cfg;
-use tiedown_mir::entities::Table;
+use tiedown_mir::entities::{EntityRef, Table};
 use tiedown_mir::{Block, Changed, Flags, Inst, MachineFunction, Opcode, Operand, Result, SourcePos, Type, VReg};
 
 use super::bases::{Bases, Offset};
@@ -120,7 +120,8 @@ impl Recompute {
     fn choose_recipes(&mut self, f: &mut MachineFunction, bases: &mut Bases) {
         self.recipes.reset(f.vregs.len(), Recipe::Keep);
         self.base_of.reset(f.vregs.len(), VReg::NONE);
-        for vreg in f.vregs.keys() {
+        let vregs = (0..f.vregs.len()).map(VReg::new);
+        for vreg in vregs.clone() {
             let Some(crossing) = self.crossings[vreg] else { continue };
             let offset = bases.offset(f, vreg).and_then(|offset| match offset.index {
                 Some(index) if !crossing.index_is_live => {
@@ -135,6 +136,12 @@ impl Recompute {
                 (Some(base), None) => self.base_of[vreg] = base,
                 (None, _) if f.opcode(def) == Opcode::BITCAST => self.recipes[vreg] = Recipe::Cast(f.uses(def)[0]),
                 (None, _) => self.recipes[vreg] = Recipe::Cast(f.new_vreg(Type::PTR).into()),
+            }
+        }
+        // A phi that crosses no safepoint may still lead to a root, whose base must then reach the phi's block.
+        for vreg in vregs.filter(|&vreg| self.crossings[vreg].is_none() && bases.is_derived(f, vreg)) {
+            if f.opcode(f.vregs[vreg].def) == Opcode::PHI {
+                self.base_of[vreg] = bases.known_base(vreg);
             }
         }
     }

@@ -92,7 +92,9 @@ impl Relocate {
             let (entry, start) = (self.ends[block].0, self.names.len());
             if self.solver.leader(entry) == entry {
                 let live_in = live.live_in(block).iter().copied();
-                let kept = live_in.clone().filter_map(|vreg| base_in(bases, vreg));
+                let pointers = live_in.clone().chain(f.phis(block).iter().map(|&phi| f.result(phi)));
+                let kept = pointers.filter_map(|vreg| base_in(bases, vreg));
+                let kept = kept.filter(|&base| f[f.vregs[base].def].block() != block);
                 self.names.extend(live_in.chain(kept).map(|vreg| (vreg, VReg::NONE)));
                 // A base may be here twice. Look-ups all find the first.
                 self.names[start..].sort();

@@ -1,0 +1,85 @@
+//! Throwing from a runtime function to an invoke's pad.
+//!
+//! Across JIT frames a throw is a walk and a jump. Across native frames, which may have things to drop, it travels as
+//! a Rust panic that prints nothing.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+/// The two values that a landing pad receives. They mean whatever the front end wants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Throw {
+    /// The invoke's exception result. It is no root: a pad that casts it to a reference does so before any safepoint.
+    pub exception: usize,
+    /// The invoke's selector result.
+    pub selector: i32,
+}
+
+/// Runs `body`, which calls JIT code, and gives the throw that no pad within it took.
+pub fn catch<R>(body: impl FnOnce() -> R) -> Result<R, Throw> {
+    catch_unwind(AssertUnwindSafe(body)).map_err(|payload| match payload.downcast() {
+        Ok(throw) => *throw,
+        Err(panic) => resume_unwind(panic),
+    })
+}
+
+/// Gives the value of `result`, or goes to the pad of the innermost invoke, whatever its clauses. If native code is
+/// nearer than any invoke, this unwinds to a [`catch`] instead. [`runtime_function!`](crate::runtime_function) is the
+/// safe way to use it.
+///
+/// # Safety
+/// JIT code made the innermost native call, and no native frame since then has anything to drop.
+#[inline]
+pub unsafe fn or_throw<R>(result: Result<R, Throw>) -> R {
+    // SAFETY: the caller's promise.
+    result.unwrap_or_else(|throw| unsafe { deliver(throw) })
+}
+
+/// # Safety
+/// As for [`or_throw`].
+#[cold]
+unsafe fn deliver(throw: Throw) -> ! {
+    super::walk(|stack| {
+        let mut frames = super::Frames { jit_only: true, ..stack.frames() };
+        while let Ok(Some(site)) = frames.advance() {
+            if let Some(pad) = site.map.and_then(|map| map.pad) {
+                // SAFETY: JIT frames own nothing, the walk owns nothing, and the caller answers for the rest.
+                unsafe { frames.cursor.land(site.start + pad as usize, throw.exception, throw.selector) }
+            }
+        }
+    });
+    resume_unwind(Box::new(throw))
+}
+
+/// Declares functions for JIT code to call, whose bodies may [`walk`](crate::gc::walk) the stack and may fail with a
+/// [`Throw`](crate::gc::Throw).
+///
+/// The body returns, and drops what it owns, before the throw goes to the innermost invoke's pad. A throw that comes
+/// out of JIT code which the body itself called is passed on in the same way.
+///
+/// ```
+/// use tiedown::gc::Throw;
+///
+/// tiedown::runtime_function! {
+///     /// Throws the dividend if the divisor is zero.
+///     fn divide(a: u64, b: u64) -> Result<u64, Throw> {
+///         a.checked_div(b).ok_or(Throw { exception: a as usize, selector: 1 })
+///     }
+/// }
+///
+/// let for_the_jit: unsafe extern "C-unwind" fn(u64, u64) -> u64 = divide;
+/// ```
+#[macro_export]
+macro_rules! runtime_function {
+    ($($(#[$meta:meta])* $vis:vis fn $name:ident($($arg:ident: $ty:ty),* $(,)?) -> Result<$ok:ty, $error:ty> $body:block)*) => {$(
+        $(#[$meta])*
+        ///
+        /// # Safety
+        /// Only JIT code may call it.
+        $vis unsafe extern "C-unwind" fn $name($($arg: $ty),*) -> $ok {
+            fn body($($arg: $ty),*) -> ::core::result::Result<$ok, $error> $body
+            let result = $crate::gc::catch(move || body($($arg),*)).flatten();
+            // SAFETY: JIT code called this function, and the body has dropped all that it owned.
+            unsafe { $crate::gc::or_throw(result) }
+        }
+    )*};
+}

@@ -1,0 +1,15 @@
+//! Moving collection from end to end: rewriting, allocation, stack maps and the walker.
+
+#[path = "../../../testbed/gc/collector.rs"]
+mod collector;
+mod support;
+
+mod bases;
+mod deopt;
+mod maps;
+mod offsets;
+mod polls;
+//mod programs;
+mod random;
+mod ties;
+mod walker;

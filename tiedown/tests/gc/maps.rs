@@ -1,0 +1,96 @@
+//! The compact table: sharing, its serialised form, and its size on large functions.
+
+use std::fmt::Write;
+
+use tiedown::OptLevel;
+use tiedown::statepoint::{LlvmSection, MAX_ROOTS, StackMaps};
+
+use crate::support::{Case, error_of};
+
+/// The body of a function with `references` live across `safepoints`. It returns their sum.
+fn many(references: usize, safepoints: usize) -> String {
+    let mut text = String::new();
+    (0..references).for_each(|i| writeln!(text, "%p{i}:ref = call @box(i64 {i})").unwrap());
+    text += &"call @gc_collect()\n".repeat(safepoints);
+    text += "%s0 = copy i64 0\n";
+    (0..references).for_each(|i| writeln!(text, "%x{i}:i64 = load %p{i}\n %s{} = add %s{i}, %x{i}", i + 1).unwrap());
+    text + &format!("ret %s{references}")
+}
+
+fn varied() -> StackMaps {
+    let case = Case::new(
+        "buf = stack 8 align(8)
+     entry:
+         %a:ref = call @box(i64 10) !id(1000)
+         %b:ref = call @box(i64 20)
+         %scaled = mul %n, 24
+         %d = ptr_add %a, %scaled
+         %e:ptr, %s:i32 = invoke @f() deopt(%n, %b, buf, @f, f64 1.5) to fine unwind pad !cleanup !gc_transition
+     fine:
+         %r:i64 = load %d
+         ret %r
+     pad:
+         ret 0",
+    );
+    case.compiled(OptLevel::O2).1
+}
+
+#[test]
+fn many_references_cross_many_safepoints() {
+    Case::new(&many(150, 20)).gives(0, 149 * 150 / 2);
+}
+
+#[test]
+fn equal_maps_are_stored_once() {
+    let size = |safepoints| Case::new(&many(100, safepoints)).compiled(OptLevel::O2).1.as_bytes().len();
+    assert!(size(200) - size(100) <= 4 * 100 + 1);
+}
+
+#[test]
+fn only_return_addresses_have_maps() {
+    let maps = varied();
+    let offsets: Vec<_> = maps.table().unwrap().maps().map(|map| map.return_offset).collect();
+    assert_eq!((0..1000).filter(|&offset| maps.find(offset).is_some()).collect::<Vec<_>>(), offsets);
+    assert_eq!(offsets.iter().map(|&offset| maps.find(offset).unwrap().id).collect::<Vec<_>>(), [1000, 0, 0]);
+}
+
+#[test]
+fn a_function_with_no_call_has_no_table_and_no_section() {
+    let (f, maps) = Case::new("ret %n").compiled(OptLevel::O2);
+    let mut section = LlvmSection::new(&*tiedown::target("x86_64").unwrap());
+    section.add(f.symbol, &maps).unwrap();
+    assert_eq!((maps.as_bytes(), section.finish()), (&[][..], None));
+}
+
+#[test]
+fn the_serialised_form_reads_back_and_refuses_other_versions_and_cuts() {
+    let maps = varied();
+    let bytes = maps.as_bytes();
+    assert_eq!(StackMaps::from_bytes(bytes), Ok(maps.clone()));
+    for len in 1..bytes.len() {
+        assert!(StackMaps::from_bytes(&bytes[..len]).is_err(), "{len} of {}", bytes.len());
+    }
+    let error = StackMaps::from_bytes(&[&[9], &bytes[1..]].concat()).unwrap_err();
+    assert!(error.to_string().contains("version 9"));
+}
+
+#[test]
+fn a_damaged_table_is_refused_or_reads_to_its_end() {
+    let (bytes, target) = (varied().as_bytes().to_vec(), tiedown::target("x86_64").unwrap());
+    let mut refused = 0;
+    for (at, byte) in (0..bytes.len()).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+        let mut damaged = bytes.clone();
+        damaged[at] = byte;
+        let Ok(mut maps) = StackMaps::from_bytes(&damaged).inspect_err(|_| refused += 1) else { continue };
+        maps.link(|_| Ok(1)).unwrap();
+        LlvmSection::new(&*target).add(tiedown::mir::Libcall::Memcpy.symbol(), &maps).unwrap();
+        maps.table().unwrap().frame.saved().for_each(drop);
+    }
+    assert!(refused > 1000);
+}
+
+#[test]
+fn too_many_roots_are_refused() {
+    let error = error_of(&format!("function @test() -> i64 {{\n{}\n}}", many(2048, MAX_ROOTS / 2048)));
+    assert!(error.contains("function @test") && error.contains("live references in all"), "{error}");
+}

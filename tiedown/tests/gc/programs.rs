@@ -1,0 +1,196 @@
+//! The programs in `testbed/gc`, against the answers of LLVM's code.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tiedown::mir::{Changed, Flags, MachineFunction, Module, Opcode, Operand, Pass, PassContext, Stage};
+use tiedown::{Batch, OptLevel, Options, Pipeline};
+
+use crate::collector;
+use crate::support::{self, Case, modes, pipeline};
+
+const PROGRAMS: [&str; 7] = ["crowd.c", "interior.c", "lists.c", "trees.c", "deopt.ll", "invoke.ll", "lanes.ll"];
+
+fn testbed(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../testbed/gc").join(name)
+}
+
+fn output(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}: {}", output.status, String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn read(path: &Path) -> Module {
+    tiedown::llvm::read(&std::fs::read_to_string(path).unwrap()).unwrap_or_else(|error| panic!("{path:?}: {error}"))
+}
+
+/// What the program gives at scale 1 when LLVM compiles it.
+fn answer(program: &str) -> i64 {
+    let answers = std::fs::read_to_string(testbed("answers")).unwrap();
+    answers.lines().find_map(|line| line.strip_prefix(program)).unwrap().trim().parse().unwrap()
+}
+
+fn run_in_jit(module: &Module, options: Options) -> i64 {
+    // The collector throws straight to the pad, so no personality is asked.
+    let hosts = [("__gxx_personality_v0", libc::abort as *const ())];
+    support::run(module, &pipeline(options), &hosts, "program", 1)
+}
+
+/// A program's files in a temporary folder, with the C collector built once.
+struct Workshop(tempfile::TempDir);
+
+impl Workshop {
+    fn new() -> Workshop {
+        Workshop(tempfile::tempdir().unwrap())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// The program with implicit safepoints, and with LLVM's statepoints.
+    fn forms(&self, program: &str) -> [PathBuf; 2] {
+        let (implicit, explicit) = (self.path("implicit.ll"), self.path("explicit.ll"));
+        output(Command::new(testbed("to-ir")).arg(testbed("programs").join(program)).arg(&implicit));
+        output(
+            Command::new("opt-19")
+                .args(["-passes=rewrite-statepoints-for-gc", "-S", "-o"])
+                .args([&explicit, &implicit]),
+        );
+        [implicit, explicit]
+    }
+
+    /// Writes `own.o`, and gives the size of its compact tables.
+    fn compile(&self, module: &Module, pipeline: &Pipeline) -> usize {
+        let compiled = pipeline.compile_module(module, Batch::default()).unwrap_or_else(|error| panic!("{error}"));
+        std::fs::write(self.path("own.o"), tiedown::elf::write(&**pipeline.target(), module, &compiled).unwrap())
+            .unwrap();
+        compiled.iter().map(|f| f.stack_maps.as_bytes().len()).sum()
+    }
+
+    fn link(&self, object: &str) -> Command {
+        let mut link = Command::new(testbed("link"));
+        output(link.args([self.path(object), self.path("linked")]).env("GC_RUNTIME", self.path("runtime.o")));
+        let mut linked = Command::new(self.path("linked"));
+        linked.env("GC_EVERY", "1");
+        linked
+    }
+
+    fn run(&self, object: &str) -> i64 {
+        output(&mut self.link(object)).trim().parse().unwrap()
+    }
+}
+
+#[test]
+fn the_programs_in_llvm_ir_run_in_the_jit() {
+    for program in PROGRAMS.into_iter().filter(|program| program.ends_with(".ll")) {
+        let module = read(&testbed("programs").join(program));
+        modes().for_each(|options| assert_eq!(run_in_jit(&module, options), answer(program), "{program}"));
+    }
+}
+
+#[test]
+#[ignore = "needs clang-19, llvm-19 and libunwind"]
+fn every_program_gives_llvms_answer_from_both_forms_in_both_tiers_with_both_collectors() {
+    let shop = Workshop::new();
+    for program in PROGRAMS {
+        let forms = shop.forms(program);
+        output(Command::new(testbed("with-llvm")).arg("stack").args([&forms[0], &shop.path("llvm.o")]));
+        assert_eq!(shop.run("llvm.o"), answer(program), "LLVM's {program}");
+        for (form, options) in forms.iter().flat_map(|form| modes().map(move |options| (form, options))) {
+            println!("{program} from {form:?} with {options:?}");
+            let module = read(form);
+            assert_eq!(run_in_jit(&module, options.clone()), answer(program));
+            assert!(collector::counts().collections > 0);
+            if !options.few_registers {
+                shop.compile(&module, &pipeline(options));
+                assert_eq!(shop.run("own.o"), answer(program));
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs clang-19 and llvm-19"]
+fn llvm_reads_the_section_and_the_compact_table_is_a_tenth_of_its_own() {
+    let shop = Workshop::new();
+    for program in PROGRAMS {
+        let [implicit, _] = shop.forms(program);
+        let compact = shop.compile(&read(&implicit), &pipeline(Options::default()));
+        output(Command::new(testbed("with-llvm")).arg("stack").args([&implicit, &shop.path("llvm.o")]));
+        let counts = |object| {
+            let listing = output(Command::new("llvm-readobj-19").arg("--stackmap").arg(shop.path(object)));
+            listing
+                .lines()
+                .filter(|line| line.contains("Version") || line.starts_with("Num Functions"))
+                .collect::<String>()
+        };
+        assert!(counts("own.o").contains("Version: 3") && counts("own.o") == counts("llvm.o"), "{program}");
+        let sizes = output(Command::new("llvm-size-19").arg("-A").arg(shop.path("llvm.o")));
+        let line = sizes.lines().find(|line| line.starts_with(".llvm_stackmaps")).unwrap();
+        let llvm: usize = line.split_whitespace().nth(1).unwrap().parse().unwrap();
+        println!("{program}: {compact} bytes against {llvm}");
+        assert!(compact * 10 <= llvm, "{program}: {compact} bytes against {llvm}");
+    }
+}
+
+/// Sabotage: each statepoint loses its last root, whose old value is used in place of the relocated one.
+struct DropRoot;
+
+impl Pass for DropRoot {
+    fn name(&self) -> &'static str {
+        "drop-root"
+    }
+
+    fn stages(&self) -> &'static [Stage] {
+        &[Stage::Generic]
+    }
+
+    fn run(&mut self, f: &mut MachineFunction, _: &mut PassContext<'_>) -> tiedown::Result<Changed> {
+        for block in f.layout.clone() {
+            for (index, inst) in f.insts(block).to_vec().into_iter().enumerate().rev() {
+                if f.opcode(inst) != Opcode::CALL {
+                    continue;
+                }
+                let mut operands = f.operands(inst).to_vec();
+                let Some(last) = operands.iter().rposition(|operand| operand.is_tied()) else { continue };
+                let old = operands.split_off(last)[0].plain();
+                let new = operands.remove(f.defs(inst).len() - 1).vreg().unwrap();
+                f.replace(inst, Opcode::CALL, &operands);
+                let copy = f.new_inst(Opcode::COPY, &[Operand::def(new), old], Flags::NONE, f[inst].pos);
+                f.insert(block, index + 1, copy);
+            }
+        }
+        Ok(Changed::Instructions)
+    }
+}
+
+fn sabotaged(level: OptLevel, check: bool) -> Pipeline {
+    let mut pipeline = pipeline(Options { level, check, ..Options::default() });
+    pipeline.insert_after("statepoints", || DropRoot).unwrap();
+    pipeline
+}
+
+#[test]
+fn a_dropped_root_fails_the_verifier_and_reads_poison_in_the_jit() {
+    let case = Case::new("%a:ref = call @box(%n)\n call @gc_collect()\n %r:i64 = load %a\n ret %r");
+    for level in [OptLevel::O0, OptLevel::O2] {
+        let error = sabotaged(level, true).compile_module(&case.module, Batch::default()).unwrap_err();
+        assert!(error.to_string().contains("does not relocate it"), "{error}");
+        assert_eq!(support::run(&case.module, &sabotaged(level, false), &[], "test", 5) as usize, collector::POISON);
+    }
+}
+
+#[test]
+#[ignore = "needs clang-19, llvm-19 and libunwind"]
+fn every_program_fails_with_a_dropped_root() {
+    let shop = Workshop::new();
+    for program in PROGRAMS {
+        shop.compile(&read(&shop.forms(program)[0]), &sabotaged(OptLevel::O2, false));
+        let linked = shop.link("own.o");
+        let mut limited = Command::new("timeout");
+        let printed = limited.arg("5").arg(linked.get_program()).env("GC_EVERY", "1").output().unwrap().stdout;
+        assert_ne!(String::from_utf8_lossy(&printed).trim(), answer(program).to_string(), "{program}");
+    }
+}
