@@ -48,7 +48,7 @@ pub use control::Edge;
 use crate::entities::{EntityRef, Table};
 pub use crate::ssa::Variable;
 use crate::{
-    Block, BlockData, Error, Flags, Inst, Label, Libcall, MachineFunction, Opcode, Operand, Signature, SourcePos,
+    Block, BlockData, Effects, Error, Flags, Inst, Label, Libcall, MachineFunction, Opcode, Operand, Signature, SourcePos,
     Symbol, Type, VReg,
 };
 
@@ -130,6 +130,8 @@ pub struct Builder {
     current: Block,
     /// Whether `current` takes instructions.
     open: bool,
+    /// The block that takes instructions in its place.
+    diverted: Option<Block>,
     building: bool,
     blocks: Table<Block, BlockState>,
     pos: SourcePos,
@@ -154,6 +156,7 @@ impl Builder {
             blank,
             current: Block::NONE,
             open: false,
+            diverted: None,
             building: false,
             blocks: Table::default(),
             pos: SourcePos::default(),
@@ -176,7 +179,7 @@ impl Builder {
         self.f.signature.results.extend_from_slice(&signature.results);
         (self.f.signature.conv, self.f.signature.variadic) = (signature.conv, signature.variadic);
         (self.open, self.building, self.goto_anywhere) = (false, true, false);
-        (self.pos, self.next_flags, self.error) = (SourcePos::default(), None, None);
+        (self.pos, self.next_flags, self.diverted, self.error) = (SourcePos::default(), None, None, None);
         self.blocks.reset(0, BlockState::NEW);
         self.variables.clear();
         self.incoming.clear();
@@ -289,6 +292,18 @@ impl Builder {
         }
     }
 
+    /// Sends instructions to the end of another block, before its terminator if it has one, until this is called with
+    /// `None`. It is for a value that turns out to be needed earlier: variables still belong to the current block.
+    pub fn divert(&mut self, block: Option<Block>) {
+        self.diverted = block.filter(|&block| self.check_block(block));
+    }
+
+    /// Whether a mistake has been made, which [`finish`](Self::finish) will report.
+    #[inline]
+    pub fn has_failed(&self) -> bool {
+        self.error.is_some()
+    }
+
     /// The block that instructions go to. [`guard`](Self::guard) and [`trap_if`](Self::trap_if) change it.
     #[inline]
     pub fn current_block(&self) -> Block {
@@ -305,6 +320,10 @@ impl Builder {
     /// the values that [`Opcode`] documents.
     #[inline]
     pub fn operation(&mut self, opcode: Opcode, ty: Type, uses: &[Value]) -> Value {
+        if opcode.row().is_some() {
+            self.fail(format_args!("the builder takes only generic operations"));
+            return Operand::Undef(ty);
+        }
         self.define(opcode, ty, uses, &[])
     }
 
@@ -341,11 +360,23 @@ impl Builder {
     #[inline]
     fn emit_operands(&mut self, opcode: Opcode) {
         let flags = self.next_flags.take().unwrap_or(Flags::NONE);
+        if let Some(block) = self.diverted {
+            return self.emit_diverted(opcode, flags, block);
+        }
         if !self.open {
             return self.fail(format_args!("`{opcode:?}` comes after the block's terminator"));
         }
         let inst = self.f.new_inst(opcode, &self.operands, flags, self.pos);
         self.f.push(self.current, inst);
+    }
+
+    fn emit_diverted(&mut self, opcode: Opcode, flags: Flags, block: Block) {
+        if opcode.desc(&[]).effects.contains(Effects::TERMINATOR) {
+            return self.fail(format_args!("a terminator cannot be diverted"));
+        }
+        let ended = matches!(self.blocks[block].progress, Progress::Ended | Progress::Dispatches);
+        let inst = self.f.new_inst(opcode, &self.operands, flags, self.pos);
+        self.f.insert(block, self.f.insts(block).len().saturating_sub(ended.into()), inst);
     }
 
     #[inline]
