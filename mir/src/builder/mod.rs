@@ -48,8 +48,8 @@ pub use control::Edge;
 use crate::entities::{EntityRef, Table};
 pub use crate::ssa::Variable;
 use crate::{
-    Block, BlockData, Effects, Error, Flags, Inst, Label, Libcall, MachineFunction, Opcode, Operand, Signature, SourcePos,
-    Symbol, Type, VReg,
+    Block, BlockData, Effects, Error, Flags, Inst, Label, Libcall, MachineFunction, Opcode, Operand, Signature,
+    SourcePos, Symbol, Type, VReg,
 };
 
 /// The result of an instruction, or a constant. A constant needs no instruction and may be used anywhere.
@@ -294,8 +294,10 @@ impl Builder {
 
     /// Sends instructions to the end of another block, before its terminator if it has one, until this is called with
     /// `None`. It is for a value that turns out to be needed earlier: variables still belong to the current block.
-    pub fn divert(&mut self, block: Option<Block>) {
-        self.diverted = block.filter(|&block| self.check_block(block));
+    /// Gives the setting that it replaces.
+    pub fn divert(&mut self, block: Option<Block>) -> Option<Block> {
+        let block = block.filter(|&block| self.check_block(block));
+        std::mem::replace(&mut self.diverted, block)
     }
 
     /// Whether a mistake has been made, which [`finish`](Self::finish) will report.

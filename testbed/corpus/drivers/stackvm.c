@@ -34,7 +34,7 @@ __attribute__((noinline)) static unsigned run(int start, unsigned argument) {
       case CALL: top[1] = pc + 1 - code, top[2] = locals - stack, locals = top, top += 2, pc = code + *pc; break;
       case RETURN: *locals = *top, top = locals, pc = code + top[1], locals = stack + top[2]; break;
       case HALT: return *top;
-      default: exit(2);
+      default: return 0;
     }
   }
 }

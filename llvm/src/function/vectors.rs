@@ -1,0 +1,119 @@
+//! Vector constants, lanes, reductions and masked accesses.
+
+use tiedown_mir::builder::Value;
+use tiedown_mir::{Flags, Opcode, Operand, Result, Type};
+
+use super::locals::{Def, Made, NOTHING};
+use crate::Reader;
+use crate::types::{Shape, Ty};
+
+impl Reader<'_> {
+    /// The vector whose lanes are on the stack from `start`.
+    pub(super) fn pop_vector(&mut self, ty: Ty, start: usize) -> Result<Def> {
+        let (machine, lanes) = (self.machine(ty)?, &self.body.stack[start..]);
+        let value = match lanes[0] {
+            Operand::Const(_, bits) if lanes.iter().all(|lane| *lane == lanes[0]) => Operand::Const(machine, bits),
+            _ => self.b.build_vector(lanes),
+        };
+        self.body.stack.truncate(start);
+        Ok(Def::Value(value))
+    }
+
+    /// A vector with `value` in every lane, unless it is a vector already.
+    pub(super) fn splat(&mut self, value: Value, lanes: u32) -> Value {
+        match value {
+            _ if self.b.type_of(value).is_vector() => value,
+            Operand::Const(ty, bits) => Operand::Const(ty.vector(lanes as u16), bits),
+            _ => self.b.build_vector(&vec![value; lanes as usize]),
+        }
+    }
+
+    /// One lane of a vector, or a scalar itself.
+    pub(super) fn lane(&mut self, value: Value, index: u32) -> Value {
+        if self.b.type_of(value).is_vector() { self.b.extract_lane(value, i64::from(index)) } else { value }
+    }
+
+    fn vector_shape(&self, ty: Ty) -> Result<(Ty, u32)> {
+        match self.types[ty].shape {
+            Shape::Vector(lane, lanes) => Ok((lane, lanes)),
+            _ => Err(self.lex.error(format_args!("a vector is needed here, not `{}`", self.types.name(ty)))),
+        }
+    }
+
+    fn lane_index(&mut self) -> Result<Value> {
+        let (ty, index) = self.next_operand()?;
+        let bits = self.int_bits(ty)?;
+        Ok(self.resize(index, bits, Type::I32, false))
+    }
+
+    pub(super) fn extract_element(&mut self) -> Result<Made> {
+        let (ty, vector) = self.typed_operand()?;
+        let (lane, index) = (self.vector_shape(ty)?.0, self.lane_index()?);
+        Ok((lane, Def::Value(self.b.extract_lane(vector, index))))
+    }
+
+    pub(super) fn insert_element(&mut self) -> Result<Made> {
+        let (ty, vector) = self.typed_operand()?;
+        self.vector_shape(ty)?;
+        let (value, index) = (self.next_operand()?.1, self.lane_index()?);
+        Ok((ty, Def::Value(self.b.insert_lane(vector, value, index))))
+    }
+
+    pub(super) fn shuffle(&mut self) -> Result<Made> {
+        let (ty, a) = self.typed_operand()?;
+        let (lane, b) = (self.vector_shape(ty)?.0, self.next_operand()?.1);
+        self.lex.expect(b',')?;
+        let mask = self.ty()?;
+        let (index, lanes) = self.vector_shape(mask)?;
+        let pick = |this: &mut Self, ty| this.operand(ty).map(|pick| pick.number().unwrap_or(0) as u32);
+        let mut picks = Vec::new();
+        if self.lex.at(b'<') {
+            self.members(mask, |this, _, _| pick(this, index).map(|pick| picks.push(pick)))?;
+        } else {
+            picks = vec![pick(self, mask)?; lanes as usize];
+        }
+        Ok((self.types.intern(Shape::Vector(lane, lanes)), Def::Value(self.b.shuffle(a, b, &picks))))
+    }
+
+    /// Combines the lanes in order, after the starting value that a float sum or product has.
+    pub(super) fn reduce(&mut self, opcode: Opcode, spreads: bool, ty: Ty, args: &[Value]) -> Result<Value> {
+        let (vector, bits) = (args[args.len() - 1], self.types[ty].bits);
+        let mut lanes: Vec<_> = args[..args.len() - 1].to_vec();
+        lanes.extend((0..self.b.type_of(vector).lanes()).map(|index| self.lane(vector, index)));
+        if lanes.iter().any(|&lane| Some(self.b.type_of(lane)) != self.types[ty].machine) {
+            return Err(self.lex.error("a reduction must have the type of its lanes"));
+        }
+        Ok(lanes[1..].iter().fold(lanes[0], |total, &lane| match bits {
+            0 if spreads => self.ordered_extreme(opcode, total, lane, true),
+            0 => self.b.binary(opcode, total, lane),
+            _ => self.arithmetic(opcode, total, lane, bits),
+        }))
+    }
+
+    /// A masked load, store, gather or scatter. A lane that is off goes to a spare place in the frame, so that no
+    /// branch is needed. `data` is what is stored, or what a load's lanes are when they are off.
+    pub(super) fn masked_access(&mut self, loads: bool, ty: Ty, [data, place, mask]: [Value; 3]) -> Result<Made> {
+        let (lane, lanes) = self.vector_shape(ty)?;
+        self.check_lanes_are_bytes(ty)?;
+        let (machine, size) = (self.machine(lane)?, self.types[lane].size);
+        let spare = self.b.stack_object(16, 16);
+        let spare = self.bitcast(self.b.type_of(place).lane(), spare);
+        let mut loaded = Vec::new();
+        for index in 0..lanes {
+            let address = if self.b.type_of(place).is_vector() {
+                self.lane(place, index)
+            } else {
+                self.b.ptr_add(place, (u64::from(index) * size) as i64)
+            };
+            let (on, given) = (self.lane(mask, index), self.lane(data, index));
+            let address = self.b.select(on, address, spare);
+            if loads {
+                let value = self.b.with(Flags::NONE).load(machine, address, 0);
+                loaded.push(self.b.select(on, value, given));
+            } else {
+                self.b.with(Flags::NONE).store(given, address, 0);
+            }
+        }
+        Ok(if loads { (ty, Def::Value(self.b.build_vector(&loaded))) } else { NOTHING })
+    }
+}

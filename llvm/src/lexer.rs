@@ -1,0 +1,351 @@
+//! Splits the text into tokens, one at a time and with no allocation.
+
+use std::fmt;
+
+use tiedown_mir::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A keyword, or `...`.
+    Word,
+    /// `name:`.
+    Label,
+    /// `%name`.
+    Local,
+    /// `@name`.
+    Global,
+    /// `$name`.
+    Comdat,
+    /// `!name`, `!"text"`, or `!` alone.
+    Meta,
+    /// `#name`.
+    Hash,
+    Number,
+    /// `"text"`.
+    Text,
+    /// Any other character.
+    Punct(u8),
+    End,
+}
+
+/// The current token. A copy is a bookmark.
+#[derive(Clone, Copy)]
+pub struct Lexer<'a> {
+    text: &'a str,
+    pub kind: Kind,
+    /// The token without its sigil, quotes or colon. Escapes are still in it.
+    pub name: &'a [u8],
+    pub quoted: bool,
+    pub start: usize,
+    end: usize,
+    /// Counts line ends as they are passed.
+    pub line: u32,
+    /// The line of the token before.
+    previous_line: u32,
+}
+
+const fn class(members: &[u8], alphanumeric: bool) -> [bool; 256] {
+    let mut table = [false; 256];
+    let mut index = 0;
+    while index < 256 {
+        table[index] = alphanumeric && (index as u8).is_ascii_alphanumeric();
+        index += 1;
+    }
+    index = 0;
+    while index < members.len() {
+        table[members[index] as usize] = true;
+        index += 1;
+    }
+    table
+}
+
+static IN_NAME: [bool; 256] = class(b"-+$._", true);
+static STRUCTURAL: [bool; 256] = class(b"([{}])\";\n", false);
+
+#[inline]
+fn find(bytes: &[u8], mut at: usize, stop: impl Fn(u8) -> bool) -> usize {
+    while at < bytes.len() && !stop(bytes[at]) {
+        at += 1;
+    }
+    at
+}
+
+impl<'a> Lexer<'a> {
+    pub fn new(text: &'a str) -> Self {
+        let mut lexer =
+            Lexer { text, kind: Kind::End, name: &[], quoted: false, start: 0, end: 0, line: 1, previous_line: 0 };
+        lexer.seek(text.len() - text.trim_start_matches('\u{feff}').len());
+        lexer
+    }
+
+    pub fn seek(&mut self, position: usize) {
+        self.end = position;
+        self.advance();
+    }
+
+    pub fn advance(&mut self) {
+        let bytes = self.text.as_bytes();
+        let mut at = self.end;
+        self.previous_line = self.line;
+        let first = loop {
+            match bytes.get(at) {
+                Some(b' ' | b'\t' | b'\r') => at += 1,
+                Some(b'\n') => (at, self.line) = (at + 1, self.line.wrapping_add(1)),
+                Some(b';') => at = find(bytes, at, |byte| byte == b'\n'),
+                Some(&first) => break first,
+                None => {
+                    (self.kind, self.name, self.start, self.end) = (Kind::End, &[], at, at);
+                    return;
+                }
+            }
+        };
+        self.start = at;
+        let (kind, from) = match first {
+            b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'.' => (Kind::Word, at),
+            b'0'..=b'9' | b'-' | b'+' => (Kind::Number, at),
+            b'"' => (Kind::Text, at),
+            b'%' => (Kind::Local, at + 1),
+            b'@' => (Kind::Global, at + 1),
+            b'$' => (Kind::Comdat, at + 1),
+            b'!' => (Kind::Meta, at + 1),
+            b'#' => (Kind::Hash, at + 1),
+            _ => {
+                (self.kind, self.end) = (Kind::Punct(first), at + 1);
+                return;
+            }
+        };
+        self.quoted = bytes.get(from) == Some(&b'"');
+        if self.quoted {
+            let close = find(bytes, from + 1, |byte| byte == b'"');
+            (self.name, self.end) = (&bytes[from + 1..close], bytes.len().min(close + 1));
+        } else {
+            self.end = find(bytes, from, |byte| !IN_NAME[usize::from(byte)]);
+            self.name = &bytes[from..self.end];
+        }
+        self.kind = kind;
+        if from == at && bytes.get(self.end) == Some(&b':') {
+            (self.kind, self.end) = (Kind::Label, self.end + 1);
+        }
+    }
+
+    /// Whether the token is the first on its line.
+    #[inline]
+    pub fn starts_line(&self) -> bool {
+        self.line != self.previous_line
+    }
+
+    /// The keyword, or nothing if the token is not one.
+    #[inline]
+    pub fn word(&self) -> &'a [u8] {
+        if self.kind == Kind::Word { self.name } else { &[] }
+    }
+
+    #[inline]
+    pub fn at(&self, punct: u8) -> bool {
+        self.kind == Kind::Punct(punct)
+    }
+
+    #[inline]
+    pub fn eat(&mut self, punct: u8) -> bool {
+        self.advance_if(self.at(punct))
+    }
+
+    #[inline]
+    pub fn eat_word(&mut self, word: &str) -> bool {
+        self.advance_if(self.word() == word.as_bytes())
+    }
+
+    #[inline]
+    pub fn advance_if(&mut self, condition: bool) -> bool {
+        if condition {
+            self.advance();
+        }
+        condition
+    }
+
+    #[inline]
+    pub fn expect(&mut self, punct: u8) -> Result<()> {
+        if self.eat(punct) { Ok(()) } else { Err(self.expected(format_args!("`{}`", char::from(punct)))) }
+    }
+
+    #[inline]
+    pub fn expect_word(&mut self, word: &str) -> Result<()> {
+        if self.eat_word(word) { Ok(()) } else { Err(self.expected(format_args!("`{word}`"))) }
+    }
+
+    /// Takes a token of this kind, which `what` describes.
+    #[inline]
+    pub fn take(&mut self, kind: Kind, what: &str) -> Result<&'a [u8]> {
+        let name = self.name;
+        if self.advance_if(self.kind == kind) { Ok(name) } else { Err(self.expected(what)) }
+    }
+
+    /// Whether another item follows in a list that ends with `close`. Takes the comma, or the `close`.
+    #[inline]
+    pub fn more(&mut self, close: u8, first: bool) -> Result<bool> {
+        if self.eat(close) {
+            return Ok(false);
+        }
+        if first || self.eat(b',') {
+            Ok(true)
+        } else {
+            Err(self.expected(format_args!("`,` or `{}`", char::from(close))))
+        }
+    }
+
+    /// The number that the name is, as in `%12`.
+    #[inline]
+    pub fn numbered(&self) -> Option<u64> {
+        if self.quoted { None } else { decimal(self.name) }
+    }
+
+    /// Takes a count, size or index.
+    #[inline]
+    pub fn count(&mut self) -> Result<u64> {
+        let count = self.numbered().filter(|_| self.kind == Kind::Number).ok_or_else(|| self.expected("a count"))?;
+        self.advance();
+        Ok(count)
+    }
+
+    /// Takes an integer, modulo two to the 128.
+    #[inline]
+    pub fn integer(&mut self) -> Result<i128> {
+        let (negative, digits) = self.name.strip_prefix(b"-").map_or((false, self.name), |digits| (true, digits));
+        let magnitude = match self.kind {
+            Kind::Number => decimal(digits).map(u128::from).or_else(|| str::from_utf8(digits).ok()?.parse().ok()),
+            _ => self.word().strip_prefix(b"u0x").and_then(hexadecimal),
+        };
+        let magnitude = magnitude.ok_or_else(|| self.expected("an integer"))? as i128;
+        self.advance();
+        Ok(if negative { magnitude.wrapping_neg() } else { magnitude })
+    }
+
+    /// Takes a float, and gives its bits as an `f32` or an `f64`.
+    pub fn float(&mut self, single: bool) -> Result<i64> {
+        let double = match self.name.strip_prefix(b"0x") {
+            Some(digits) => hexadecimal(digits).and_then(|bits| bits.try_into().ok()).map(f64::from_bits),
+            None => str::from_utf8(self.name).ok().and_then(|digits| digits.parse().ok()),
+        };
+        let double = double.ok_or_else(|| self.expected("a floating-point number"))?;
+        self.advance();
+        let bits = double.to_bits();
+        Ok(match (single, double.is_nan()) {
+            (false, _) => bits as i64,
+            (true, false) => (double as f32).to_bits().into(),
+            // A conversion would make a signalling NaN quiet.
+            (true, true) => (bits >> 63 << 31 | 0xFF << 23 | bits >> 29 & 0x7F_FFFF) as i64,
+        })
+    }
+
+    /// Passes one token, or a whole group if it is an opening bracket.
+    pub fn skip(&mut self) -> Result<()> {
+        if matches!(self.kind, Kind::Punct(b'(' | b'[' | b'{')) {
+            return self.skip_raw(false);
+        }
+        self.advance();
+        Ok(())
+    }
+
+    /// Passes the rest of the line, and of any bracket that opens on it.
+    pub fn skip_line(&mut self) -> Result<()> {
+        self.skip_raw(true)
+    }
+
+    fn skip_raw(&mut self, to_line_end: bool) -> Result<()> {
+        let bytes = self.text.as_bytes();
+        let (mut at, mut depth) = (self.start, 0usize);
+        loop {
+            // Most of a file is passed here, so eight bytes share a branch.
+            while let Some(chunk) = bytes.get(at..at + 8)
+                && !chunk.iter().fold(false, |any, &byte| any | STRUCTURAL[usize::from(byte)])
+            {
+                at += 8;
+            }
+            at = find(bytes, at, |byte| STRUCTURAL[usize::from(byte)]);
+            match bytes.get(at) {
+                Some(b'\n') | None if depth == 0 => break,
+                None => return Err(self.error("a bracket here is never closed: is the file cut short?")),
+                Some(b'\n') => self.line = self.line.wrapping_add(1),
+                Some(b';') => at = find(bytes, at, |byte| byte == b'\n') - 1,
+                Some(b'"') => {
+                    at = find(bytes, at + 1, |byte| byte == b'"');
+                    if at == bytes.len() {
+                        return Err(self.error("a string here is never closed"));
+                    }
+                }
+                Some(b'(' | b'[' | b'{') => depth += 1,
+                Some(_) => depth = depth.saturating_sub(1),
+            }
+            at += 1;
+            if depth == 0 && !to_line_end {
+                break;
+            }
+        }
+        self.seek(at);
+        Ok(())
+    }
+
+    /// The token as it is written.
+    pub fn spelling(&self) -> &'a str {
+        &self.text[self.text.floor_char_boundary(self.start)..self.text.ceil_char_boundary(self.end)]
+    }
+
+    /// A bookmark for the token at `position`.
+    pub fn token_at(&self, position: usize) -> Self {
+        let mut token = *self;
+        token.seek(position);
+        token
+    }
+
+    #[cold]
+    pub fn place(&self, error: Error) -> Error {
+        let start = self.text.floor_char_boundary(self.start);
+        error.in_text(self.text, start..start + self.spelling().len())
+    }
+
+    #[cold]
+    pub fn error(&self, message: impl fmt::Display) -> Error {
+        self.place(Error::new(message.to_string()))
+    }
+
+    #[cold]
+    pub fn unsupported(&self, what: impl fmt::Display) -> Error {
+        self.error(format_args!("{what} is not supported"))
+    }
+
+    #[cold]
+    pub fn expected(&self, what: impl fmt::Display) -> Error {
+        match self.kind {
+            Kind::Punct(b'*') => self.error("typed pointers are not supported: use `ptr`, as LLVM 15 and later do"),
+            Kind::End => self.error(format_args!("expected {what}, found the end of the file")),
+            _ => self.error(format_args!("expected {what}, found `{:.60}`", self.spelling())),
+        }
+    }
+}
+
+#[inline]
+pub fn decimal(digits: &[u8]) -> Option<u64> {
+    if digits.is_empty() || digits.len() > 19 {
+        return None;
+    }
+    digits.iter().try_fold(0, |number, digit| digit.is_ascii_digit().then(|| number * 10 + u64::from(digit - b'0')))
+}
+
+fn hexadecimal(digits: &[u8]) -> Option<u128> {
+    u128::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+}
+
+/// The bytes that a quoted name or string stands for.
+pub fn unescape(mut text: &[u8]) -> impl Iterator<Item = u8> {
+    std::iter::from_fn(move || {
+        let digit = |byte: u8| char::from(byte).to_digit(16);
+        let (byte, length) = match *text {
+            [] => return None,
+            [b'\\', b'\\', ..] => (b'\\', 2),
+            [b'\\', high, low, ..] => digit(high).zip(digit(low)).map_or((b'\\', 1), |(h, l)| ((h * 16 + l) as u8, 3)),
+            [byte, ..] => (byte, 1),
+        };
+        text = &text[length..];
+        Some(byte)
+    })
+}
