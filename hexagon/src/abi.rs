@@ -24,7 +24,7 @@ pub(crate) static ABI: Abi = Abi {
 };
 
 pub(crate) const ALLOCATABLE: RegSet = with_pairs(0, 27).union(PREDICATES);
-pub(crate) const ARGUMENTS: &[PReg] = &[r(0), r(1), r(2), r(3), r(4), r(5)];
+const ARGUMENTS: &[PReg] = &[r(0), r(1), r(2), r(3), r(4), r(5)];
 
 const C: Convention = Convention {
     int_args: ARGUMENTS,

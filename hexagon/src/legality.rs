@@ -36,7 +36,7 @@ pub(crate) fn legality(opcode: Opcode, ty: Type, from: Type) -> Legality {
         O::FMA if ty == Type::F64 => Expand,
         O::SADDO | O::UADDO | O::SSUBO | O::USUBO | O::SMULO | O::UMULO | O::ATOMIC_RMW => Expand,
         O::FREM | O::SQRT | O::FLOOR | O::CEIL | O::FTRUNC | O::NEAREST => Expand,
-        O::MEMCPY | O::MEMMOVE | O::MEMSET | O::SWITCH => Expand,
+        O::SWITCH => Expand,
         _ => Legal,
     }
 }

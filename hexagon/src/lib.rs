@@ -2,33 +2,28 @@
 #![forbid(unsafe_code)]
 
 mod abi;
+mod emit;
 mod isa;
 mod legality;
+mod loops;
+mod packet;
 pub mod registers;
 mod reloc;
+mod select;
 
 use tiedown_mir::code::Reloc;
+use tiedown_mir::lower::Select;
 use tiedown_mir::target::{Abi, Legality, Phase};
 use tiedown_mir::{
-    Code, Conv, Convention, Emitter, Error, InstDesc, MachineFunction, Opcode, OptLevel, Pass, PassContext, RegClass,
-    RegSet, RegisterFile, Result, Symbols, Target, Type,
+    Conv, Convention, Emitter, Error, Inst, InstDesc, MachineFunction, Opcode, Operand, OptLevel, Pass, RegClass,
+    RegSet, RegisterFile, Result, Target, Type,
 };
+
+pub use packet::validate_packets;
 
 /// Hexagon v67 with the ABI of `hexagon-unknown-linux-musl`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hexagon;
-
-struct Refuse;
-
-impl Emitter for Refuse {
-    fn emit(&mut self, f: &mut MachineFunction, _: &mut PassContext<'_>, _: &mut Code) -> Result<()> {
-        Err(Error::new("Hexagon has no encoder").in_function(f))
-    }
-
-    fn assembly(&self, _: &MachineFunction, _: &Code, _: &Symbols) -> String {
-        String::new()
-    }
-}
 
 impl Target for Hexagon {
     fn name(&self) -> &'static str {
@@ -67,15 +62,37 @@ impl Target for Hexagon {
         abi::ALLOCATABLE
     }
 
-    fn passes(&self, _: Phase, _: OptLevel) -> Vec<Box<dyn Pass>> {
-        Vec::new()
+    fn verify(&self, f: &MachineFunction, inst: Inst) -> Result<()> {
+        let opcode = f.opcode(inst);
+        if isa::is_encoded(opcode) && !isa::row(opcode).is_selectable() {
+            return Err(Error::new(format!("{} is a form that only the emitter chooses", isa::row(opcode).name)));
+        }
+        let is_number = |value: &Operand| matches!(value, Operand::Imm(_) | Operand::Const(..) | Operand::Symbol(..));
+        match (opcode, f.uses(inst)) {
+            (isa::SET | isa::ADDI, [.., last]) if !is_number(last) => Err(Error::new("expected a number or a symbol")),
+            (_, [Operand::Address { scale, .. }, _, index, ..])
+                if *index != Operand::None && !matches!(scale, 1 | 2 | 4 | 8) =>
+            {
+                Err(Error::new("an index is scaled by 1, 2, 4 or 8"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn passes(&self, phase: Phase, level: OptLevel) -> Vec<Box<dyn Pass>> {
+        let select = || Box::new(Select::new(select::Patterns::default()));
+        match (phase, level) {
+            (Phase::Select, OptLevel::O0) => vec![select()],
+            (Phase::Select, OptLevel::O2) => vec![select(), Box::<loops::HardwareLoops>::default()],
+            _ => Vec::new(),
+        }
     }
 
     fn emitter(&self) -> Box<dyn Emitter> {
-        Box::new(Refuse)
+        Box::<emit::Packetiser>::default()
     }
 
-    fn relocate(&self, _: &mut [u8], _: u64, reloc: &Reloc, _: u64) -> Result<()> {
-        Err(Error::new(format!("unknown Hexagon relocation type {}", reloc.kind)))
+    fn relocate(&self, bytes: &mut [u8], base: u64, reloc: &Reloc, address: u64) -> Result<()> {
+        reloc::apply(bytes, base, reloc, address)
     }
 }

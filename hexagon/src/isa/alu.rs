@@ -40,7 +40,7 @@ rows! {
     COMBINE_RI            Alu       "01110011000sssss--1iiiiiiiiddddd" "Rdd = combine(Rs,#S8)";
     COMBINE_IR            Alu       "01110011001sssss--1iiiiiiiiddddd" "Rdd = combine(#S8,Rs)";
     COMBINE_II            Alu       "011111000jjjjjjj--jiiiiiiiiddddd" "Rdd = combine(#S8,#s8)";
-    COMBINE_IU            Alu       "01111100000iiiii--ijjjjjjjjddddd" "Rdd = combine(#s8,#U6)";
+    COMBINE_IU            Alu       "01111100100iiiii--ijjjjjjjjddddd" "Rdd = combine(#s8,#A6)";
     COMBINE_LL            Alu       "11110011111ttttt--0sssss000ddddd" "Rd = combine(Rs.l,Rt.l)";
     MUX                   Alu       "11110100000sssss--0ttttt0uuddddd" "Rd = mux(Pu,Rs,Rt)";
     MUX_RI                Alu       "011100110uusssss--0iiiiiiiiddddd" "Rd = mux(Pu,Rs,#S8)";

@@ -30,9 +30,6 @@ use operands::Operands;
 pub(crate) use row::{Field, Kind, Letter, Row, Shape, Token, Tokens, Variant};
 pub(crate) use {alu::*, control::*, float::*, half::*, memory::*, pseudo::*, xtype::*};
 
-/// The bits of a word that say where its packet ends.
-pub(crate) const PARSE_BITS: u32 = 0xc000;
-
 const FIRST: usize = pseudo::END;
 const COUNT: usize = half::END - FIRST;
 

@@ -44,6 +44,10 @@ impl Kind {
         self as u8 >= Kind::Jump as u8 && self as u8 <= Kind::Return as u8
     }
 
+    pub(crate) const fn is_half(self) -> bool {
+        self as u8 >= Kind::Simple as u8
+    }
+
     pub(crate) const fn loads(self) -> bool {
         matches!(self, Kind::Load | Kind::Update | Kind::Solo | Kind::Return)
     }
@@ -109,6 +113,25 @@ impl Field {
         let signed = matches!(self.shape, Shape::Signed | Shape::Target);
         let count = 1 << (self.width - signed as u8);
         (if signed { -count << self.shift } else { 0 }, (count - 1) << self.shift)
+    }
+
+    /// `value` spread over the field's bits, lowest first.
+    #[inline]
+    pub(crate) fn deposit(self, mut value: u32) -> u32 {
+        let (mut mask, mut word) = (self.mask, 0);
+        while mask != 0 {
+            let start = mask.trailing_zeros();
+            let run = mask & !(mask + (1 << start));
+            word |= value << start & run;
+            value >>= (mask >> start).trailing_ones();
+            mask ^= run;
+        }
+        word
+    }
+
+    /// The field's bits in `word`, gathered.
+    pub(crate) fn extract(self, word: u32) -> u32 {
+        (0..32).rev().filter(|bit| self.mask >> bit & 1 != 0).fold(0, |value, bit| value << 1 | word >> bit & 1)
     }
 
     /// Whether a number fits with no extender.
@@ -233,6 +256,8 @@ pub(crate) struct Row {
     pub kind: Kind,
     /// The word with every field zero.
     pub bits: u32,
+    /// The bits that tell this row from every other.
+    pub fixed: u32,
     pub negate_bit: u32,
     pub new_bit: u32,
     pub hint_bit: u32,
@@ -270,12 +295,13 @@ const fn access_bytes(mut text: &[u8]) -> u8 {
 
 impl Row {
     pub(super) const fn new(name: &'static str, kind: Kind, pattern: &'static str, text: &'static str) -> Row {
-        assert!(pattern.len() == if kind as u8 >= Kind::Simple as u8 { 13 } else { 32 });
+        assert!(pattern.len() == if kind.is_half() { 13 } else { 32 });
         let mut row = Row {
             name,
             text,
             kind,
             bits: mask(pattern, b'1'),
+            fixed: mask(pattern, b'0') | mask(pattern, b'1'),
             negate_bit: mask(pattern, b'n'),
             new_bit: mask(pattern, b'w'),
             hint_bit: mask(pattern, b'h'),
@@ -323,11 +349,5 @@ impl Row {
     #[inline]
     pub(crate) const fn variant(&self, variant: Variant) -> Option<Opcode> {
         self.variants[variant as usize]
-    }
-
-    /// The bits that tell this row from every other.
-    pub(crate) fn fixed_mask(&self) -> u32 {
-        let flags = self.negate_bit | self.new_bit | self.hint_bit | super::PARSE_BITS;
-        !self.fields().iter().fold(flags, |mask, field| mask | field.mask)
     }
 }

@@ -1,0 +1,180 @@
+//! Prologues, epilogues, calls and returns.
+//!
+//! Every frame starts with `allocframe`, which pushes the link register and the frame pointer.
+
+use tiedown_mir::lower::{emitter_makes_epilogue, incoming_bytes, to_preserve};
+use tiedown_mir::{Error, Opcode, Operand, RegSet, Result, Target};
+
+use super::expand::{Expander, STACK, TEMP, number};
+use super::listing::{Exit, piece_of};
+use crate::Hexagon;
+use crate::abi::{ABI, convention};
+use crate::isa::{self, Letter};
+use crate::packet::{Op, Order, Referent, Units, units};
+use crate::registers::{FP, LR, PREDICATES, SINGLES};
+
+const FRAME: i32 = FP.0 as i32;
+/// The bytes that `allocframe` pushes.
+const RECORD: i32 = 8;
+/// Frames up to this size reach their saved registers from the stack pointer with no extender.
+const SMALL_FRAME: u32 = 4096;
+/// The least size of a packet that a patchable call has to itself, and its alignment.
+pub(super) const PATCH_BYTES: u32 = 8;
+
+/// The units of the single registers in `regs`.
+pub(super) fn singles(regs: RegSet) -> Units {
+    (regs & SINGLES).0
+}
+
+fn registers_in(operands: &[Operand]) -> Units {
+    operands.iter().filter_map(|operand| operand.preg()).fold(0, |all, reg| all | units(reg))
+}
+
+impl Expander<'_> {
+    fn move_stack(&mut self, opcode: Opcode, values: &[i32]) {
+        self.push(Op::new(opcode, values).ordered(Order::Frame));
+    }
+
+    pub(super) fn prologue(&mut self) {
+        let below = self.frame.size as i32 - RECORD;
+        let fits = isa::row(isa::ALLOCFRAME).fields()[0].holds(below);
+        self.move_stack(isa::ALLOCFRAME, &[if fits { below } else { 0 }]);
+        if !fits {
+            self.move_stack(isa::ADDI, &[STACK, STACK, -below]);
+        }
+        if let Some(align) = self.frame.realign {
+            self.move_stack(isa::ANDI, &[STACK, STACK, (align as i32).wrapping_neg()]);
+        }
+        self.saved_registers([isa::STOREW, isa::STORED], Letter::T);
+        if self.frame.base == ABI.base_pointer {
+            self.move_stack(isa::MOVE, &[ABI.base_pointer.0.into(), STACK]);
+        }
+        self.framed = true;
+    }
+
+    /// Saves or restores each register, with the opcodes for a single and a pair.
+    fn saved_registers(&mut self, opcodes: [Opcode; 2], letter: Letter) {
+        let frame = self.frame;
+        let from_stack = !self.f.dynamic_stack && frame.realign.is_none() && frame.size <= SMALL_FRAME;
+        let (base, cfa) = if from_stack { (STACK, frame.size as i32) } else { (FRAME, RECORD) };
+        let mut rest = frame.saved.iter().rev().filter(|(reg, _)| ![FP, LR].contains(reg)).peekable();
+        while let Some(&(reg, at)) = rest.next() {
+            let is_high_half = |&&(next, above): &&(_, _)| (next, above) == (crate::registers::r(reg.0 + 1), at + 4);
+            let paired = reg.0 % 2 == 0 && at % 8 == 0 && rest.next_if(is_high_half).is_some();
+            let opcode = opcodes[usize::from(paired)];
+            let mut op = Op::blank(opcode).with(letter, reg.0.into()).with(Letter::S, base).with(Letter::I, cfa + at);
+            op = op.becomes(opcode).ordered(Order::Spill);
+            // The slot is safe from signals only while the stack pointer is below it.
+            op.reads |= 1 << STACK;
+            self.push(op);
+        }
+    }
+
+    pub(super) fn epilogue(&mut self) {
+        self.saved_registers([isa::LOADW, isa::LOADD], Letter::D);
+        self.move_stack(isa::DEALLOCFRAME, &[]);
+        self.framed = false;
+    }
+
+    /// The bytes of its own arguments that the function pops.
+    fn popped(&self) -> i32 {
+        let signature = &self.f.signature;
+        if convention(signature.conv).callee_pops { incoming_bytes(&Hexagon, signature) as i32 } else { 0 }
+    }
+
+    pub(super) fn ret(&mut self) {
+        self.keep(registers_in(self.f.uses(self.inst)) | singles(to_preserve(self.f, &Hexagon)));
+        let (popped, range) = (self.popped(), self.piece().range());
+        match self.listing.ops[range].last_mut() {
+            Some(last) if last.opcode == isa::DEALLOCFRAME && popped == 0 => *last = last.becomes(isa::DEALLOC_RETURN),
+            _ => {
+                if popped != 0 {
+                    self.move_stack(isa::ADDI, &[STACK, STACK, popped]);
+                }
+                self.emit(isa::GOTO_REG, &[LR.0.into()]);
+            }
+        }
+    }
+
+    pub(super) fn call(&mut self) -> Result<()> {
+        let (f, inst) = (self.f, self.inst);
+        let call = f.call_parts(inst).ok_or_else(|| Error::new("the call's operands are malformed"))?;
+        let (site, is_tail) = (&f.sites[call.site], f.opcode(inst) == Opcode::TAIL_CALL);
+        let [direct, indirect] = if is_tail { [isa::GOTO, isa::GOTO_REG] } else { [isa::CALL_DIRECT, isa::CALL_REG] };
+        let mut op = match call.callee {
+            Operand::Symbol(symbol, offset) => Op::new(direct, &[offset]).referring(Referent::Symbol(symbol)),
+            Operand::Phys(..) => Op::new(indirect, &[number(call.callee)]),
+            _ if is_tail => return Err(Error::new("a tail call needs its callee in a register")),
+            callee => {
+                self.copy(Operand::Phys(crate::registers::SCRATCH, tiedown_mir::Role::DEF), callee)?;
+                Op::new(indirect, &[TEMP])
+            }
+        };
+        self.keep(registers_in(f.uses(inst)));
+        if is_tail {
+            if emitter_makes_epilogue(f, &Hexagon, inst) {
+                self.replace_frame(site.stack_bytes as i32, convention(site.conv).callee_pops);
+            }
+            self.keep(singles(to_preserve(f, &Hexagon)));
+            self.push(op);
+            return Ok(());
+        }
+
+        if site.patchable {
+            if op.opcode != direct {
+                return Err(Error::new("a patchable call must name its callee"));
+            }
+            // An extender and a call in one aligned double word, so that one store sends it anywhere.
+            let alone = self.new_piece();
+            self.piece().exit = Exit::Goto(alone);
+            self.begin(alone);
+            (self.piece().pinned, self.piece().patchable, op.extended) = (true, true, true);
+        }
+        self.push(op);
+        let convention = Hexagon.convention(site.conv);
+        let predicates = PREDICATES.iter().fold(0, |all, reg| all | units(reg));
+        self.piece().kills |= singles(SINGLES - convention.preserved) | predicates | registers_in(call.results);
+        if convention.callee_pops && site.stack_bytes != 0 {
+            self.move_stack(isa::ADDI, &[STACK, STACK, -(site.stack_bytes as i32)]);
+        }
+        if let Some((normal, pad)) = call.successors {
+            self.listing[piece_of(pad)].pinned = true;
+            (self.piece().exit, self.piece().side_exit) = (Exit::Goto(piece_of(normal)), Some(piece_of(pad)));
+        }
+        Ok(())
+    }
+
+    /// Undoes the frame for a tail call, and moves `bytes` of arguments up from the outgoing area.
+    fn replace_frame(&mut self, bytes: i32, callee_pops: bool) {
+        let new_stack = if callee_pops { self.popped() - bytes } else { 0 };
+        if !self.framed {
+            return self.move_stack(isa::ADDI, &[STACK, STACK, new_stack]);
+        }
+        self.saved_registers([isa::LOADW, isa::LOADD], Letter::D);
+        // The arguments may land on the frame record, so that waits below them while its registers carry them.
+        let mut step = |opcode, values: &[i32]| self.push(Op::new(opcode, values).ordered(Order::Strict));
+        step(isa::MOVE, &[TEMP, FRAME]);
+        step(isa::ADDI, &[STACK, STACK, -RECORD]);
+        step(isa::LOADD, &[FRAME, TEMP, 0]);
+        step(isa::STORED, &[STACK, 0, FRAME]);
+        for offset in (0..bytes / 8).rev().map(|index| 8 * index) {
+            step(isa::LOADD, &[FRAME, STACK, RECORD + offset]);
+            step(isa::STORED, &[TEMP, RECORD + new_stack + offset, FRAME]);
+        }
+        step(isa::LOADD, &[FRAME, STACK, 0]);
+        self.move_stack(isa::ADDI, &[STACK, TEMP, RECORD + new_stack]);
+    }
+
+    /// The new memory lies just above the outgoing arguments, which move down with the stack pointer.
+    pub(super) fn grow_stack(&mut self, result: i32, bytes: i32, align: i32) {
+        let outgoing = self.frame.outgoing as i32;
+        let stack_align = self.frame.realign.unwrap_or(ABI.stack_align) as i32;
+        self.emit(isa::SUB, &[result, STACK, bytes]);
+        if outgoing != 0 {
+            self.emit(isa::ADDI, &[result, result, outgoing]);
+        }
+        self.emit(isa::ANDI, &[result, result, align.max(stack_align).wrapping_neg()]);
+        let below = (outgoing as u32).next_multiple_of(stack_align as u32) as i32;
+        self.push(Op::new(isa::ADDI, &[STACK, result, -below]).ordered(Order::Strict));
+    }
+}

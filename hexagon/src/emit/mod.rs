@@ -1,0 +1,71 @@
+//! From an allocated function to packets.
+//!
+//! The function is expanded into machine instructions, short branches become predication, chains of blocks become
+//! regions, each region is scheduled into packets, and those are shrunk and written. The function is left as it is.
+
+mod combine;
+mod expand;
+mod frame;
+mod listing;
+mod memory;
+mod moves;
+mod predicate;
+mod regions;
+mod schedule;
+mod write;
+
+use tiedown_mir::lower::{Assembler, FrameStyle, Mark, lay_out_frame, reserved};
+use tiedown_mir::{Code, Emitter, Error, Inst, MachineFunction, OptLevel, PassContext, Result, Symbols};
+
+use crate::abi::ABI;
+use crate::registers::{FP, LR};
+
+/// The most bytes in a function: the entries of a jump table have no room for extenders.
+const MAX_BYTES: u64 = (8 << 20) - 64;
+
+#[derive(Default)]
+pub(crate) struct Packetiser {
+    buffers: expand::Buffers,
+    listing: listing::Listing,
+    regions: regions::Regions,
+    scheduler: schedule::Scheduler,
+    assembler: Assembler,
+    marks: Vec<Mark>,
+}
+
+impl Emitter for Packetiser {
+    fn emit(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>, code: &mut Code) -> Result<()> {
+        let Packetiser { buffers, listing, regions, scheduler, assembler, marks } = self;
+        let optimise = cx.options.level == OptLevel::O2;
+        let style = FrameStyle { link_register: Some(LR), saves_pairs: true, ..FrameStyle::default() };
+        lay_out_frame(f, cx.target, style, &mut code.frame)?;
+        let frame = &code.frame;
+        expand::Expander { f, frame, listing, buffers, current: 0, inst: Inst::NONE, framed: false, optimise }.run()?;
+
+        let always_live = if optimise { frame::singles(reserved(f, &ABI).with(FP).with(LR)) } else { !0 };
+        listing.find_liveness(f, always_live);
+        if optimise {
+            predicate::run(listing);
+        }
+        regions.find(f, listing);
+        if regions.bytes > MAX_BYTES {
+            return Err(Error::new("the function may be larger than Hexagon's limit of 8 MiB").in_function(f));
+        }
+        scheduler.run(listing, regions);
+
+        assembler.begin(f);
+        marks.clear();
+        marks.extend(f.blocks.keys().map(Mark::from));
+        marks.resize_with(listing.pieces.len(), || assembler.new_mark());
+        code.align = if optimise { write::FETCH_BYTES } else { 4 };
+        write::Writer { f, code, assembler, marks, compact: optimise, framed: false }.run(listing, scheduler);
+        if cx.options.check {
+            crate::validate_packets(&code.bytes).map_err(|error| error.in_function(f))?;
+        }
+        Ok(())
+    }
+
+    fn assembly(&self, f: &MachineFunction, code: &Code, symbols: &Symbols) -> String {
+        crate::packet::assembly(code, symbols, f.symbol.index())
+    }
+}
