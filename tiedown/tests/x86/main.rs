@@ -1,0 +1,100 @@
+//! Runs x86-64 code against the interpreter, and against the system's unwinder and C compiler.
+
+mod generate;
+
+use std::process::Command;
+use std::sync::Arc;
+
+use tiedown::mir::interpret::Interpreter;
+use tiedown::mir::text::parse_module;
+use tiedown::x86::X86;
+use tiedown::{Batch, Jit, OptLevel, Options, Pipeline};
+
+use generate::Random;
+
+/// Drops the passes that would tidy away the shapes under test.
+fn bare(mut pipeline: Pipeline) -> Pipeline {
+    let tidying: Vec<_> = pipeline.passes().take_while(|&pass| pass != "x86-prepare").collect();
+    for pass in tidying.into_iter().filter(|pass| !["scalarise", "statepoints", "legalise"].contains(pass)) {
+        pipeline.disable(pass).unwrap();
+    }
+    pipeline
+}
+
+fn pipelines() -> Vec<(String, Pipeline)> {
+    let mut all = Vec::new();
+    for (name, target) in [("baseline", X86::baseline()), ("host", X86::host())] {
+        let pipeline = |level, few_registers| {
+            Pipeline::new(Arc::new(target), Options { level, check: true, few_registers, ..Options::default() })
+        };
+        all.push((format!("{name} -O0"), pipeline(OptLevel::O0, false)));
+        all.push((format!("{name} -O2"), pipeline(OptLevel::O2, false)));
+        all.push((format!("{name} bare"), bare(pipeline(OptLevel::O2, name == "host"))));
+    }
+    all
+}
+
+/// `SEEDS=FIRST..END` runs other seeds.
+#[test]
+fn random_functions_agree_with_the_interpreter() {
+    let seeds = std::env::var("SEEDS").unwrap_or("0..150".into());
+    let (first, end) = seeds.split_once("..").expect("SEEDS is FIRST..END");
+    let pipelines = pipelines();
+    for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
+        let text = generate::module(seed);
+        let fail = |what: &dyn std::fmt::Display| -> ! { panic!("{text}\nseed {seed}: {what}") };
+        let module = parse_module(&text, &[&X86::baseline()]).unwrap_or_else(|error| fail(&error));
+        let mut interpreter = Interpreter::new(&module).unwrap_or_else(|error| fail(&error));
+        let mut random = Random(seed);
+        let cases = [(); 8].map(|()| {
+            let args = [random.number(), random.number(), random.next() as i64];
+            let results = interpreter.call("f", &args.map(Into::into)).unwrap_or_else(|stopped| fail(&stopped));
+            (args, results[0].bits() as i64)
+        });
+        for (name, pipeline) in &pipelines {
+            let compiled = pipeline.compile_module(&module, Batch::default());
+            let compiled = compiled.unwrap_or_else(|error| fail(&format!("{name}: {error}")));
+            let jit = Jit::new().unwrap();
+            let (loaded, scope) = (jit.load(&module, &compiled).unwrap(), jit.enter());
+            // SAFETY: this is the signature of `@f`, and the interpreter found no fault with these arguments.
+            let f = unsafe { scope.get::<extern "C" fn(i64, i64, i64) -> i64>(loaded.find("f").unwrap()) }.unwrap();
+            for ([x, y, z], expected) in cases {
+                if f(x, y, z) != expected {
+                    fail(&format!("{name}: @f({x}, {y}, {z}) is not {expected}"));
+                }
+            }
+        }
+    }
+}
+
+/// Links `mir` with `c` in each tier, and runs the program.
+fn link_and_run(mir: &str, c: &str) {
+    let target = Arc::new(X86::baseline());
+    let module = parse_module(mir, &[&*target]).unwrap_or_else(|error| panic!("{error}"));
+    let folder = tempfile::tempdir().unwrap();
+    let run = |program: &str, args: &[&str]| {
+        let output = Command::new(program).args(args).current_dir(&folder).output().unwrap();
+        let printed = [output.stdout, output.stderr].concat();
+        assert!(output.status.success(), "{program}: {}\n{}", output.status, String::from_utf8_lossy(&printed));
+    };
+    std::fs::write(folder.path().join("main.c"), c).unwrap();
+    run("cc", &["-c", "main.c"]);
+    for level in [OptLevel::O0, OptLevel::O2] {
+        let pipeline = Pipeline::new(target.clone(), Options { level, check: true, ..Options::default() });
+        let compiled = pipeline.compile_module(&module, Batch::default()).unwrap_or_else(|error| panic!("{error}"));
+        let object = tiedown::elf::write(&*target, &module, &compiled).unwrap();
+        std::fs::write(folder.path().join("ours.o"), object).unwrap();
+        run("cc", &["main.o", "ours.o", "-pthread", "-o", "program"]);
+        run(folder.path().join("program").to_str().unwrap(), &[]);
+    }
+}
+
+#[test]
+fn frames_unwind_at_every_instruction_and_skip_no_page() {
+    link_and_run(include_str!("frames.mir"), include_str!("frames.c"));
+}
+
+#[test]
+fn c_agrees_about_the_abi() {
+    link_and_run(include_str!("abi.mir"), include_str!("abi.c"));
+}
