@@ -1,0 +1,181 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::builder::PossibleValuesParser;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+const EXAMPLES: &str = "\
+Examples:
+  tiedown run program.ll -- first second
+  tiedown compile program.ll -o program.o && gcc program.o -lm
+  tiedown compile kernel.mir --target hexagon --emit asm -o -
+  tiedown opt kernel.mir --passes legalise,select
+
+Bad input exits with 1, and bad usage with 2.";
+
+/// Compiles machine IR or LLVM IR, and runs it or writes it out.
+#[derive(Parser)]
+#[command(name = "tiedown", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// JIT-compile a program, run its main, and exit with its status
+    Run(Run),
+    /// Write an object file, assembly, machine IR, or a view of the passes
+    Compile(Compile),
+    /// Run the named passes and print the machine IR
+    Opt(Opt),
+    /// List the passes that a target and tier run, in order
+    Passes(Passes),
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub source: Source,
+    #[command(flatten)]
+    pub build: Build,
+    /// Load a shared library first, for the program to import from; libc and libm are always there
+    #[arg(long, value_name = "LIB")]
+    pub load: Vec<OsString>,
+    /// The instruction sets that the code may use
+    #[arg(long, default_value = "host")]
+    pub cpu: Cpu,
+    /// List the functions in /tmp/perf-PID.map, so that perf shows their names
+    #[arg(long)]
+    pub perf: bool,
+    /// Show the functions' names and frames to gdb
+    #[arg(long)]
+    pub gdb: bool,
+    /// The program's arguments
+    #[arg(last = true)]
+    pub args: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Compile {
+    #[command(flatten)]
+    pub source: Source,
+    /// The file to write, or - for standard output; a failure leaves it untouched
+    #[arg(short, long, value_name = "OUT")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub machine: Machine,
+    /// What to write [default: obj, or mir with --stop-after]
+    #[arg(long)]
+    pub emit: Option<Emit>,
+    /// Run no pass after this one
+    #[arg(long, value_name = "PASS")]
+    pub stop_after: Option<String>,
+    #[command(flatten)]
+    pub build: Build,
+}
+
+#[derive(Args)]
+pub struct Opt {
+    #[command(flatten)]
+    pub source: Source,
+    /// The passes, in order
+    #[arg(long, value_name = "A,B", value_delimiter = ',', required = true)]
+    pub passes: Vec<String>,
+    #[command(flatten)]
+    pub machine: Machine,
+    /// The tier that the passes work for
+    #[arg(short = 'O', default_value = "2")]
+    pub level: Level,
+}
+
+#[derive(Args)]
+pub struct Passes {
+    #[command(flatten)]
+    pub machine: Machine,
+    /// The tier
+    #[arg(short = 'O', default_value = "2")]
+    pub level: Level,
+}
+
+/// The input, and how it is checked.
+#[derive(Args)]
+pub struct Source {
+    /// A .mir or .ll file, or - for standard input
+    pub file: PathBuf,
+    /// Trust the input to be valid
+    #[arg(long)]
+    pub no_verify: bool,
+    /// Verify after every pass, and check each allocation
+    #[arg(long, hide = true)]
+    pub check: bool,
+    /// Allocate with as few registers as possible
+    #[arg(long, hide = true)]
+    pub few_registers: bool,
+    /// Duplicate every tail that may be duplicated
+    #[arg(long, hide = true)]
+    pub duplicate_every_tail: bool,
+}
+
+#[derive(Args)]
+pub struct Machine {
+    /// The target [default: the one that the input names, or x86_64]
+    #[arg(long, value_parser = PossibleValuesParser::new(tiedown::TARGETS))]
+    pub target: Option<String>,
+    /// The x86-64 instruction sets that the code may use
+    #[arg(long, default_value = "baseline")]
+    pub cpu: Cpu,
+}
+
+/// How the pipeline runs.
+#[derive(Args)]
+pub struct Build {
+    /// The tier
+    #[arg(short = 'O', default_value = "2", overrides_with = "level")]
+    pub level: Level,
+    /// Leave a pass out; `tiedown passes` lists them
+    #[arg(long, value_name = "PASS", value_delimiter = ',')]
+    pub disable: Vec<String>,
+    /// Poll the byte gc_poll_requested on entries and back edges of GC functions, and call gc_poll when it is set
+    #[arg(long)]
+    pub place_polls: bool,
+    /// Compile on this many threads; the output is the same
+    #[arg(short, long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub jobs: u16,
+    /// Write times, sizes and counts as JSON
+    #[arg(long, value_name = "FILE.json")]
+    pub stats: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Level {
+    /// Only what correctness needs, with the single-pass allocator
+    #[value(name = "0")]
+    O0,
+    /// Every pass, with the backtracking allocator
+    #[value(name = "2")]
+    O2,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Cpu {
+    /// What every x86-64 processor has
+    Baseline,
+    /// The x86-64-v3 level
+    V3,
+    /// What this processor has
+    #[value(alias = "native")]
+    Host,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Emit {
+    /// A relocatable ELF object
+    Obj,
+    /// An assembly listing
+    Asm,
+    /// Machine IR, as the last pass leaves it
+    Mir,
+}

@@ -1,0 +1,133 @@
+//! Reads either text form, and shows errors in it.
+
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use annotate_snippets::{AnnotationKind, Level, Snippet};
+use tiedown::Error;
+use tiedown::mir::text::{SourceMap, parse_with_map};
+use tiedown::mir::verify::{module_outline, verify_function};
+use tiedown::mir::{Module, Target};
+
+use crate::{Failure, renderer};
+
+/// A module, with what it takes to point into its text.
+pub struct Input {
+    pub module: Module,
+    /// The time from text to generic MIR.
+    pub read_time: Duration,
+    /// The time to verify the module's outline.
+    pub check_time: Duration,
+    text: Text,
+    /// Only machine IR has one.
+    map: Option<SourceMap>,
+}
+
+struct Text {
+    name: String,
+    contents: String,
+}
+
+impl Input {
+    /// Reads a file, or standard input for `-`. It must be for `target`, if one is given.
+    pub fn read(path: &Path, target: Option<&str>) -> Result<Input, Failure> {
+        let text = Text::read(path)?;
+        let start = Instant::now();
+        let is_llvm = match path.extension().and_then(|extension| extension.to_str()) {
+            Some("ll") => true,
+            Some("mir") => false,
+            _ => text.contents.lines().any(looks_like_llvm),
+        };
+        let (module, map) = parse(&text.contents, is_llvm, target).map_err(|error| text.report(&error))?;
+        let mut input = Input { module, read_time: start.elapsed(), check_time: Duration::ZERO, text, map };
+        if let Some(wanted) = target.filter(|&wanted| wanted != input.module.target) {
+            let message = format!("the module is for {}, not for {wanted}", input.module.target);
+            return Err(input.report(Error::new(message)));
+        }
+        module_outline(&input.module).map_err(|error| input.report(error))?;
+        input.check_time = start.elapsed() - input.read_time;
+        Ok(input)
+    }
+
+    /// Shows an error about the module at its place in the text.
+    pub fn report(&self, error: Error) -> Failure {
+        let name = error.details().function.as_ref();
+        let Some(f) = self.module.functions.iter().find(|f| Some(&f.name) == name) else { return self.text.report(&error) };
+        let contents = &self.text.contents;
+        // A pass numbers blocks and instructions its own way. Only the verifier of the input speaks of the text's.
+        let whole = || Error::new(error.details().message.clone()).in_function(f);
+        self.text.report(&match &self.map {
+            Some(map) => {
+                let target = tiedown::target(&self.module.target).ok();
+                map.locate(contents, verify_function(f, target.as_deref()).err().unwrap_or_else(whole))
+            }
+            None => match definition_in(contents, &f.name) {
+                Some(span) => whole().in_text(contents, span),
+                None => whole(),
+            },
+        })
+    }
+}
+
+fn parse(text: &str, is_llvm: bool, target: Option<&str>) -> tiedown::Result<(Module, Option<SourceMap>)> {
+    if is_llvm {
+        let module = target.map_or_else(|| tiedown::llvm::read(text), |target| tiedown::llvm::read_for(text, target))?;
+        return Ok((module, None));
+    }
+    // A file that names no target gets the first.
+    let names = target.iter().chain(tiedown::TARGETS);
+    let targets = names.map(|name| tiedown::target(name)).collect::<tiedown::Result<Vec<Arc<dyn Target>>>>()?;
+    let (module, map) = parse_with_map(text, &targets.iter().map(Arc::as_ref).collect::<Vec<_>>())?;
+    Ok((module, Some(map)))
+}
+
+fn looks_like_llvm(line: &str) -> bool {
+    let starts = ["define ", "declare ", "target triple", "target datalayout", "source_filename"];
+    starts.iter().any(|start| line.trim_start().starts_with(start)) || line.starts_with('@') && line.contains(" = ")
+}
+
+/// Where LLVM IR names the function that it defines.
+fn definition_in(text: &str, name: &str) -> Option<Range<usize>> {
+    [format!("@{name}("), format!("@\"{name}\"(")].iter().find_map(|written| {
+        let defines = |&(at, _): &(usize, &str)| text[..at].rsplit('\n').next().is_some_and(|line| line.starts_with("define"));
+        text.match_indices(written).find(defines).map(|(at, _)| at..at + written.len() - 1)
+    })
+}
+
+impl Text {
+    fn read(path: &Path) -> Result<Text, Failure> {
+        let mut bytes = Vec::new();
+        let (name, read) = if path == Path::new("-") {
+            ("<stdin>".to_owned(), std::io::stdin().read_to_end(&mut bytes))
+        } else {
+            (path.display().to_string(), std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)))
+        };
+        read.map_err(|error| Failure::Input(format!("cannot read {name}: {error}")))?;
+        // The reader says what the bytes are, if they are not text.
+        tiedown::llvm::text_of(&bytes).map_err(|error| Failure::Input(format!("{name}: {error}")))?;
+        let contents = String::from_utf8(bytes).map_err(|error| Failure::Input(format!("{name}: {error}")))?;
+        Ok(Text { name, contents })
+    }
+
+    fn report(&self, error: &Error) -> Failure {
+        let (details, text) = (error.details(), &self.contents);
+        let Some(span) = &details.span else { return Failure::Input(format!("{}: {error}", self.name)) };
+        // Only the span's first line is shown.
+        let start = text.floor_char_boundary(span.start.min(text.trim_end().len()));
+        let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
+        let line = text[line_start..].lines().next().unwrap_or_default();
+        let within = |offset: usize| line.floor_char_boundary(offset.max(start) - line_start);
+        let title = match &details.function {
+            Some(function) => format!("function @{function}: {}", details.message),
+            None => details.message.clone(),
+        };
+        let excerpt = Snippet::source(line)
+            .path(&self.name)
+            .line_start(1 + text[..line_start].matches('\n').count())
+            .annotation(AnnotationKind::Primary.span(within(start)..within(span.end)));
+        Failure::Report(renderer().render(&[Level::ERROR.primary_title(title).element(excerpt)]))
+    }
+}

@@ -1,2 +1,0 @@
-//! The tiedown command.
-#![forbid(unsafe_code)]

@@ -1,0 +1,60 @@
+//! The `tiedown` command.
+#![deny(unsafe_code)]
+
+mod args;
+mod compile;
+mod input;
+mod job;
+mod output;
+mod run;
+
+use std::process::ExitCode;
+
+use annotate_snippets::{Group, Level, Renderer};
+use clap::Parser;
+
+use args::{Cli, Command};
+
+/// Why a command failed.
+enum Failure {
+    /// The command line asks for something impossible.
+    Usage(String),
+    /// A file could not be read, compiled or written.
+    Input(String),
+    /// The same, as a finished report with an excerpt.
+    Report(String),
+}
+
+impl From<tiedown::Error> for Failure {
+    fn from(error: tiedown::Error) -> Self {
+        Failure::Input(error.to_string())
+    }
+}
+
+fn usage(error: tiedown::Error) -> Failure {
+    Failure::Usage(error.to_string())
+}
+
+fn renderer() -> Renderer {
+    use std::io::IsTerminal;
+    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    if colour { Renderer::styled() } else { Renderer::plain() }
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Run(args) => run::run(&args),
+        Command::Compile(args) => compile::compile(&args),
+        Command::Opt(args) => compile::opt(&args),
+        Command::Passes(args) => compile::passes(&args),
+    };
+    let plain = |message| renderer().render(&[Group::with_title(Level::ERROR.primary_title(message))]);
+    let (report, status) = match result {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Usage(message)) => (plain(message), 2),
+        Err(Failure::Input(message)) => (plain(message), 1),
+        Err(Failure::Report(report)) => (report, 1),
+    };
+    eprintln!("{report}");
+    ExitCode::from(status)
+}
