@@ -35,7 +35,8 @@ pub fn compile(args: &Compile) -> Result<(), Failure> {
 
 pub fn opt(args: &Opt) -> Result<(), Failure> {
     let input = Input::read(&args.source.file, args.machine.target.as_deref())?;
-    let (target, options) = (job::target(&input.module.target, args.machine.cpu)?, job::options(&args.source, args.level));
+    let (target, options) =
+        (job::target(&input.module.target, args.machine.cpu)?, job::options(&args.source, args.level));
     let names = args.passes.iter().map(|name| name.trim()).filter(|name| !name.is_empty());
     let pipeline = Pipeline::only(target, options, names).map_err(usage)?;
     print(&machine_ir(&mut Job::new(input, pipeline))?)
@@ -53,7 +54,8 @@ fn print(text: &str) -> Result<(), Failure> {
 
 fn object(job: &mut Job) -> Result<Vec<u8>, Failure> {
     let functions = job.each(|cx, f, _| cx.compile(f).cloned())?;
-    tiedown::elf::write(&**job.pipeline.target(), &job.input.module, &functions).map_err(|error| job.input.report(error))
+    tiedown::elf::write(&**job.pipeline.target(), &job.input.module, &functions)
+        .map_err(|error| job.input.report(error))
 }
 
 fn assembly(job: &mut Job) -> Result<String, Failure> {

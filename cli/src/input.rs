@@ -55,7 +55,9 @@ impl Input {
     /// Shows an error about the module at its place in the text.
     pub fn report(&self, error: Error) -> Failure {
         let name = error.details().function.as_ref();
-        let Some(f) = self.module.functions.iter().find(|f| Some(&f.name) == name) else { return self.text.report(&error) };
+        let Some(f) = self.module.functions.iter().find(|f| Some(&f.name) == name) else {
+            return self.text.report(&error);
+        };
         let contents = &self.text.contents;
         // A pass numbers blocks and instructions its own way. Only the verifier of the input speaks of the text's.
         let whole = || Error::new(error.details().message.clone()).in_function(f);
@@ -74,7 +76,8 @@ impl Input {
 
 fn parse(text: &str, is_llvm: bool, target: Option<&str>) -> tiedown::Result<(Module, Option<SourceMap>)> {
     if is_llvm {
-        let module = target.map_or_else(|| tiedown::llvm::read(text), |target| tiedown::llvm::read_for(text, target))?;
+        let module =
+            target.map_or_else(|| tiedown::llvm::read(text), |target| tiedown::llvm::read_for(text, target))?;
         return Ok((module, None));
     }
     // A file that names no target gets the first.
@@ -92,7 +95,8 @@ fn looks_like_llvm(line: &str) -> bool {
 /// Where LLVM IR names the function that it defines.
 fn definition_in(text: &str, name: &str) -> Option<Range<usize>> {
     [format!("@{name}("), format!("@\"{name}\"(")].iter().find_map(|written| {
-        let defines = |&(at, _): &(usize, &str)| text[..at].rsplit('\n').next().is_some_and(|line| line.starts_with("define"));
+        let defines =
+            |&(at, _): &(usize, &str)| text[..at].rsplit('\n').next().is_some_and(|line| line.starts_with("define"));
         text.match_indices(written).find(defines).map(|(at, _)| at..at + written.len() - 1)
     })
 }

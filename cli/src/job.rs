@@ -76,7 +76,8 @@ impl Job {
         let (module, start) = (&self.input.module, self.start);
         let total = module.functions.iter().map(|f| f.num_insts() as u64).sum();
         let style = ProgressStyle::with_template("Compiling [{bar:40}] {percent}%").expect("the template is valid");
-        let bar = ProgressBar::with_draw_target(Some(total), ProgressDrawTarget::hidden()).with_style(style.progress_chars("=> "));
+        let bar = ProgressBar::with_draw_target(Some(total), ProgressDrawTarget::hidden())
+            .with_style(style.progress_chars("=> "));
         let shown = std::sync::Once::new();
         let progress = |f: &MachineFunction| {
             if start.elapsed() > PATIENCE {
@@ -94,7 +95,8 @@ impl Job {
     /// The statistics as JSON, if they were asked for. The compile time ends now.
     pub fn stats(&self) -> Option<String> {
         let (stats, ms) = (self.stats.as_ref()?, |time: Duration| time.as_micros() as f64 / 1e3);
-        let passes: serde_json::Map<_, _> = stats.passes.iter().map(|&(name, time)| (name.into(), ms(time).into())).collect();
+        let passes: serde_json::Map<_, _> =
+            stats.passes.iter().map(|&(name, time)| (name.into(), ms(time).into())).collect();
         let report = json!({
             "read_ms": ms(self.input.read_time),
             "compile_ms": ms(self.start.elapsed() + self.input.check_time),

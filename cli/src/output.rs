@@ -16,7 +16,9 @@ pub fn write_all(files: &[(&Path, &[u8])]) -> Result<(), Failure> {
     for &(path, bytes) in files {
         staged.extend(stage(path, bytes).map_err(|error| failure(path, error))?);
     }
-    staged.into_iter().try_for_each(|(file, path)| file.persist(&path).map(drop).map_err(|error| failure(&path, error.error)))
+    staged
+        .into_iter()
+        .try_for_each(|(file, path)| file.persist(&path).map(drop).map_err(|error| failure(&path, error.error)))
 }
 
 /// Writes a temporary file beside the one that it will replace. A device or a pipe is written at once.
@@ -35,7 +37,8 @@ fn stage(path: &Path, bytes: &[u8]) -> io::Result<Option<(NamedTempFile, PathBuf
     // A link is followed, not replaced.
     let path = if existing.is_some() { fs::canonicalize(path)? } else { std::path::absolute(path)? };
     let permissions = existing.map_or(Permissions::from_mode(0o666), |existing| existing.permissions());
-    let file = tempfile::Builder::new().prefix(".tiedown").permissions(permissions).tempfile_in(path.with_file_name(""));
+    let file =
+        tempfile::Builder::new().prefix(".tiedown").permissions(permissions).tempfile_in(path.with_file_name(""));
     // Its messages name the temporary file, which the user never asked for.
     let mut file = file.map_err(|error| io::Error::from(error.kind()))?;
     file.as_file_mut().write_all(bytes)?;

@@ -81,7 +81,8 @@ fn limits_for(module: &Module, functions: &[Compiled]) -> JitOptions {
         kept.map(|data| data.size as usize + data.align as usize).sum::<usize>() + slack
     };
     // Slabs may be half empty, and a function's unwind information may call for a larger slot than its code.
-    let code = functions.iter().map(|f| 3 * (f.code.bytes.len() + 32 * f.code.unwind.len() + 64 + f.code.align as usize));
+    let code =
+        functions.iter().map(|f| 3 * (f.code.bytes.len() + 32 * f.code.unwind.len() + 64 + f.code.align as usize));
     let code_bytes = (code.sum::<usize>() + 64 * module.symbols.iter().len() + slack).min(1 << 30);
     JitOptions { code_bytes, constant_bytes: data(false), data_bytes: data(true), ..JitOptions::default() }
 }

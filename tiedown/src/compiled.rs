@@ -122,7 +122,11 @@ impl Stats {
         }
     }
 
-    pub(crate) fn count(&mut self, _f: &MachineFunction, compiled: &Compiled) {
+    pub(crate) fn count(&mut self, f: &MachineFunction, compiled: &Compiled) {
+        let counts = tiedown_regalloc::count_spills(f);
+        self.spills += u64::from(counts.spills);
+        self.reloads += u64::from(counts.reloads);
+        self.moves += u64::from(counts.moves);
         self.functions += 1;
         self.code_bytes += compiled.code.bytes.len() as u64;
         self.stack_map_bytes += compiled.stack_maps.as_bytes().len() as u64;

@@ -1,0 +1,95 @@
+//! The library as an embedder uses it: the pipeline, contexts and the JIT.
+
+mod calls;
+mod data;
+mod lifetime;
+mod pipeline;
+mod speculation;
+mod stress;
+mod unwinding;
+
+use std::sync::Arc;
+
+use tiedown::mir::builder::{Builder, Value};
+use tiedown::mir::text::parse_module;
+use tiedown::mir::{Module, Signature, Symbol, Type};
+use tiedown::x86::X86;
+use tiedown::{Batch, Context, Function, Jit, Loaded, OptLevel, Options, Pipeline, Result};
+
+const TIERS: [OptLevel; 2] = [OptLevel::O0, OptLevel::O2];
+
+type Unary = extern "C-unwind" fn(i64) -> i64;
+
+fn unary() -> Signature {
+    Signature::new(&[Type::I64], &[Type::I64])
+}
+
+fn checked(level: OptLevel) -> Pipeline {
+    Pipeline::new(Arc::new(X86::host()), Options { level, check: true, ..Options::default() })
+}
+
+fn parse(text: &str) -> Module {
+    parse_module(text, &[&X86::host()]).unwrap_or_else(|error| panic!("{error}"))
+}
+
+fn load(jit: &Jit, level: OptLevel, text: &str) -> Result<Loaded> {
+    let module = parse(text);
+    jit.load(&module, &checked(level).compile_module(&module, Batch::default())?)
+}
+
+/// Calls a function from `i64` to `i64`.
+fn call(jit: &Jit, symbol: Symbol, argument: i64) -> i64 {
+    // SAFETY: the tests pass only functions of this type.
+    unsafe { jit.enter().get::<Unary>(symbol).unwrap()(argument) }
+}
+
+/// One thread's tools for defining functions from `i64` to `i64`.
+struct Compiler {
+    jit: Jit,
+    cx: Context,
+    builder: Builder,
+}
+
+impl Compiler {
+    fn new(jit: &Jit, pipeline: &Pipeline) -> Compiler {
+        Compiler { jit: jit.clone(), cx: Context::new(pipeline), builder: Builder::new(Type::I64) }
+    }
+
+    fn try_define(&mut self, symbol: Symbol, body: impl FnOnce(&mut Builder, Value) -> Value) -> Result<Function> {
+        self.builder.start("test", symbol, &unary());
+        let argument = self.builder.param(0);
+        let result = body(&mut self.builder, argument);
+        self.builder.ret(&[result]);
+        self.jit.define(&mut self.cx, self.builder.finish()?)
+    }
+
+    fn define(&mut self, symbol: Symbol, body: impl FnOnce(&mut Builder, Value) -> Value) -> Function {
+        self.try_define(symbol, body).unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// Declares a function and defines it.
+    fn add(&mut self, body: impl FnOnce(&mut Builder, Value) -> Value) -> (Symbol, Function) {
+        let symbol = self.jit.declare_anonymous().unwrap();
+        (symbol, self.define(symbol, body))
+    }
+}
+
+/// Runs `test` with a new JIT in each tier.
+fn in_each_tier(test: impl Fn(&Jit, &mut Compiler)) {
+    for level in TIERS {
+        let jit = Jit::new().unwrap();
+        test(&jit, &mut Compiler::new(&jit, &checked(level)));
+    }
+}
+
+#[track_caller]
+fn assert_fails<T>(result: Result<T>, expected: &str) {
+    let message = result.err().expect("it should fail").to_string();
+    assert!(message.contains(expected), "{message:?} lacks {expected:?}");
+}
+
+/// The message of the panic that `body` must end in.
+fn panic_of<T>(body: impl FnOnce() -> T) -> String {
+    let payload = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).err().expect("it should panic");
+    *payload.downcast().unwrap()
+}
