@@ -66,7 +66,8 @@ impl Input {
                 let target = tiedown::target(&self.module.target).ok();
                 map.locate(contents, verify_function(f, target.as_deref()).err().unwrap_or_else(whole))
             }
-            None => match definition_in(contents, &f.name) {
+            // The reader gives each instruction its line as its position.
+            None => match line_of(contents, error.details().pos.0).or_else(|| definition_in(contents, &f.name)) {
                 Some(span) => whole().in_text(contents, span),
                 None => whole(),
             },
@@ -90,6 +91,13 @@ fn parse(text: &str, is_llvm: bool, target: Option<&str>) -> tiedown::Result<(Mo
 fn looks_like_llvm(line: &str) -> bool {
     let starts = ["define ", "declare ", "target triple", "target datalayout", "source_filename"];
     starts.iter().any(|start| line.trim_start().starts_with(start)) || line.starts_with('@') && line.contains(" = ")
+}
+
+/// The line with this number, from one, without its indentation.
+fn line_of(text: &str, number: u32) -> Option<Range<usize>> {
+    let line = text.lines().nth(number.checked_sub(1)? as usize)?.trim();
+    let start = line.as_ptr() as usize - text.as_ptr() as usize;
+    Some(start..start + line.len())
 }
 
 /// Where LLVM IR names the function that it defines.

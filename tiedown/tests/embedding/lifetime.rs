@@ -63,7 +63,7 @@ fn calling_what_is_not_defined_panics() {
         let (caller, _) = compiler.add(|b, x| b.call(missing, &unary(), &[x]).value());
         assert_eq!(panic_of(|| call(jit, caller, 0)), "@missing was called, but it is not defined");
         // SAFETY: it gives no pointer.
-        assert_fails(unsafe { jit.enter().get::<Unary>(missing) }, "@missing is not defined");
+        assert_fails(unsafe { jit.enter().get::<Unary>(missing).map(drop) }, "@missing is not defined");
 
         // The symbol's number is used again, and the old caller must not reach the stranger.
         jit.forget(missing).unwrap();

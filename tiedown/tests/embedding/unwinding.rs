@@ -81,7 +81,7 @@ fn a_backtrace_finds_each_jit_frame_and_the_frames_beyond() {
         let record = jit.declare_host("record", record as *const ()).unwrap();
         let (inner, _) = compiler.add(|b, x| crowded(b, x, record, 9));
         let (outer, _) = compiler.add(|b, x| crowded(b, x, inner, 2));
-        let mut found = (Vec::new(), String::new());
+        let mut found = (Vec::<Symbol>::new(), String::new());
         call(jit, outer, &raw mut found as i64 - 2);
         assert_eq!(found.0, [inner, outer]);
         assert!(found.1.contains("test::run_test"), "{}", found.1);
