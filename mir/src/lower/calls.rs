@@ -229,7 +229,7 @@ impl Selector<'_> {
             }
         } else {
             // Such a callee's tail calls move its frame, so an unwinder cannot find this one from the stack pointer.
-            self.f.frame_pointer |= self.target.convention(conv).callee_pops;
+            self.f.dynamic_stack |= self.target.convention(conv).callee_pops;
         }
         scratch.operands.extend([Operand::Site(site), callee]);
         let mut arguments = Assigner::arguments(self.target, conv);

@@ -108,9 +108,8 @@ impl Translator<'_> {
     /// Records a statepoint's derived pointers, and keeps alive the roots that nothing reads after it.
     fn record_roots(&mut self, before: &[Operand], roots: std::ops::Range<usize>) {
         let first = self.problem.derived.len() as u32;
-        let before = if roots.is_empty() { &[] } else { before };
         let relocated = before.iter().take_while(|operand| operand.is_def()).filter(|def| def.is_tied());
-        for (def, root) in relocated.zip(before[roots].chunk_by(|_, next| !next.is_tied())) {
+        for (def, root) in relocated.zip(before.get(roots).unwrap_or_default().chunk_by(|_, next| !next.is_tied())) {
             let Some(pointer) = self.moving(root[0]) else { continue };
             if !def.vreg().is_some_and(|def| self.state.read[def]) {
                 let (constraint, value) = (self.anywhere(), self.value(pointer));
