@@ -31,9 +31,11 @@ pub mod builder;
 pub mod interpret;
 pub mod limits;
 pub mod lower;
+pub mod reduce;
 pub mod ssa;
 pub mod text;
 pub mod verify;
+pub mod view;
 
 pub use call::{CallParts, CallSite, Conv, Handler, Param, Passing, Root, Safepoint, Section, Signature};
 pub use code::Code;

@@ -1,6 +1,6 @@
 //! Frames, and the flow of control within and between them.
 
-use super::{CODE, Interpreter, Stop, Value, libcalls};
+use super::{Interpreter, Stop, Value, libcalls};
 use crate::entities::EntityRef;
 use crate::{Block, CallParts, Inst, Libcall, MachineFunction, Opcode, Operand, Passing, Type};
 
@@ -80,7 +80,7 @@ impl<'m> Interpreter<'m> {
         inst: Inst,
         parts: CallParts<'_>,
     ) -> Result<Option<Vec<Value>>, Stop> {
-        let offset = self.defined(parts.callee)?.address().wrapping_sub(CODE);
+        let offset = self.defined(parts.callee)?.address().wrapping_sub(self.code);
         let symbol = self.module.symbols.iter().nth(offset as usize / 16).filter(|_| offset.is_multiple_of(16));
         let (symbol, data) = symbol.ok_or(Stop::Promise("the callee is not a function"))?;
         let args = parts

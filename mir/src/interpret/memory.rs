@@ -21,6 +21,8 @@ pub struct Memory {
     /// The stack grows upwards, which no valid program can tell.
     pub(super) stack: u64,
     used: u64,
+    /// Every byte that nothing has written.
+    pub(super) undefined: u8,
 }
 
 #[derive(Clone, Debug)]
@@ -29,13 +31,11 @@ struct Object {
     writable: bool,
 }
 
-impl Default for Memory {
-    fn default() -> Self {
-        Memory { objects: BTreeMap::new(), heap: HEAP, stack: STACK, used: 0 }
-    }
-}
-
 impl Memory {
+    pub(super) fn new(shift: u64, undefined: u8) -> Self {
+        Memory { objects: BTreeMap::new(), heap: HEAP + shift, stack: STACK + shift, used: 0, undefined }
+    }
+
     /// The address of a new object of zeros. `align` is a power of two.
     pub fn allocate(&mut self, size: u64, align: u32) -> Result<u64, Stop> {
         let address = self.place(self.heap..STACK, size, align, 0)?;
@@ -45,7 +45,7 @@ impl Memory {
 
     /// A new object on the stack. It is not zeros, so that a program which counts on that shows it.
     pub(super) fn push(&mut self, size: u64, align: u32) -> Result<u64, Stop> {
-        let address = self.place(self.stack..END, size, align, 0xa5)?;
+        let address = self.place(self.stack..END, size, align, self.undefined)?;
         self.stack = address + size + GAP;
         Ok(address)
     }

@@ -79,6 +79,9 @@ pub struct Interpreter<'m> {
     /// The pinned registers.
     pub pinned: [u64; 256],
     module: &'m Module,
+    contrary: bool,
+    /// A symbol that is not data has the address `code + 16 * index`.
+    code: u64,
     /// By symbol.
     addresses: Vec<u64>,
     /// By symbol.
@@ -91,26 +94,38 @@ pub struct Interpreter<'m> {
     registers: Vec<Value>,
 }
 
-/// A symbol that is not data has the address `CODE + 16 * index`.
 const CODE: u64 = 0x1_0000;
 const LABELS: u64 = 0x1000_0000;
 
 impl<'m> Interpreter<'m> {
     /// Verifies `module` and loads its data.
     pub fn new(module: &'m Module) -> Result<Self> {
+        Self::with_choices(module, false)
+    }
+
+    /// Like [`new`](Self::new), but decides otherwise whatever MIR leaves open: addresses, undefined bits, the bits of
+    /// a NaN, and which of two zeros is the smaller. A program that acts differently under the two depends on those.
+    pub fn contrary(module: &'m Module) -> Result<Self> {
+        Self::with_choices(module, true)
+    }
+
+    fn with_choices(module: &'m Module, contrary: bool) -> Result<Self> {
         if let Some(f) = module.functions.iter().find(|f| f.stage != Stage::Generic) {
             return Err(Error::new(format!("only generic MIR can be interpreted, not {}", f.stage)).in_function(f));
         }
         crate::verify::Verifier::default().module(module, None)?;
-        let count = module.symbols.iter().len();
+        let (count, shift) = (module.symbols.iter().len(), if contrary { 0x0123_4570 } else { 0 });
+        let code = CODE + shift;
         let address = |(symbol, data): (Symbol, &crate::SymbolData)| match data.linkage {
             Linkage::WeakImport => 0,
-            _ => CODE + 16 * symbol.index() as u64,
+            _ => code + 16 * symbol.index() as u64,
         };
         let mut interpreter = Interpreter {
-            memory: Memory::default(),
+            memory: Memory::new(shift, if contrary { 0x5a } else { 0xa5 }),
+            contrary,
+            code,
             fuel: u64::MAX,
-            pinned: [0; 256],
+            pinned: [shift; 256],
             module,
             addresses: module.symbols.iter().map(address).collect(),
             functions: vec![None; count],
@@ -119,7 +134,7 @@ impl<'m> Interpreter<'m> {
             frames: Vec::new(),
             registers: Vec::new(),
         };
-        let mut label = LABELS;
+        let mut label = LABELS + shift;
         for f in &module.functions {
             interpreter.functions[f.symbol.index()] = Some(f);
             interpreter.labels[f.symbol.index()] = label;

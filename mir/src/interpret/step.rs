@@ -5,8 +5,6 @@ use super::{Interpreter, Stop, Value};
 use crate::entities::EntityRef;
 use crate::{Inst, Label, MachineFunction, Opcode, Operand, Ordering, Type};
 
-const UNDEF: u128 = u128::MAX / 0xff * 0xa5;
-
 impl Interpreter<'_> {
     pub(super) fn value(&self, operand: Operand) -> Value {
         let frame = self.frame();
@@ -16,7 +14,7 @@ impl Interpreter<'_> {
             Operand::Symbol(symbol, offset) => self.address_of(symbol).wrapping_add_signed(offset.into()).into(),
             Operand::Stack(object, offset) => frame.objects[object.index()].wrapping_add_signed(offset.into()).into(),
             Operand::Label(label) => self.label(frame.f.symbol, label).into(),
-            _ => UNDEF,
+            _ => u128::from_le_bytes([self.memory.undefined; 16]),
         };
         Value::new(frame.f.type_of(operand), bits, frame.f.word)
     }
@@ -51,7 +49,7 @@ impl Interpreter<'_> {
             (Opcode::STORE | Opcode::MEMCPY | Opcode::MEMMOVE | Opcode::MEMSET | Opcode::VA_START, _) => {
                 return self.write(f, inst);
             }
-            (Opcode::IMPLICIT_DEF, _) => Value::new(ty, UNDEF, f.word),
+            (Opcode::IMPLICIT_DEF, _) => self.value(Operand::Undef(ty)),
             (Opcode::LOAD, &[address, Operand::Imm(offset)]) => {
                 let address = self.access(f, inst, address, offset, ty)?;
                 self.load(ty, address)?
@@ -81,7 +79,7 @@ impl Interpreter<'_> {
                 return Ok(());
             }
             (Opcode::FRAME_ADDRESS, _) => scalar(self.frame().stack),
-            (Opcode::RETURN_ADDRESS, _) => scalar(super::CODE - 1),
+            (Opcode::RETURN_ADDRESS, _) => scalar(self.code - 1),
             (Opcode::THREAD_ADDRESS, &[symbol]) => self.value(symbol),
             (Opcode::GET_PINNED, &[Operand::Imm(index)]) => scalar(self.pinned[index as usize]),
             (Opcode::SET_PINNED, &[value, Operand::Imm(index)]) => {
@@ -118,6 +116,8 @@ impl Interpreter<'_> {
                 pick.checked_sub(a.lanes().len()).map_or(a.lane(pick), |pick| b.lane(pick))
             }),
             opcode => {
+                let exchanged = self.contrary && matches!(opcode, Opcode::FMIN | Opcode::FMAX);
+                let (a, b) = if exchanged { (&b, &a) } else { (&a, &b) };
                 let (flags, condition) = (f[inst].flags, uses[uses.len() - 1]);
                 let operation = Operation { opcode, result: ty, from: a.ty(), word, condition };
                 let lanes = (0..ty.lanes() as usize).map(|n| eval::eval(operation, [a.lane(n), b.lane(n), c.lane(n)]));
@@ -134,7 +134,14 @@ impl Interpreter<'_> {
                     value.undefined_by = undefined_by;
                     self.set(flag, value);
                 }
-                Value::from_lanes(ty, word, |lane| lanes[lane].bits)
+                let exact =
+                    matches!(opcode, Opcode::COPY | Opcode::SELECT | Opcode::COPYSIGN | Opcode::FNEG | Opcode::FABS);
+                let other_nan = |bits| self.contrary && ty.is_float() && !exact && eval::widen(bits, ty).is_nan();
+                Value::from_lanes(
+                    ty,
+                    word,
+                    |lane| if other_nan(lanes[lane].bits) { u128::MAX } else { lanes[lane].bits },
+                )
             }
         };
         result.undefined_by = undefined_by;

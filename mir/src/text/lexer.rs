@@ -299,3 +299,19 @@ impl<'a> Cursor<'a> {
         Ok(bytes)
     }
 }
+
+/// Where a printed line names a register, a spill slot, a stack object or a block.
+pub(crate) fn names_in(line: &str) -> impl Iterator<Item = Range<usize>> {
+    Token::lexer(line).spanned().filter_map(move |(token, span)| {
+        let numbered =
+            |prefix| line[span.clone()].strip_prefix(prefix).is_some_and(|id: &str| id.parse::<u32>().is_ok());
+        match token.ok()? {
+            Token::VReg | Token::PReg => Some(span),
+            Token::Word if numbered("bb") || numbered("stack") => Some(span),
+            Token::Word if line[span.start..].starts_with("slot(") => {
+                Some(span.start..span.end + line[span.end..].find(')')? + 1)
+            }
+            _ => None,
+        }
+    })
+}

@@ -11,6 +11,7 @@ mod print;
 mod print_inst;
 mod source_map;
 
+pub(crate) use lexer::names_in;
 pub use print::Printer;
 pub use source_map::SourceMap;
 

@@ -14,7 +14,11 @@ pub(super) fn check(f: &MachineFunction, target: Option<&dyn Target>) -> Result<
     if f.stage == Stage::Generic {
         within(f.num_insts(), MAX_INSTRUCTIONS, "instructions")?;
         within(f.blocks.len(), MAX_BLOCKS, "blocks")?;
-        within(f.vregs.len(), MAX_VREGS, "virtual registers")?;
+        if f.vregs.len() > MAX_VREGS {
+            // A relocated reference shares its register with the one that it is tied to.
+            let relocated = f.operands.iter().filter(|operand| operand.is_def() && operand.is_tied()).count();
+            within(f.vregs.len().saturating_sub(relocated), MAX_VREGS, "virtual registers")?;
+        }
     }
     ensure!(!f.layout.is_empty(), "the function has no blocks");
     arguments(f.signature.params.iter().map(|param| (param.ty, param.passing)))?;

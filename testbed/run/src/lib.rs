@@ -7,12 +7,14 @@
 //! | `@observe(i64)` | Records the number. |
 //! | `@new() -> ref` | Collects, then makes a zeroed object of [`OBJECT_BYTES`], whose first word is a reference. |
 //! | `@collect()` | In the JIT, moves every object and overwrites its old place. |
+//! | `@inspect(i64)` | Collects, and in the JIT checks the number against the call's deopt values: see [`HASH_FACTOR`]. |
 //! | `@throw(i32)` | Throws, with that selector, unless it is zero. On Hexagon it must be zero. |
 
 mod hexagon;
 mod jit;
 
 use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use tiedown::mir::interpret::{Interpreter, Stop, Value};
@@ -26,6 +28,10 @@ pub const OBJECT_BYTES: usize = 64;
 /// How many objects a program may make.
 pub const MAX_OBJECTS: usize = 2048;
 
+/// `@inspect` takes the hash `hash * HASH_FACTOR + value` of its deopt values. A pointer counts as the 64 bits at
+/// offset 16 from it, and anything else as its low 64 bits.
+pub const HASH_FACTOR: u64 = 31;
+
 /// What a test program did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Trace {
@@ -37,22 +43,34 @@ pub struct Trace {
 
 /// Runs a generic program on the interpreter. A broken promise or a run without end is an error.
 pub fn interpret(module: &Module) -> Result<Trace> {
-    let observed = RefCell::new(Vec::new());
-    let misuse = Stop::Promise("the call has the wrong arguments");
-    let mut interpreter = Interpreter::new(module)?;
+    interpret_with(Interpreter::new(module)?, module)
+}
+
+/// Like [`interpret`], but it is also an error if the trace is seen to depend on anything that MIR leaves open.
+pub fn interpret_strictly(module: &Module) -> Result<Trace> {
+    let trace = interpret(module)?;
+    let same = trace == interpret_with(Interpreter::contrary(module)?, module)?;
+    if same { Ok(trace) } else { Err(Error::new("the program depends on something that MIR leaves open")) }
+}
+
+fn interpret_with(mut interpreter: Interpreter<'_>, module: &Module) -> Result<Trace> {
+    const MISUSE: Stop = Stop::Promise("the call has the wrong arguments");
+    let observed = Rc::new(RefCell::new(Vec::new()));
+    let (word, record) = (module.word, observed.clone());
     interpreter.fuel = 5_000_000;
-    interpreter.define("observe", |_, args| {
-        let [value] = args else { return Err(misuse.clone()) };
-        observed.borrow_mut().push(value.address());
-        if value.ty() == Type::I64 { Ok(Vec::new()) } else { Err(misuse.clone()) }
+    interpreter.define("observe", move |_, args| {
+        let [value] = args else { return Err(MISUSE) };
+        record.borrow_mut().push(value.address());
+        if value.ty() == Type::I64 { Ok(Vec::new()) } else { Err(MISUSE) }
     });
     let mut room = MAX_OBJECTS;
     interpreter.define("new", move |memory, _| {
         room = room.checked_sub(1).ok_or(Stop::OutOfMemory)?;
-        Ok(vec![Value::new(Type::REF, memory.allocate(OBJECT_BYTES as u64, 16)?.into(), module.word)])
+        Ok(vec![Value::new(Type::REF, memory.allocate(OBJECT_BYTES as u64, 16)?.into(), word)])
     });
     interpreter.define("collect", |_, _| Ok(Vec::new()));
-    interpreter.define("throw", |_, args| match args.first().ok_or(misuse.clone())?.bits() as i32 {
+    interpreter.define("inspect", |_, _| Ok(Vec::new()));
+    interpreter.define("throw", |_, args| match args.first().ok_or(MISUSE)?.bits() as i32 {
         0 => Ok(Vec::new()),
         selector => Err(Stop::Throw { exception: 0, selector }),
     });
