@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 use std::ops::Range;
 
-use tiedown_mir::code::{CallRecord, Frame};
+use tiedown_mir::code::CallRecord;
 use tiedown_mir::entities::EntityRef;
 use tiedown_mir::{
     CallParts, Code, Error, FastHasher, FastMap, MachineFunction, Operand, PReg, RegSet, RegisterFile, Result,
@@ -11,7 +11,7 @@ use tiedown_mir::{
 };
 
 use super::bytes::{put, put_signed};
-use super::{GROUP, Register, StackMaps, VERSION, flag, kind, shape};
+use super::{DERIVED_FOLLOW, GROUP, HAS_OFFSET, Register, StackMaps, VERSION, flag, kind, shape};
 use crate::UNDEFINED;
 
 /// Makes [`StackMaps`], keeping its buffers between functions.
@@ -29,6 +29,8 @@ pub struct MapBuilder {
     /// Each derived pointer's place, after its base's.
     derived: Vec<(u32, u32)>,
     list: Vec<u8>,
+    registers: Vec<u8>,
+    offsets: Vec<u8>,
     out: Vec<u8>,
 }
 
@@ -46,7 +48,9 @@ struct Common<'a> {
     code: &'a Code,
     file: &'a RegisterFile,
     word: u32,
-    root_registers: RegSet,
+    /// The place number of each register that has one.
+    numbers: [u8; 64],
+    registers: u32,
     usual_id: u64,
     shape: u8,
 }
@@ -65,8 +69,8 @@ impl Common<'_> {
     #[inline]
     fn number(&self, root: Operand) -> Option<u32> {
         match root {
-            Operand::Phys(reg, _) => Some((self.root_registers.0 & ((1 << reg.0) - 1)).count_ones()),
-            Operand::Slot(slot, _) => Some(self.root_registers.len() as u32 + (slot.offset >> self.word.ilog2())),
+            Operand::Phys(reg, _) => Some(self.numbers[usize::from(reg.0)].into()),
+            Operand::Slot(slot, _) => Some(self.registers + (slot.offset >> self.word.ilog2())),
             _ => None,
         }
     }
@@ -82,16 +86,17 @@ impl MapBuilder {
         let calls =
             calls.filter(|(record, call)| record.pad.is_some() || f.sites[call.site].safepoint != Safepoint::Leaf);
         let (file, word) = (target.registers(), f.word.bytes(f.word));
-        let mut common = Common { f, code, file, word, root_registers: RegSet::EMPTY, usual_id: 0, shape: 0 };
+        let mut common = Common { f, code, file, word, numbers: [0; 64], registers: 0, usual_id: 0, shape: 0 };
+        let mut root_registers = RegSet::EMPTY;
         for (index, (_, call)) in calls.clone().enumerate() {
             let site = &f.sites[call.site];
             common.usual_id = if index == 0 { site.id } else { common.usual_id };
             if site.safepoint == Safepoint::Statepoint {
                 common.shape |= shape::STATEPOINTS;
-                common.root_registers |= call.gc.iter().filter_map(|root| root.preg()).collect();
-                common.shape |= if call.gc.iter().all(|root| root.is_tied()) { 0 } else { shape::DERIVED };
+                root_registers |= call.gc.iter().filter_map(|root| root.preg()).collect();
             }
         }
+        self.list_registers(&mut common, root_registers);
         self.rows.clear();
         self.records.clear();
         self.known.clear();
@@ -105,6 +110,29 @@ impl MapBuilder {
         }
         self.finish(&common, target.abi().stack_pointer);
         Ok(StackMaps(self.out.as_slice().into()))
+    }
+
+    /// Numbers the saved registers, a pair as its halves, and then the others that hold roots.
+    fn list_registers(&mut self, common: &mut Common<'_>, roots: RegSet) {
+        self.registers.clear();
+        self.offsets.clear();
+        let (file, word, frame) = (common.file, common.word as i32, &common.code.frame);
+        let saved = frame.saved.iter().flat_map(|(reg, start)| {
+            let parts = Some(file.register(*reg).parts).filter(|parts| !parts.is_empty());
+            let parts = parts.unwrap_or(std::slice::from_ref(reg)).iter().enumerate().rev();
+            parts.map(move |(index, &part)| (part, start + index as i32 * word))
+        });
+        let others = roots - saved.clone().map(|(reg, _)| reg).collect();
+        let mut previous = -word;
+        for (reg, offset) in saved.chain(others.iter().map(|reg| (reg, 0))) {
+            let elsewhere = std::mem::replace(&mut previous, offset) - word != offset;
+            common.numbers[usize::from(reg.0)] = self.registers.len() as u8;
+            self.registers.push(common.dwarf(reg) as u8 | bit(HAS_OFFSET, elsewhere));
+            if elsewhere {
+                put_signed(&mut self.offsets, offset);
+            }
+        }
+        common.registers = self.registers.len() as u32;
     }
 
     /// Ends the record that starts at `start`, dropping it if there is an equal one, and gives its cell.
@@ -138,7 +166,7 @@ impl MapBuilder {
                 self.bases.push(base);
             }
         }
-        for root in call.roots().take_while(|_| common.shape & shape::DERIVED != 0) {
+        for root in call.roots().filter(|root| root.base.is_some()) {
             if let (Some(base), Some(place)) =
                 (root.base.and_then(|base| common.number(base)), common.number(root.pointer))
                 && self.hold(place, Held::Listed)
@@ -150,6 +178,9 @@ impl MapBuilder {
         self.bases.retain(|&base| std::mem::replace(&mut self.held[base as usize], Held::Nothing) == Held::Base);
         self.bases.sort_unstable();
         self.derived.sort_unstable();
+        if self.derived.is_empty() && self.bases.last().is_none_or(|&last| last < GROUP) {
+            return self.bases.drain(..).fold(1, |cell, place| cell | 2 << place);
+        }
 
         let (start, mut next_group) = (self.records.len(), 0);
         for places in self.bases.chunk_by(|a, b| a / GROUP == b / GROUP) {
@@ -157,7 +188,9 @@ impl MapBuilder {
             put(&mut self.records, u64::from(group - next_group) << GROUP | bits);
             next_group = group + 1;
         }
-        self.records.push(0);
+        if !self.derived.is_empty() {
+            put(&mut self.records, DERIVED_FOLLOW);
+        }
         for family in self.derived.chunk_by(|a, b| a.0 == b.0) {
             self.list.clear();
             put(&mut self.list, family[0].0);
@@ -168,10 +201,10 @@ impl MapBuilder {
             put(&mut self.records, self.list.len() as u64);
             self.records.extend_from_slice(&self.list);
         }
-        self.records.extend((common.shape & shape::DERIVED != 0).then_some(0));
+        self.records.push(0);
         self.bases.clear();
         self.derived.clear();
-        self.share(start)
+        2 * self.share(start)
     }
 
     fn extras(&mut self, common: &Common<'_>, record: &CallRecord, call: &CallParts<'_>) -> Result<u32> {
@@ -181,19 +214,15 @@ impl MapBuilder {
             | bit(flag::LIVE_IN, site.deopt_live_in)
             | bit(flag::ID, site.id != common.usual_id)
             | bit(flag::PAD, record.pad.is_some())
-            | bit(flag::DEOPT, !call.deopt.is_empty())
             | bit(flag::LEAF, site.safepoint == Safepoint::Leaf);
-        if flags == 0 {
+        if flags == 0 && call.deopt.is_empty() {
             return Ok(0);
         }
         let start = self.records.len();
-        self.records.push(flags);
         let values = call.deopt.chunk_by(|before, _| matches!(before, Operand::Type(_)));
-        let numbers = [
-            (flags & flag::ID != 0).then_some(site.id),
-            record.pad.map(u64::from),
-            (flags & flag::DEOPT != 0).then(|| values.clone().count() as u64),
-        ];
+        put(&mut self.records, (values.clone().count() as u64) << 1 | u64::from(flags != 0));
+        self.records.extend((flags != 0).then_some(flags));
+        let numbers = [(flags & flag::ID != 0).then_some(site.id), record.pad.map(u64::from)];
         numbers.into_iter().flatten().for_each(|number| put(&mut self.records, number));
         for value in values {
             match *value {
@@ -244,6 +273,7 @@ impl MapBuilder {
         let shape = common.shape
             | bit(shape::WIDE, common.word == 8)
             | bit(shape::REFERENCES, f.vregs.values().any(|vreg| vreg.ty.is_ref()))
+            | bit(shape::SPILLS, (frame.base, frame.spills) != (frame.cfa.0, 0))
             | bit(shape::ID, common.usual_id != 0)
             | bit(shape::SYMBOLS, !self.symbols.is_empty())
             | bit(shape::SIZE, !dynamic && frame.cfa != (stack_pointer, frame.size as i32))
@@ -256,12 +286,11 @@ impl MapBuilder {
         if shape & shape::SIZE != 0 {
             put(out, frame.size);
         }
-        common.put_address(out, (frame.base, frame.spills));
-        saved_registers(common, frame, &mut self.list);
-        put(out, self.list.len() as u64);
-        out.extend_from_slice(&self.list);
-        put(out, common.root_registers.len() as u64);
-        out.extend(common.root_registers.iter().map(|reg| common.dwarf(reg) as u8));
+        if shape & shape::SPILLS != 0 {
+            common.put_address(out, (frame.base, frame.spills));
+        }
+        put(out, common.registers);
+        out.extend(self.registers.iter().chain(&self.offsets));
         if common.usual_id != 0 {
             put(out, common.usual_id);
         }
@@ -282,23 +311,4 @@ impl MapBuilder {
 
 fn bit(bit: u8, set: bool) -> u8 {
     if set { bit } else { 0 }
-}
-
-/// Lists the saved registers as [`FrameLayout::saved`](super::FrameLayout::saved) reads them, a pair as its halves.
-fn saved_registers(common: &Common<'_>, frame: &Frame, out: &mut Vec<u8>) {
-    out.clear();
-    let word = common.word as i32;
-    let mut previous = -word;
-    for &(reg, start) in &frame.saved {
-        let parts = common.file.register(reg).parts;
-        for (index, &part) in if parts.is_empty() { std::slice::from_ref(&reg) } else { parts }.iter().enumerate().rev()
-        {
-            let offset = start + index as i32 * word;
-            let elsewhere = std::mem::replace(&mut previous, offset) - word != offset;
-            put(out, 1 + (common.dwarf(part) << 1 | u16::from(elsewhere)));
-            if elsewhere {
-                put_signed(out, offset);
-            }
-        }
-    }
 }

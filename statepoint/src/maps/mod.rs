@@ -4,15 +4,22 @@
 //! Registers have their DWARF numbers.
 //!
 //! ```text
-//! table   = version:u8 shape:u8 widths:u8 frame registers [id] [symbols] count row* records
-//! frame   = cfa-register cfa-offset [size] spill-register spill-offset length saved*
-//! row     = return-offset roots extras      fixed widths, in the order of return offsets; 0 is "no record"
-//! roots   = (skipped-groups << 7 | bits)* 0 [(length base derived*)* 0]
-//! extras  = flags:u8 [id] [pad] [count value*]
+//! table     = version:u8 shape:u8 widths:u8 frame registers [id] [symbols] count row* records
+//! frame     = cfa-register cfa-offset [size] [spill-register spill-offset]
+//! registers = count register:u8* offset*
+//! row       = return-offset roots-cell extras-cell
+//! roots     = (skipped-groups << 7 | bits)* (0 | 128 (length base derived*)* 0)
+//! extras    = (deopt-count << 1 | has-flags) [flags:u8 [id] [pad]] value*
 //! ```
 //!
-//! A root is a *place number*: first the function's root registers, then the words of its spill area. The bases that
-//! have no derived pointer are a bitmap in groups of seven. Safepoints share equal records.
+//! The registers are those that the frame saves or that hold roots. Each is saved one word below the one before, unless
+//! its top bit is set; then it has an offset, which is zero if it is not saved.
+//!
+//! Rows have fixed widths and are in the order of their return offsets. A cell is zero or one more than the offset of a
+//! record, and safepoints share equal records. A roots cell is doubled, and if it is odd it is itself a bitmap.
+//!
+//! A root is a *place number*: first the registers, then the words of the spill area. The bases that have no derived
+//! pointer are a bitmap in groups of seven.
 
 mod build;
 mod bytes;
@@ -28,6 +35,10 @@ use tiedown_mir::{Result, Symbol, Type};
 const VERSION: u8 = 1;
 /// Places in one byte of a bitmap.
 const GROUP: u32 = 7;
+/// In place of a group: derived pointers follow.
+const DERIVED_FOLLOW: u32 = 1 << GROUP;
+/// In a register's byte: it has an offset of its own.
+const HAS_OFFSET: u8 = 128;
 /// A symbol's handle, then its address.
 const SYMBOL_BYTES: usize = 12;
 
@@ -35,7 +46,8 @@ const SYMBOL_BYTES: usize = 12;
 mod shape {
     pub const WIDE: u8 = 1;
     pub const REFERENCES: u8 = 2;
-    pub const DERIVED: u8 = 4;
+    /// The spill area does not start at the CFA's register.
+    pub const SPILLS: u8 = 4;
     pub const ID: u8 = 8;
     pub const SYMBOLS: u8 = 16;
     pub const SIZE: u8 = 32;
@@ -43,14 +55,13 @@ mod shape {
     pub const STATEPOINTS: u8 = 128;
 }
 
-/// The bits of the first byte of a safepoint's extras. The convention is in the top two.
+/// The bits of a safepoint's flags. The convention is in the top two.
 mod flag {
     pub const TRANSITION: u8 = 1;
     pub const LIVE_IN: u8 = 2;
     pub const ID: u8 = 4;
     pub const PAD: u8 = 8;
-    pub const DEOPT: u8 = 16;
-    pub const LEAF: u8 = 32;
+    pub const LEAF: u8 = 16;
     pub const CONV_SHIFT: u8 = 6;
 }
 

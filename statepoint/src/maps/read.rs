@@ -5,7 +5,9 @@ use std::ops::Range;
 use tiedown_mir::{Conv, Reach, Scalar, Symbol, Type};
 
 use super::bytes::{Reader, little_endian};
-use super::{Address, DeoptValue, GROUP, Location, Place, Register, SYMBOL_BYTES, flag, kind, shape};
+use super::{
+    Address, DERIVED_FOLLOW, DeoptValue, GROUP, HAS_OFFSET, Location, Place, Register, SYMBOL_BYTES, flag, kind, shape,
+};
 
 /// A function's frame, as it is during every call.
 #[derive(Clone, Copy, Debug)]
@@ -16,20 +18,20 @@ pub struct FrameLayout<'a> {
     pub size: Option<u32>,
     /// The bytes in a pointer.
     pub word: u8,
-    saved: Reader<'a>,
+    registers: &'a [u8],
+    offsets: Reader<'a>,
 }
 
 impl<'a> FrameLayout<'a> {
     /// The registers whose caller's values are in the frame, each with its offset from the CFA.
     #[inline]
     pub fn saved(&self) -> impl Iterator<Item = (Register, i32)> + use<'a> {
-        let (mut saved, word) = (self.saved, i32::from(self.word));
-        // Most are one word below the one before, and the first is often just below a return address.
+        let (mut offsets, word) = (self.offsets, i32::from(self.word));
+        // The first is often just below a return address.
         let mut offset = -word;
-        std::iter::from_fn(move || {
-            let entry = saved.get::<u16>()?.checked_sub(1)?;
-            offset = if entry & 1 == 0 { offset.checked_sub(word)? } else { saved.get_signed()? };
-            Some((entry >> 1, offset))
+        self.registers.iter().filter_map(move |&entry| {
+            offset = if entry & HAS_OFFSET == 0 { offset.wrapping_sub(word) } else { offsets.get_signed()? };
+            (offset != 0).then_some(((entry & !HAS_OFFSET).into(), offset))
         })
     }
 }
@@ -46,7 +48,7 @@ impl Places<'_> {
     #[inline]
     pub(super) fn place(&self, number: u32) -> Option<Place> {
         match self.registers.get(number as usize) {
-            Some(&register) => Some(Place::Register(register.into())),
+            Some(&register) => Some(Place::Register((register & !HAS_OFFSET).into())),
             None => self.spill((number - self.registers.len() as u32).checked_mul(self.word.into())?),
         }
     }
@@ -91,9 +93,12 @@ impl<'a> Table<'a> {
         let word = if has(shape::WIDE) { 8 } else { 4 };
         let cfa = address(&mut input)?;
         let size = if has(shape::SIZE) { input.get()? } else { cfa.offset as u32 };
-        let spills = address(&mut input)?;
-        let saved = input.get().and_then(|len| input.take(len)).map(Reader)?;
+        let spills = if has(shape::SPILLS) { address(&mut input)? } else { Address { offset: 0, ..cfa } };
         let registers = input.get().and_then(|len| input.take(len))?;
+        let offsets = input;
+        for _ in registers.iter().filter(|&entry| entry & HAS_OFFSET != 0) {
+            input.get_signed::<i32>()?;
+        }
         let usual_id = if has(shape::ID) { input.get()? } else { 0 };
         let symbol_count: u32 = if has(shape::SYMBOLS) { input.get()? } else { 0 };
         let symbols_at = bytes.len() - input.0.len();
@@ -101,7 +106,7 @@ impl<'a> Table<'a> {
         let widths = [1 + (widths & 3), widths >> 2 & 7, widths >> 5].map(usize::from);
         let len: usize = input.get()?;
         let rows = input.take(len.checked_mul(widths.iter().sum())?)?;
-        let frame = FrameLayout { cfa, size: (!has(shape::DYNAMIC)).then_some(size), word, saved };
+        let frame = FrameLayout { cfa, size: (!has(shape::DYNAMIC)).then_some(size), word, registers, offsets };
         let places = Places { registers, spills, word };
         Some(Table { frame, shape, places, usual_id, symbols, symbols_at, widths, len, rows, records: input.0 })
     }
@@ -153,22 +158,26 @@ impl<'a> Table<'a> {
 
     #[inline]
     pub(super) fn row(&self, row: usize) -> Option<StackMap<'a>> {
-        let record = |column| match usize::try_from(self.cell(row, column)).ok()? {
-            0 => Some(Reader(&[0, 0])),
+        let record = |cell: u64| match usize::try_from(cell).ok()? {
+            0 => Some(Reader(&[0])),
             at => self.records.get(at - 1..).map(Reader),
         };
-        let mut extras = record(2)?;
-        let flags = extras.byte()?;
+        let mut extras = record(self.cell(row, 2))?;
+        let first: u32 = extras.get()?;
+        let (left, flags) = (first >> 1, if first & 1 != 0 { extras.byte()? } else { 0 });
         let id = if flags & flag::ID != 0 { extras.get()? } else { self.usual_id };
         let pad = if flags & flag::PAD != 0 { Some(extras.get()?) } else { None };
-        let left = if flags & flag::DEOPT != 0 { extras.get()? } else { 0 };
-        let (places, has_derived) = (self.places, self.shape & shape::DERIVED != 0);
+        let (places, cell) = (self.places, self.cell(row, 1));
+        let roots = match cell & 1 {
+            0 => Roots { input: record(cell >> 1)?, places, bits: 0, next_group: 0, part: Part::Bitmap },
+            _ => Roots { input: Reader(&[]), places, bits: (cell >> 1) as u8, next_group: GROUP, part: Part::End },
+        };
         Some(StackMap {
             return_offset: self.cell(row, 0) as u32,
             id,
             pad,
             flags,
-            roots: Roots { input: record(1)?, places, bits: 0, next_group: 0, part: Part::Bitmap { has_derived } },
+            roots,
             deopt: DeoptValues { input: extras, left, places, symbols: self.symbols },
         })
     }
@@ -224,7 +233,7 @@ impl<'a> StackMap<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Part {
-    Bitmap { has_derived: bool },
+    Bitmap,
     Derived,
     End,
 }
@@ -243,7 +252,7 @@ pub struct Roots<'a> {
 impl Roots<'_> {
     /// Whether the iterator stopped at the proper end of its record.
     pub(super) fn is_finished(&self) -> bool {
-        self.part == Part::End
+        self.part == Part::End && self.bits == 0
     }
 }
 
@@ -255,7 +264,7 @@ impl<'a> Iterator for Roots<'a> {
         let places = self.places;
         while self.bits == 0 {
             match (self.part, if self.part == Part::End { return None } else { self.input.get::<u32>()? }) {
-                (Part::Bitmap { has_derived: true }, 0) => self.part = Part::Derived,
+                (Part::Bitmap, DERIVED_FOLLOW) => self.part = Part::Derived,
                 (_, 0) => self.part = Part::End,
                 (Part::Derived, len) => {
                     let mut input = Reader(self.input.take(len as usize)?);

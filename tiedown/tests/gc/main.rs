@@ -9,7 +9,7 @@ mod deopt;
 mod maps;
 mod offsets;
 mod polls;
-//mod programs;
+mod programs;
 mod random;
 mod ties;
 mod walker;
