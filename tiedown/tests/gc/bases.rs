@@ -329,6 +329,8 @@ fn what_cannot_be_rewritten_is_an_error_with_its_place() {
     for (body, message) in [
         ("%v:refx2 = load @g\n call @f()\n store %v, @g", "is a vector of references"),
         ("%v:refx2 = build_vector %p, %p\n %x:ref = extract_lane %v, i32 0", "cannot be known"),
+        ("tied %q = call @f() gc(tied %p)\n store %p, @g", "used after this statepoint, which relocates it"),
+        ("call @f() !statepoint\n store %p, @g", "used after this statepoint, which does not relocate it"),
         ("tied %q = call @f() gc(tied %p)\n call @f()\n store %q, @g", "cannot be mixed with statepoints"),
     ] {
         let error = error_of(&format!("function @test(%p: ref) {{\n{body}\n ret\n}}"));

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use tiedown::mir::{Changed, Flags, MachineFunction, Module, Opcode, Operand, Pass, PassContext, Stage};
+use tiedown::mir::{Changed, MachineFunction, Module, Operand, Pass, PassContext, Stage};
 use tiedown::{Batch, OptLevel, Options, Pipeline};
 
 use crate::collector;
@@ -135,7 +135,7 @@ fn llvm_reads_the_section_and_the_compact_table_is_a_tenth_of_its_own() {
     }
 }
 
-/// Sabotage: each statepoint loses its last root that is no other's base, whose old value is used in place of the relocated one.
+/// Sabotage: each allocated call loses its last root that is no other's base.
 struct DropRoot;
 
 impl Pass for DropRoot {
@@ -144,45 +144,36 @@ impl Pass for DropRoot {
     }
 
     fn stages(&self) -> &'static [Stage] {
-        &[Stage::Generic]
+        &[Stage::Allocated]
     }
 
     fn run(&mut self, f: &mut MachineFunction, _: &mut PassContext<'_>) -> tiedown::Result<Changed> {
-        for block in f.layout.clone() {
-            for (index, inst) in f.insts(block).to_vec().into_iter().enumerate().rev() {
-                if f.opcode(inst) != Opcode::CALL {
-                    continue;
-                }
-                let mut operands = f.operands(inst).to_vec();
-                let call = f.call_parts(inst).unwrap();
-                let is_base = |pointer: Operand| call.roots().any(|root| root.base == Some(pointer.plain()));
-                let roots = call.roots().enumerate().filter(|(_, root)| !is_base(root.pointer));
-                let Some((number, root)) = roots.last() else { continue };
-                let at = operands.iter().position(|&operand| operand == root.pointer).unwrap();
-                operands.drain(at..=at + usize::from(root.base.is_some()));
-                let (old, new) = (root.pointer.plain(), operands.remove(call.results.len() + number).vreg().unwrap());
-                f.replace(inst, Opcode::CALL, &operands);
-                let copy = f.new_inst(Opcode::COPY, &[Operand::def(new), old], Flags::NONE, f[inst].pos);
-                f.insert(block, index + 1, copy);
-            }
+        for inst in f.layout.iter().flat_map(|&block| f.insts(block)).copied().collect::<Vec<_>>() {
+            let Some(call) = f.call_parts(inst) else { continue };
+            let is_base = |pointer: Operand| call.roots().any(|root| root.base == Some(pointer.plain()));
+            let roots = call.roots().enumerate().filter(|(_, root)| !is_base(root.pointer));
+            let Some((number, root)) = roots.last() else { continue };
+            let mut operands = f.operands(inst).to_vec();
+            let at = operands.iter().position(|&operand| operand == root.pointer).unwrap();
+            operands.drain(at..=at + usize::from(root.base.is_some()));
+            operands.remove(call.results.len() + number);
+            f.replace(inst, f.opcode(inst), &operands);
         }
         Ok(Changed::Instructions)
     }
 }
 
-fn sabotaged(level: OptLevel, check: bool) -> Pipeline {
-    let mut pipeline = pipeline(Options { level, check, ..Options::default() });
-    pipeline.insert_after("statepoints", || DropRoot).unwrap();
+fn sabotaged(level: OptLevel) -> Pipeline {
+    let mut pipeline = pipeline(Options { level, ..Options::default() });
+    pipeline.insert_after("frame", || DropRoot).unwrap();
     pipeline
 }
 
 #[test]
-fn a_dropped_root_fails_the_verifier_and_reads_poison_in_the_jit() {
+fn a_dropped_root_reads_poison_in_the_jit() {
     let case = Case::new("%a:ref = call @box(%n)\n call @gc_collect()\n %r:i64 = load %a\n ret %r");
     for level in [OptLevel::O0, OptLevel::O2] {
-        let error = sabotaged(level, true).compile_module(&case.module, Batch::default()).unwrap_err();
-        assert!(error.to_string().contains("does not relocate it"), "{error}");
-        assert_eq!(support::run(&case.module, &sabotaged(level, false), &[], "test", 5) as usize, collector::POISON);
+        assert_eq!(support::run(&case.module, &sabotaged(level), &[], "test", 5) as usize, collector::POISON);
     }
 }
 
@@ -191,7 +182,7 @@ fn a_dropped_root_fails_the_verifier_and_reads_poison_in_the_jit() {
 fn every_program_fails_with_a_dropped_root() {
     let shop = Workshop::new();
     for program in PROGRAMS {
-        shop.compile(&read(&shop.forms(program)[0]), &sabotaged(OptLevel::O2, false));
+        shop.compile(&read(&shop.forms(program)[0]), &sabotaged(OptLevel::O2));
         let linked = shop.link("own.o");
         let mut limited = Command::new("timeout");
         let printed = limited.arg("5").arg(linked.get_program()).env("GC_EVERY", "1").output().unwrap().stdout;

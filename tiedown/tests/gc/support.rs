@@ -66,7 +66,8 @@ pub fn pipeline(options: Options) -> Pipeline {
 pub fn run(module: &Module, pipeline: &Pipeline, hosts: &[(&str, *const ())], name: &str, n: i64) -> i64 {
     let jit = Jit::new().unwrap();
     let own = [("box", new_box as *const ()), ("capture", capture as *const ())];
-    let imported = |name| module.symbols.find(name).is_some_and(|symbol| module.symbols[symbol].linkage == Linkage::Import);
+    let imported =
+        |name| module.symbols.find(name).is_some_and(|symbol| module.symbols[symbol].linkage == Linkage::Import);
     let offered = collector::symbols().into_iter().chain(own).chain(hosts.iter().copied());
     for (name, address) in offered.filter(|&(name, _)| imported(name)) {
         jit.declare_host(name, address).unwrap();
