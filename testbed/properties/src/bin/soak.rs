@@ -1,0 +1,88 @@
+//! Checks a property on many seeds, on stable Rust, and writes each kind of failure as a reduced file.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use tiedown_properties::{Case, Property, bytes_from_seed};
+
+#[derive(Parser)]
+enum Command {
+    /// Checks a property, and writes the failures to a folder.
+    Run {
+        property: Property,
+        /// The first seed.
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+        /// How many seeds to try at most.
+        #[arg(long, default_value_t = u64::MAX)]
+        cases: u64,
+        /// How long to go on at most.
+        #[arg(long, default_value_t = 60)]
+        seconds: u64,
+        /// How many failures of each kind to reduce and write.
+        #[arg(long, default_value_t = 1)]
+        keep: usize,
+        /// The folder for them.
+        #[arg(long, default_value = "target/findings")]
+        out: PathBuf,
+    },
+    /// Checks files that a failure wrote.
+    Replay { files: Vec<PathBuf> },
+    /// Prints a smaller file that fails as this one does.
+    Reduce { file: PathBuf },
+}
+
+fn main() -> Result<ExitCode, Box<dyn Error>> {
+    let read = |file: &PathBuf| Ok::<_, Box<dyn Error>>(Case::from_text(&std::fs::read_to_string(file)?)?);
+    let mut failures = BTreeMap::<String, usize>::new();
+    match Command::parse() {
+        Command::Replay { files } => {
+            for file in files {
+                let outcome = read(&file)?.run();
+                println!(
+                    "{}: {}",
+                    file.display(),
+                    outcome.as_ref().map_or_else(ToString::to_string, |()| "passes".into())
+                );
+                failures.extend(outcome.err().map(|error| (Case::kind_of(&error), 1)));
+            }
+        }
+        Command::Reduce { file } => {
+            let case = read(&file)?;
+            std::panic::set_hook(Box::new(|_| {}));
+            let error = case.run().err().ok_or("the case does not fail")?;
+            print!("{}", reduced_text(case, error));
+        }
+        Command::Run { property, seed, cases, seconds, keep, out } => {
+            std::panic::set_hook(Box::new(|_| {}));
+            let (end, mut count) = (Instant::now() + Duration::from_secs(seconds), 0);
+            for seed in (seed..seed.saturating_add(cases)).take_while(|_| Instant::now() < end) {
+                count += 1;
+                let Err(failure) = property.check(&bytes_from_seed(seed)) else { continue };
+                let seen = failures.entry(Case::kind_of(&failure.error)).or_default();
+                *seen += 1;
+                if *seen <= keep {
+                    let path = out.join(format!("{property:?}-{seed}.mir").to_lowercase());
+                    println!("{}: {}", path.display(), failure.error);
+                    std::fs::create_dir_all(&out)?;
+                    std::fs::write(&path, &failure.text)?;
+                    if let Some(case) = failure.case {
+                        std::fs::write(path, reduced_text(case, failure.error))?;
+                    }
+                }
+            }
+            println!("{count} cases, {} failed", failures.values().sum::<usize>());
+            failures.iter().for_each(|(kind, count)| println!("{count:6} {kind}"));
+        }
+    }
+    Ok(if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn reduced_text(case: Case, error: tiedown::Error) -> String {
+    let case = case.reduced(&error);
+    case.text(&case.run().err().unwrap_or(error))
+}

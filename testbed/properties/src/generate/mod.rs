@@ -1,0 +1,257 @@
+//! Generates test programs, in the sense of [`tiedown_testrun`], that are valid, end, and depend on nothing that MIR
+//! leaves open.
+//!
+//! A function is a random graph of blocks that assign to variables, from which the builder makes phis. Every backward
+//! edge spends fuel, and a function calls only earlier ones. Each program uses its own subset of types and statements,
+//! so that rare ones meet each other.
+
+mod calls;
+mod control;
+mod expressions;
+mod memory;
+mod references;
+mod statements;
+
+use tiedown::mir::builder::{Builder, Value, Variable};
+use tiedown::mir::{
+    Conv, Data, DataReloc, Linkage, Module, Param, Passing, Signature, Symbol, SymbolData, SymbolKind, Target, Type,
+};
+
+use crate::choices::Choices;
+use memory::REGION_BYTES;
+use statements::Statement;
+
+/// What a program may do besides arithmetic, memory, branches and calls.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    /// It has references, safepoints and deopt state.
+    pub references: bool,
+    /// It throws, as opposed to only having invokes.
+    pub throws: bool,
+}
+
+/// A function that later ones may call.
+#[derive(Clone)]
+struct Callee {
+    symbol: Symbol,
+    signature: Signature,
+    /// A bound on the statements that one call runs.
+    cost: usize,
+    collects: bool,
+}
+
+/// The symbols of what [`tiedown_testrun`] provides.
+#[derive(Clone, Copy)]
+struct Hosts {
+    observe: Symbol,
+    new: Symbol,
+    collect: Symbol,
+    inspect: Symbol,
+    throw: Symbol,
+}
+
+/// What belongs to the function being made.
+#[derive(Default)]
+struct Scope {
+    signature: Signature,
+    /// A `ptr` here points at a region, and a `ref` at an object.
+    variables: Vec<(Type, Variable)>,
+    derived: Vec<references::Derived>,
+    /// Variables that may be unset, each with an `i1` that says whether it is set.
+    partial: Vec<(Type, Variable, Variable)>,
+    /// Values that may be used here: the entry block's, then the current block's.
+    recent: Vec<Value>,
+    stack_regions: Vec<Value>,
+    cost: usize,
+    /// How often the current statement may run in one call.
+    repeats: usize,
+    collects: bool,
+    allocates_on_stack: bool,
+    nesting: usize,
+}
+
+struct Generator<'a, 'b> {
+    choose: &'a mut Choices<'b>,
+    shape: Shape,
+    word: Type,
+    b: Builder,
+    module: Module,
+    hosts: Hosts,
+    /// The types of this program's arithmetic.
+    types: Vec<Type>,
+    statements: Vec<Statement>,
+    regions: Vec<Symbol>,
+    constants: Symbol,
+    pins: bool,
+    callees: Vec<Callee>,
+    scope: Scope,
+}
+
+const SCALARS: [Type; 8] = [Type::I32, Type::I64, Type::I1, Type::I8, Type::I16, Type::F64, Type::F32, Type::I128];
+
+/// A program for `target`.
+pub fn program(choose: &mut Choices<'_>, target: &dyn Target, shape: Shape) -> Module {
+    let word = target.abi().word;
+    let mut module = Module::new(target.name(), word);
+    let mut import = |name| declare(&mut module, name, SymbolKind::Function, Linkage::Import);
+    let [observe, new, collect, inspect, throw] = ["observe", "new", "collect", "inspect", "throw"].map(&mut import);
+    let mut region = |name, kind, writable| {
+        let (symbol, size) = (declare(&mut module, name, kind, Linkage::Local), REGION_BYTES);
+        let mut random = fastrand::Rng::with_seed(choose.number() as u64 ^ symbol.index() as u64);
+        let bytes = (0..size).map(|_| if random.u8(..4) == 0 { 0 } else { random.u8(..) }).collect();
+        let (section, relocs) = Default::default();
+        module.data.push(Data { symbol, size: size.into(), align: 16, writable, section, bytes, relocs });
+        symbol
+    };
+    let regions = vec![region("first", SymbolKind::Data, true), region("second", SymbolKind::Data, true)];
+    let constants = region("constants", SymbolKind::Data, false);
+    let mut types: Vec<_> = SCALARS.into_iter().filter(|&ty| ty == Type::I32 || choose.one_in(2)).collect();
+    if choose.one_in(3) {
+        for _ in 0..choose.within(1..=3) {
+            let lane = choose.pick(&types);
+            types.push(lane.vector(choose.pick(&[2, 4, 3, 1, 8, 16]).min(32 / lane.bytes(word)) as u16));
+        }
+    }
+    let (hosts, pins) = (Hosts { observe, new, collect, inspect, throw }, choose.one_in(12));
+    let (statements, b) = (statements::subset(choose, shape), Builder::new(word));
+    let (callees, scope) = Default::default();
+    let mut generator = Generator {
+        choose,
+        shape,
+        word,
+        b,
+        module,
+        hosts,
+        types,
+        statements,
+        regions,
+        constants,
+        pins,
+        callees,
+        scope,
+    };
+    for index in 0..generator.choose.within(1..=4) {
+        generator.function(&format!("f{index}"));
+    }
+    generator.test_function();
+    generator.module
+}
+
+fn declare(module: &mut Module, name: &str, kind: SymbolKind, linkage: Linkage) -> Symbol {
+    module.symbols.declare(SymbolData::new(name, kind, linkage)).expect("each name is new")
+}
+
+impl Generator<'_, '_> {
+    /// A type for arithmetic.
+    fn number_type(&mut self) -> Type {
+        self.choose.pick(&self.types)
+    }
+
+    /// A type for a variable, a parameter or a result.
+    fn any_type(&mut self) -> Type {
+        match self.choose.within(0..=15) {
+            9 => Type::PTR,
+            10..=14 if self.shape.references => Type::REF,
+            15 if self.shape.references && self.types.iter().any(|ty| ty.is_vector()) => Type::REF.vector(2),
+            _ => self.number_type(),
+        }
+    }
+
+    fn signature(&mut self) -> Signature {
+        let mut signature = Signature::default();
+        for _ in 0..self.choose.count(4, 18) {
+            let (size, align) = (self.choose.pick(&[24, 1, 7, 8, 16, 41, 48]), self.choose.pick(&[8, 4, 1]));
+            let by_value = Param { ty: Type::PTR, passing: Passing::ByVal { size, align } };
+            signature.params.push(if self.choose.one_in(14) { by_value } else { self.any_type().into() });
+        }
+        signature.results = (0..self.choose.count(2, 12)).map(|_| self.any_type()).collect();
+        signature.conv = if self.choose.one_in(3) { self.choose.pick(Conv::ALL) } else { Conv::C };
+        if let Some(last) = self.callees.last().filter(|_| self.choose.one_in(3)) {
+            (signature.results, signature.conv) = (last.signature.results.clone(), last.signature.conv);
+        }
+        signature.variadic = signature.conv == Conv::C && self.choose.one_in(10);
+        signature
+    }
+
+    fn start(&mut self, name: &str, linkage: Linkage, signature: Signature) -> Symbol {
+        let symbol = declare(&mut self.module, name, SymbolKind::Function, linkage);
+        self.b.start(name, symbol, &signature);
+        self.scope = Scope { signature, repeats: 1, ..Scope::default() };
+        if self.pins {
+            self.b.pin_registers(1);
+        }
+        if self.choose.one_in(8) {
+            self.b.keep_frame_pointer();
+        }
+        symbol
+    }
+
+    fn finish(&mut self) {
+        let f = self.b.finish().unwrap_or_else(|error| panic!("the generator misused the builder: {error}"));
+        self.module.functions.push(f.clone());
+    }
+
+    fn add_variable(&mut self, value: Value) {
+        let ty = self.b.type_of(value);
+        let variable = self.b.variable(ty);
+        self.b.set(variable, value);
+        self.scope.variables.push((ty, variable));
+    }
+
+    fn function(&mut self, name: &str) {
+        let (signature, linkage) =
+            (self.signature(), self.choose.pick(&[Linkage::Local, Linkage::Export, Linkage::Weak]));
+        let symbol = self.start(name, linkage, signature.clone());
+        for (index, param) in signature.params.iter().enumerate() {
+            match param.passing {
+                Passing::ByVal { size, .. } => self.take_copy(self.b.param(index), size),
+                _ => self.add_variable(self.b.param(index)),
+            }
+        }
+        self.make_stack_regions();
+        self.need_an_object();
+        for _ in 0..self.choose.count(6, 36) + 1 {
+            let ty = self.any_type();
+            let value = self.expression(ty, 1);
+            self.add_variable(value);
+        }
+        self.make_derived_variables();
+        self.make_partial_variables();
+        self.graph(symbol);
+        self.finish();
+        self.callees.push(Callee { symbol, signature, cost: self.scope.cost, collects: self.scope.collects });
+    }
+
+    /// `@test`, which calls the other functions and observes what they give and what they leave in memory.
+    fn test_function(&mut self) {
+        self.start("test", Linkage::Export, Signature::default());
+        let hosts_register = self.pins.then(|| self.b.get_pinned(self.word, 0));
+        if self.pins {
+            self.b.set_pinned(self.b.constant(self.word, 7), 0);
+        }
+        self.need_an_object();
+        for callee in self.callees.clone().iter().rev() {
+            for _ in 0..self.choose.within(1..=2) {
+                self.call_and_observe(callee);
+            }
+        }
+        self.observe_regions();
+        if let Some(value) = hosts_register {
+            self.b.set_pinned(value, 0);
+        }
+        self.b.ret(&[]);
+        self.finish();
+    }
+
+    /// Adds constant data that holds these addresses.
+    fn address_table(&mut self, entries: impl Iterator<Item = (Symbol, Option<tiedown::mir::Label>)>) -> Symbol {
+        let name = format!("table{}", self.module.data.len());
+        let symbol = declare(&mut self.module, &name, SymbolKind::Data, Linkage::Local);
+        let step = self.word.bytes(self.word);
+        let reloc = |((symbol, label), offset)| DataReloc { offset, symbol, label, addend: 0, relative: false };
+        let relocs: Vec<_> = entries.zip((0..).step_by(step as usize)).map(reloc).collect();
+        let (size, section, bytes) = (relocs.len() as u64 * u64::from(step), None, Vec::new());
+        self.module.data.push(Data { symbol, size, align: step, writable: false, section, bytes, relocs });
+        symbol
+    }
+}

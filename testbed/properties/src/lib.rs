@@ -1,0 +1,161 @@
+//! What must hold whatever Tiedown is given. The tests, the `soak` program and the fuzz targets all call [`Property`].
+
+mod case;
+mod choices;
+mod generate;
+mod mutate;
+mod narrow;
+mod setup;
+
+pub use case::{Case, Check};
+pub use setup::Setup;
+
+use choices::Choices;
+use generate::Shape;
+use tiedown::mir::text::{parse_module, print_module};
+use tiedown::mir::{Module, verify};
+use tiedown::{Context, Error};
+
+/// A property, which turns any bytes into a case and checks it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Property {
+    /// On both targets and in any legal order, each pass leaves valid MIR, and each generic pass keeps the meaning.
+    Passes,
+    /// The text of every stage reads back, and then compiles to the same bytes.
+    RoundTrip,
+    /// x86-64 code does what the interpreter does.
+    X86,
+    /// The same with references, under a collector that moves everything at every safepoint.
+    Gc,
+    /// On both targets allocation passes its checkers and packets are legal, with as few registers as can be.
+    Allocation,
+    /// Hexagon code does under qemu what the interpreter does.
+    Hexagon,
+    /// Whatever the verifier accepts of a damaged function compiles or is refused, without a panic.
+    Mutants,
+    /// The MIR parser takes any text without a panic, and what it and the verifier accept compiles without one.
+    MirText,
+    /// The same for the reader of LLVM IR.
+    LlvmText,
+}
+
+/// A case for which a property does not hold.
+pub struct Failure {
+    /// What went wrong.
+    pub error: Error,
+    /// The input, unless it is a text that could not be read.
+    pub case: Option<Case>,
+    /// The input as a file, with the error in comments.
+    pub text: String,
+}
+
+impl std::fmt::Debug for Failure {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}\n{}", self.error, self.text)
+    }
+}
+
+/// Bytes for a property, the same for a seed on every run.
+pub fn bytes_from_seed(seed: u64) -> Vec<u8> {
+    let mut bytes = vec![0; 1 << (9 + seed % 6)];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+impl Property {
+    /// Checks the case that `bytes` describe.
+    pub fn check(self, bytes: &[u8]) -> Result<(), Box<Failure>> {
+        let choose = &mut Choices::new(bytes);
+        let (target, check) = match self {
+            Property::X86 | Property::Gc => ("x86_64", Check::Run),
+            Property::Hexagon => ("hexagon", Check::Run),
+            Property::Passes => (choose.pick(tiedown::TARGETS), Check::Passes),
+            Property::RoundTrip => (choose.pick(tiedown::TARGETS), Check::RoundTrip),
+            Property::Allocation => (choose.pick(tiedown::TARGETS), Check::Compile),
+            Property::Mutants | Property::MirText | Property::LlvmText => {
+                (choose.pick(tiedown::TARGETS), Check::Survive)
+            }
+        };
+        let reorder = self == Property::Passes || check == Check::Run && choose.one_in(4);
+        let mut setup = Setup::choose(choose, target, reorder);
+        if self == Property::Allocation && !setup.0.iter().any(|word| word == "few-registers") {
+            setup.0.push("few-registers".into());
+        }
+        // Decisions made after the program's would find the bytes used up.
+        let later = bytes_from_seed(choose.number() as u64);
+        let later = &mut Choices::new(&later);
+        let module = match self {
+            Property::MirText | Property::LlvmText => return self.check_text(choose, later, setup, bytes),
+            Property::Mutants => {
+                let mut module = at_any_stage(choose, &setup);
+                let (target, index) = (target_of(&setup), later.within(0..=module.functions.len() - 1));
+                (0..later.within(1..=3)).for_each(|_| {
+                    if verify::verify_function(&module.functions[index], Some(&*target)).is_ok() {
+                        mutate::function(later, &mut module.functions[index], &*target);
+                    }
+                });
+                module
+            }
+            _ => {
+                let references = self == Property::Gc || self != Property::X86 && choose.one_in(2);
+                program(choose, &setup, references)
+            }
+        };
+        Case { check, setup, module }.into_outcome()
+    }
+
+    fn check_text(
+        self,
+        choose: &mut Choices<'_>,
+        later: &mut Choices<'_>,
+        setup: Setup,
+        bytes: &[u8],
+    ) -> Result<(), Box<Failure>> {
+        let target = target_of(&setup);
+        // A fuzzer's corpus may hold real files, and only those are all UTF-8.
+        let text = match std::str::from_utf8(bytes) {
+            Ok(text) => text.to_owned(),
+            Err(_) if self == Property::LlvmText => mutate::text(later, choose.pick(LLVM_SAMPLES)),
+            Err(_) => mutate::text(later, &print_module(&at_any_stage(choose, &setup), Some(&*target))),
+        };
+        let read = case::without_panic(|| match self {
+            Property::LlvmText => Ok(tiedown::llvm::read(&text).ok()),
+            _ => Ok(parse_module(&text, &[&*target]).ok()),
+        });
+        match read {
+            Ok(None) => Ok(()),
+            Ok(Some(module)) => {
+                let setup = Setup::choose(later, &module.target, false);
+                Case { check: Check::Survive, setup, module }.into_outcome()
+            }
+            Err(error) => Err(Box::new(Failure { error, case: None, text })),
+        }
+    }
+}
+
+const LLVM_SAMPLES: &[&str] = &[
+    include_str!("../samples/x86_64.ll"),
+    include_str!("../samples/hexagon.ll"),
+    include_str!("../samples/statepoints.ll"),
+];
+
+fn target_of(setup: &Setup) -> std::sync::Arc<dyn tiedown::mir::Target> {
+    setup.target().expect("a chosen setup names a target")
+}
+
+fn program(choose: &mut Choices<'_>, setup: &Setup, references: bool) -> Module {
+    let target = target_of(setup);
+    generate::program(choose, &*target, Shape { references, throws: target.name() == "x86_64" })
+}
+
+/// A program as it is written, or as it is after some pass.
+fn at_any_stage(choose: &mut Choices<'_>, setup: &Setup) -> Module {
+    let (pass, references) = (choose.one_in(2).then(|| choose.within(0..=255)), choose.one_in(2));
+    let module = program(choose, setup, references);
+    let later = pass.and_then(|pass| {
+        let snapshots =
+            case::without_panic(|| tiedown_testrun::snapshots(&mut Context::new(&setup.pipeline()?), &module));
+        snapshots.ok().map(|mut snapshots| snapshots.swap_remove(pass % snapshots.len()).1)
+    });
+    later.unwrap_or(module)
+}

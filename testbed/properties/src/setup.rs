@@ -1,0 +1,76 @@
+//! How a case is compiled.
+
+use std::sync::Arc;
+
+use tiedown::mir::Target;
+use tiedown::x86::X86;
+use tiedown::{Error, OptLevel, Options, Pipeline, Result};
+
+use crate::choices::Choices;
+use crate::narrow::Narrow;
+
+/// A target, a tier, stress modes and edits to the pipeline, as words. A failure's file lists them, so it replays.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Setup(pub Vec<String>);
+
+impl Setup {
+    pub(crate) fn choose(choose: &mut Choices<'_>, target: &str, reorder: bool) -> Setup {
+        let optimises = !choose.one_in(4);
+        let switches = [
+            (target, true),
+            ("host", target == "x86_64" && choose.one_in(2)),
+            ("O0", !optimises),
+            ("few-registers", choose.one_in(3)),
+            ("duplicate-every-tail", optimises && choose.one_in(3)),
+            ("narrow", choose.one_in(4)),
+        ];
+        let mut setup = Setup(switches.into_iter().filter(|(_, on)| *on).map(|(word, _)| word.to_owned()).collect());
+        for _ in 0..if reorder && optimises { choose.within(0..=8) } else { 0 } {
+            let Ok(pipeline) = setup.pipeline() else { break };
+            let passes: Vec<_> = pipeline.passes().collect();
+            let (pass, anchor) = (choose.pick(&passes), choose.pick(&passes));
+            setup.0.push(if choose.one_in(4) { format!("-{pass}") } else { format!("{pass}<{anchor}") });
+            // The pipeline knows which orders are legal.
+            if setup.pipeline().is_err() {
+                setup.0.pop();
+            }
+        }
+        setup
+    }
+
+    fn has(&self, word: &str) -> bool {
+        self.0.iter().any(|own| own == word)
+    }
+
+    /// The target that the first word names.
+    pub fn target(&self) -> Result<Arc<dyn Target>> {
+        let name = self.0.first().ok_or_else(|| Error::new("the setup names no target"))?;
+        if self.has("host") { Ok(Arc::new(X86::host())) } else { tiedown::target(name) }
+    }
+
+    /// The pipeline, with every check on.
+    pub fn pipeline(&self) -> Result<Pipeline> {
+        let options = Options {
+            level: if self.has("O0") { OptLevel::O0 } else { OptLevel::O2 },
+            check: true,
+            few_registers: self.has("few-registers"),
+            duplicate_every_tail: self.has("duplicate-every-tail"),
+            ..Options::default()
+        };
+        let mut pipeline = Pipeline::new(self.target()?, options);
+        for word in &self.0 {
+            if let Some((pass, anchor)) = word.split_once('<') {
+                pipeline.move_before(pass, anchor)?;
+            } else if let Some(pass) = word.strip_prefix('-') {
+                pipeline.disable(pass)?;
+            } else if word == "narrow" {
+                pipeline.insert_after("select", Narrow::default)?;
+            }
+        }
+        Ok(pipeline)
+    }
+
+    pub(crate) fn edits_pipeline(&self) -> bool {
+        self.0.iter().any(|word| word.starts_with('-') || word.contains('<'))
+    }
+}
