@@ -246,7 +246,7 @@ fn start(f: &mut MachineFunction, block: Block, &Counted { from, to, shift, .. }
         _ => emit(isa::ADD_SUBI, &[to, number(-1), from]),
     };
     if shift != 0 {
-        count = emit(isa::ADDI_LSRI, &[number(1), count.with_role(Role::TIED), number(shift as i32)]);
+        count = emit(isa::ADDI_LSRI, &[count.with_role(Role::TIED), number(1), number(shift as i32)]);
     }
     emit(isa::START_LOOP, &[count, id]);
 }

@@ -154,7 +154,7 @@ impl Scheduler {
         let opposite = guard.map(|guard| self.versioned(guard.inverse()));
         // A write under the opposite predicate does not happen when `op` does.
         let after = |write: &Write| write.ready - u32::from(opposite.is_some() && write.guard == opposite);
-        let mut early = guard.map_or(0, |guard| 1 << guard.unit());
+        let mut early: Units = guard.map_or(0, |guard| 1 << guard.unit());
         if op.kind == Kind::Store && op.row().variant(Variant::New).is_some() {
             early |= 1 << op.reg(Letter::T);
         }

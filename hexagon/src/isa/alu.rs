@@ -18,13 +18,13 @@ rows! {
     XOR_IF                Alu       "11111001011sssss--wtttttnggddddd" "if (Pg) Rd = xor(Rs,Rt)";
     ADDI                  Alu       "1011iiiiiiisssss--iiiiiiiiiddddd" "Rd = add(Rs,#S16)";
     ADDI_IF               Alu       "01110100nggsssss--wiiiiiiiiddddd" "if (Pg) Rd = add(Rs,#S8)";
+    ZXTB                  Alu       "01110110000sssss--011111111ddddd" "Rd = and(Rs,#255)";
+    ZXTB_IF               Alu       "01110000100sssss--10nwgg000ddddd" "if (Pg) Rd = zxtb(Rs)";
     SUBI                  Alu       "0111011001isssss--iiiiiiiiiddddd" "Rd = sub(#S10,Rs)";
     ANDI                  Alu       "0111011000isssss--iiiiiiiiiddddd" "Rd = and(Rs,#S10)";
     ORI                   Alu       "0111011010isssss--iiiiiiiiiddddd" "Rd = or(Rs,#S10)";
     ANDN                  Alu       "11110001100ttttt--0sssss000ddddd" "Rd = and(Rs,~Rt)";
     ORN                   Alu       "11110001101ttttt--0sssss000ddddd" "Rd = or(Rs,~Rt)";
-    ZXTB                  Alu       "01110110000sssss--011111111ddddd" "Rd = and(Rs,#255)";
-    ZXTB_IF               Alu       "01110000100sssss--10nwgg000ddddd" "if (Pg) Rd = zxtb(Rs)";
     ZXTH                  Alu       "01110000110sssss--000000000ddddd" "Rd = zxth(Rs)";
     ZXTH_IF               Alu       "01110000110sssss--10nwgg000ddddd" "if (Pg) Rd = zxth(Rs)";
     SXTB                  Alu       "01110000101sssss--000000000ddddd" "Rd = sxtb(Rs)";

@@ -118,6 +118,6 @@ pub(crate) fn letters(opcode: Opcode) -> &'static [Letter] {
 }
 
 /// Every encoded opcode.
-pub(crate) fn all() -> impl Iterator<Item = Opcode> {
+pub(crate) fn all() -> impl DoubleEndedIterator<Item = Opcode> {
     (FIRST..FIRST + COUNT).map(Opcode::target)
 }

@@ -23,7 +23,8 @@ pub(crate) struct Packet {
 
 /// The row of a word, or of a half in `group`.
 pub(crate) fn identify(word: u32, group: Option<Kind>) -> Option<Opcode> {
-    isa::all().find(|&opcode| {
+    // A predicated move is an addition of zero, and the later row is the more general.
+    isa::all().rfind(|&opcode| {
         let row = isa::row(opcode);
         word & row.fixed == row.bits && group.map_or(!row.kind.is_half(), |group| row.kind == group)
     })

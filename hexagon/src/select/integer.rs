@@ -109,7 +109,7 @@ impl Matcher<'_, '_> {
                 match width.and_then(|width| Some((width, self.field_of(b, width)?))) {
                     Some((width, (source, offset))) => self.emit(isa::EXTRACTU, &[d, source, imm(width), imm(offset)]),
                     None if inner == O::LSHR && self.is_spent(x) => {
-                        self.emit(isa::ANDI_LSRI, &[d, imm(mask), x, amount])
+                        self.emit(isa::ANDI_LSRI, &[d, x, imm(mask), amount])
                     }
                     None => return false,
                 }
@@ -126,7 +126,7 @@ impl Matcher<'_, '_> {
                 if opcode != isa::ANDI_ASLI && outer < 0 {
                     return false;
                 }
-                self.emit(opcode, &[d, imm(outer), x, amount]);
+                self.emit(opcode, &[d, x, imm(outer), amount]);
             }
             (O::ADD, O::MUL, Some(outer @ 0..), Some(factor @ 0..64)) => {
                 self.emit(isa::ADDI_MPYI_IMM, &[d, imm(outer), x, imm(factor)]);
