@@ -1,0 +1,235 @@
+//! What sections share: the settings, the programs, and their builds, each made once in a run.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::rc::Rc;
+
+use anyhow::{Context, Result, ensure};
+use tiedown::mir::Module;
+use tiedown::{Batch, OptLevel, Options, Pipeline};
+
+use crate::backend::{self, Backend, Family};
+use crate::corpus::{self, Input, Program};
+use crate::cranelift::Cranelift;
+use crate::report::{self, Table};
+use crate::{Args, measure};
+
+/// No program runs this long unless it was miscompiled.
+const TIME_LIMIT: &str = "120";
+
+/// The root of the checkout.
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is in a folder of the repository")
+}
+
+/// One backend's build of one program.
+#[derive(Clone)]
+pub struct Build {
+    pub object: PathBuf,
+    pub executable: PathBuf,
+    /// Instructions, jump tables and, but for `llc`, constant pools.
+    pub code_bytes: u64,
+}
+
+pub struct Bench {
+    pub args: Args,
+    modules: RefCell<HashMap<PathBuf, Rc<Module>>>,
+    builds: RefCell<HashMap<(String, Input, Backend), Build>>,
+    command_line: OnceCell<PathBuf>,
+    goals: RefCell<Table>,
+    failures: RefCell<Vec<String>>,
+}
+
+impl Bench {
+    pub fn new(mut args: Args) -> Result<Bench> {
+        std::fs::create_dir_all(&args.out).with_context(|| format!("cannot make {}", args.out.display()))?;
+        args.out = args.out.canonicalize()?;
+        let goals = RefCell::new(Table::new(["Measure", "Goal", "Corpus", "Held out"]));
+        Ok(Bench {
+            args,
+            goals,
+            command_line: OnceCell::new(),
+            modules: RefCell::default(),
+            builds: RefCell::default(),
+            failures: RefCell::default(),
+        })
+    }
+
+    /// Prints the hardware and the settings.
+    pub fn describe(&self) -> Result<()> {
+        let info = std::fs::read_to_string("/proc/cpuinfo")?;
+        let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split(": ").nth(1));
+        let Args { cpu, repeats, work, disable, .. } = &self.args;
+        println!(
+            "{}, {} cores. Instructions: {cpu:?}. CPU time, the least of {repeats}; work {work}. CL is Cranelift {}.",
+            model.unwrap_or("An unnamed processor"),
+            std::thread::available_parallelism()?,
+            cranelift_codegen::VERSION,
+        );
+        disable.iter().for_each(|pass| println!("The pass `{pass}` is off."));
+        println!();
+        Ok(())
+    }
+
+    /// A folder of its own for a section's files.
+    pub fn folder(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.args.out.join(name);
+        std::fs::create_dir_all(&folder)?;
+        Ok(folder)
+    }
+
+    fn corpus(&self) -> PathBuf {
+        self.args.corpus.clone().unwrap_or_else(|| self.args.out.join("corpus"))
+    }
+
+    /// The `tiedown` command.
+    pub fn command_line(&self) -> Result<PathBuf> {
+        if let Some(path) = self.args.tiedown.as_ref().or(self.command_line.get()) {
+            return Ok(path.clone());
+        }
+        eprintln!("building the command line");
+        let build = ["build", "--release", "--package=tiedown-cli", "--target-dir=target"];
+        measure::output(Command::new(env!("CARGO")).args(build).current_dir(repository()))?;
+        Ok(self.command_line.get_or_init(|| repository().join("target/release/tiedown")).clone())
+    }
+
+    /// The programs that were asked for, held-out ones last.
+    pub fn programs(&self) -> Result<Vec<Program>> {
+        let (mut programs, wanted) = (corpus::manifest(&self.corpus())?, &self.args.programs);
+        for name in wanted {
+            ensure!(programs.iter().any(|program| program.name == *name), "the corpus has no program named {name}");
+        }
+        programs
+            .retain(|it| (wanted.is_empty() || wanted.contains(&it.name)) && !(it.held_out && self.args.no_held_out));
+        programs.sort_by_key(|program| program.held_out);
+        Ok(programs)
+    }
+
+    /// Those of `backends` that were asked for.
+    pub fn backends(&self, backends: &[Backend]) -> Vec<Backend> {
+        backends.iter().copied().filter(|it| self.args.backends.is_empty() || self.args.backends.contains(it)).collect()
+    }
+
+    /// The LLVM IR of a program, in one of the variants of `testbed/corpus/build_ir.py`.
+    pub fn source(&self, program: &Program, variant: &str) -> Result<PathBuf> {
+        corpus::build(&self.corpus(), variant, &program.name)
+    }
+
+    /// The generic MIR of a file of LLVM IR.
+    pub fn module(&self, source: &Path) -> Result<Rc<Module>> {
+        if !self.modules.borrow().contains_key(source) {
+            let module = tiedown::llvm::read(&std::fs::read_to_string(source)?)?;
+            self.modules.borrow_mut().insert(source.into(), Rc::new(module));
+        }
+        Ok(self.modules.borrow()[source].clone())
+    }
+
+    /// Tiedown's pipeline for x86-64, with the verifier off.
+    pub fn pipeline(&self, level: OptLevel) -> Result<Pipeline> {
+        let mut pipeline =
+            Pipeline::new(self.args.cpu.target(), Options { level, verify: false, ..Options::default() });
+        self.args.disable.iter().try_for_each(|pass| pipeline.disable(pass))?;
+        Ok(pipeline)
+    }
+
+    /// Compiles a file of LLVM IR for x86-64, and gives the size of the code.
+    pub fn compile(&self, source: &Path, backend: Backend, object: &Path) -> Result<u64> {
+        match backend.family() {
+            Family::Llvm(level) => {
+                let modified = |path: &Path| path.metadata().and_then(|data| data.modified()).ok();
+                if modified(object) <= modified(source) {
+                    self.time_llc(source, level, object)?;
+                }
+                backend::llc_code_bytes(object)
+            }
+            Family::Tiedown(level) => {
+                let (mut pipeline, module) = (self.pipeline(level)?, self.module(source)?);
+                if backend == Backend::NoDuplication {
+                    pipeline.disable("tail-duplicate")?;
+                }
+                let functions = pipeline.compile_module(&module, Batch::default())?;
+                backend::write_object(&**pipeline.target(), &module, &functions, object)
+            }
+            Family::Cranelift => {
+                let level = if backend == Backend::NoneSinglePass { OptLevel::O0 } else { OptLevel::O2 };
+                let (pipeline, mut module) = (self.pipeline(level)?, Module::clone(&*self.module(source)?));
+                let functions = Cranelift::new(backend, self.args.cpu)?.compile_module(&mut module, &pipeline)?;
+                backend::write_object(&**pipeline.target(), &module, &functions, object)
+            }
+        }
+    }
+
+    /// The time that `llc` takes to make `object`, reading included. It is kept beside the object for `--cached`.
+    pub fn time_llc(&self, source: &Path, level: &str, object: &Path) -> Result<f64> {
+        let (_, time) = measure::timed_output(&mut backend::llc(self.args.cpu, level, source, object))?;
+        std::fs::write(object.with_extension("ms"), time.to_string())?;
+        Ok(time)
+    }
+
+    /// Where a build's executable goes; its object has the extension `o`.
+    pub fn path(&self, program: &Program, input: Input, backend: Backend) -> Result<PathBuf> {
+        let folder = self.folder(&format!("{:?}/{input:?}", self.args.cpu).to_lowercase())?;
+        Ok(folder.join(format!("{}-{backend:?}", program.name)))
+    }
+
+    /// A program compiled and linked.
+    pub fn build(&self, program: &Program, input: Input, backend: Backend) -> Result<Build> {
+        let key = (program.name.clone(), input, backend);
+        if !self.builds.borrow().contains_key(&key) {
+            let executable = self.path(program, input, backend)?;
+            let object = executable.with_extension("o");
+            let code_bytes = self.compile(&self.source(program, input.variant())?, backend, &object)?;
+            measure::output(Command::new("gcc").arg(&object).args(["-lm", "-o"]).arg(&executable))?;
+            self.builds.borrow_mut().insert(key.clone(), Build { object, executable, code_bytes });
+        }
+        Ok(self.builds.borrow()[&key].clone())
+    }
+
+    /// The least run time of each build, over interleaved repeats. Each must print what `llc -O2`'s build prints.
+    pub fn run_times(&self, program: &Program, input: Input, backends: &[Backend]) -> Result<Vec<Option<f64>>> {
+        eprintln!("running {}", program.name);
+        let run = |input, backend| {
+            let mut command = Command::new("timeout");
+            command.arg(TIME_LIMIT).arg(self.build(program, input, backend)?.executable);
+            measure::timed_output(command.arg(program.argument(self.args.work)))
+        };
+        let (expected, _) = run(Input::Optimised, Backend::LlcO2)?;
+        let mut times = vec![Some(f64::INFINITY); backends.len()];
+        for _ in 0..self.args.repeats {
+            for (least, &backend) in times.iter_mut().zip(backends) {
+                let Some(so_far) = *least else { continue };
+                let checked = run(input, backend).and_then(|(output, time)| {
+                    ensure!(output == expected, "it printed {output:?}, and llc's build printed {expected:?}");
+                    Ok(so_far.min(time))
+                });
+                *least = self.attempt(&format!("{} ({input:?}, {backend:?})", program.name), checked);
+            }
+        }
+        Ok(times)
+    }
+
+    /// The value, or nothing after noting the failure, so that one fault does not cost every other figure.
+    pub fn attempt<T>(&self, what: &str, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.failures.borrow_mut().push(format!("{what}: {error:#}"))).ok()
+    }
+
+    pub fn failures(&self) -> Vec<String> {
+        self.failures.take()
+    }
+
+    /// Adds a row to the closing table, with the figures for the corpus and for the held-out programs.
+    pub fn goal(&self, measure: &str, goal: report::Goal, figures: [Option<f64>; 2]) {
+        if figures != [None; 2] {
+            let [corpus, held_out] = figures.map(|figure| goal.judge(figure));
+            self.goals.borrow_mut().row([measure.into(), goal.to_string(), corpus, held_out]);
+        }
+    }
+
+    pub fn print_goals(&self) {
+        if !self.goals.borrow().is_empty() {
+            println!("## Goals\n\n{}", self.goals.borrow());
+        }
+    }
+}

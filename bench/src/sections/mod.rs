@@ -1,0 +1,33 @@
+//! The parts of the report.
+
+mod code;
+mod compile;
+mod pressure;
+mod scaling;
+mod shapes;
+
+use anyhow::Result;
+
+use crate::harness::Bench;
+
+pub struct Section {
+    /// The name on the command line.
+    pub name: &'static str,
+    pub title: &'static str,
+    /// Prints the section's tables.
+    pub run: fn(&Bench) -> Result<()>,
+}
+
+#[rustfmt::skip]
+pub const ALL: &[Section] = &[
+    Section { name: "compile", title: "Compile time", run: compile::times },
+    Section { name: "passes", title: "Where compile time goes", run: compile::passes },
+    Section { name: "run", title: "Run time", run: code::run_times },
+    Section { name: "unoptimised", title: "Run time on unoptimised input", run: code::unoptimised },
+    Section { name: "size", title: "Code size", run: code::sizes },
+    Section { name: "accesses", title: "Executed instructions, loads and stores", run: code::accesses },
+    Section { name: "duplication", title: "Tail duplication on and off", run: code::duplication },
+    Section { name: "resources", title: "Reading, threads and memory", run: scaling::resources },
+    Section { name: "scaling", title: "Ten times the size", run: scaling::size },
+    Section { name: "pressure", title: "Register pressure", run: pressure::run },
+];

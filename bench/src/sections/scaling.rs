@@ -1,0 +1,123 @@
+//! How time and memory grow: with the size of a function, and with threads.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::Result;
+use tiedown::mir::{Module, text};
+use tiedown::{Batch, OptLevel, Pipeline, Stats};
+
+use super::shapes;
+use crate::backend::{self, Backend, Family};
+use crate::corpus::Input;
+use crate::harness::Bench;
+use crate::measure;
+use crate::report::{Goal, Table, geometric_mean, number};
+
+const FACTOR: usize = 10;
+
+struct Cost {
+    time: f64,
+    /// The peak of the whole command, in MiB, less that of compiling one small function.
+    memory: f64,
+    stats: Stats,
+}
+
+pub fn size(bench: &Bench) -> Result<()> {
+    for backend in bench.backends(&[Backend::O2, Backend::O0]) {
+        let Family::Tiedown(level) = backend.family() else { continue };
+        let header =
+            [backend.title(), "n", "ms at n", "at 10n", "ratio", "MiB at n", "at 10n", "ratio", "Slowest pass"];
+        let (mut table, mut worst) = (Table::new(header), [0.0f64; 2]);
+        let floor = cost(bench, level, &shapes::diamonds(1))?.memory;
+        for shape in shapes::ALL {
+            eprintln!("scaling {}", shape.name);
+            let [small, large] = [1, FACTOR].map(|factor| cost(bench, level, &(shape.text)(factor * shape.size)));
+            let (small, large) = (small?, large?);
+            let (least, most) = (small.memory - floor, large.memory - floor);
+            let figures = [small.time, large.time, large.time / small.time, least, most, most / least];
+            let slowest = large.stats.passes.iter().max_by_key(|(_, time)| time).map_or("", |(name, _)| name);
+            let cells = [shape.name.into(), shape.size.to_string()].into_iter().chain(figures.map(number));
+            table.row(cells.chain([format!("`{slowest}`")]));
+            worst = [worst[0].max(figures[2]), worst[1].max(figures[5])];
+        }
+        println!("{table}");
+        let goal = |what| format!("{} {what} for ten times the size, worst shape", backend.title());
+        bench.goal(&goal("time"), Goal::AtMost(15.0), [Some(worst[0]), None]);
+        bench.goal(&goal("memory"), Goal::AtMost(12.0), [Some(worst[1]), None]);
+    }
+    Ok(())
+}
+
+fn cost(bench: &Bench, level: OptLevel, text: &str) -> Result<Cost> {
+    let (pipeline, module) = (bench.pipeline(level)?, text::parse_module(text, &[&*bench.args.cpu.target()])?);
+    let time = measure::least(bench.args.repeats, || compile(&pipeline, &module, Batch::default()))?;
+    let mut stats = Stats::default();
+    compile(&pipeline, &module, Batch { stats: Some(&mut stats), ..Batch::default() })?;
+    let source = bench.folder("scaling")?.join("shape.mir");
+    std::fs::write(&source, text)?;
+    Ok(Cost { time, memory: measure::peak_memory(&tiedown_command(bench, level, &source)?)?, stats })
+}
+
+pub fn compile(pipeline: &Pipeline, module: &Module, batch: Batch<'_>) -> Result<()> {
+    Ok(pipeline.map_functions(module, batch, |cx, f| cx.compile(f).map(drop)).map(drop)?)
+}
+
+/// The command that compiles a file to an object on one thread.
+pub fn tiedown_command(bench: &Bench, level: OptLevel, source: &Path) -> Result<Command> {
+    let mut command = Command::new(bench.command_line()?);
+    command.arg("compile").arg(source).args([&format!("-{level:?}"), "--jobs=1", "--no-verify", "-o"]);
+    command.arg(bench.folder("scaling")?.join("out.o"));
+    Ok(command)
+}
+
+/// Reading speed against LLVM's, two threads against one, and peak memory.
+pub fn resources(bench: &Bench) -> Result<()> {
+    let folder = bench.folder("scaling")?;
+    std::fs::write(folder.join("empty.ll"), "")?;
+    let start_up = super::compile::llvm_read_time(bench, &folder.join("empty.ll"))?;
+    let mut table = Table::new([
+        "Program",
+        "Read, ms",
+        "LLVM's",
+        "ratio",
+        "1 thread, wall ms",
+        "2 threads",
+        "ratio",
+        "Peak, MiB",
+        "llc -O2's",
+    ]);
+    let mut ratios = Vec::new();
+    for program in bench.programs()? {
+        eprintln!("reading {}", program.name);
+        let source = bench.source(&program, Input::Optimised.variant())?;
+        let read = measure::least(bench.args.repeats, || Ok(tiedown::llvm::read(&std::fs::read_to_string(&source)?)?))?;
+        let llvm = super::compile::llvm_read_time(bench, &source)? - start_up;
+
+        let (pipeline, module) = (bench.pipeline(OptLevel::O2)?, bench.module(&source)?);
+        let mut walls = [f64::INFINITY; 2];
+        for jobs in (0..bench.args.repeats).flat_map(|_| [1, 2]) {
+            let start = Instant::now();
+            pipeline.compile_module(&module, Batch { jobs, ..Batch::default() })?;
+            walls[jobs - 1] = walls[jobs - 1].min(start.elapsed().as_secs_f64() * 1e3);
+        }
+
+        let peak = measure::peak_memory(&tiedown_command(bench, OptLevel::O2, &source)?)?;
+        let mut rival = None;
+        if program.name == "sqlite" {
+            rival = Some(measure::peak_memory(&backend::llc(bench.args.cpu, "-O2", &source, &folder.join("out.o")))?);
+            bench.goal("Peak memory compiling SQLite, MiB", Goal::AtMost(120.0), [Some(peak), None]);
+        }
+        let figures = [read, llvm, llvm / read, walls[0], walls[1], walls[0] / walls[1], peak];
+        table.figures(&program.name, figures.map(Some).into_iter().chain([rival]));
+        ratios.push((program.held_out, [figures[2], figures[5]]));
+    }
+    println!("{table}");
+    let mean = |column: usize| {
+        [false, true].map(|held| geometric_mean(ratios.iter().filter(|it| it.0 == held).map(|it| Some(it.1[column]))))
+    };
+    bench.goal("Reading speed against LLVM's parser", Goal::AtLeast(3.0), mean(0));
+    bench.goal("Compile speed with two threads against one", Goal::AtLeast(1.8), mean(1));
+    Ok(())
+}

@@ -1,0 +1,114 @@
+//! Programs of any size, each of which stretches the compiler in one direction.
+
+/// A family of programs in MIR's text form.
+pub struct Shape {
+    pub name: &'static str,
+    /// The smaller of the two sizes that are compared.
+    pub size: usize,
+    pub text: fn(usize) -> String,
+}
+
+pub const ALL: &[Shape] = &[
+    Shape { name: "one long block", size: 3000, text: long_block },
+    Shape { name: "many diamonds", size: 1000, text: diamonds },
+    Shape { name: "deep loop nest", size: 100, text: loop_nest },
+    Shape { name: "deep loop nest, counters in memory", size: 300, text: loop_nest_in_memory },
+    Shape { name: "huge switch", size: 1000, text: switch },
+    Shape { name: "huge computed goto", size: 1000, text: computed_goto },
+    Shape { name: "many phis in one block", size: 500, text: phis },
+    Shape { name: "many safepoints", size: 1000, text: safepoints },
+    Shape { name: "many small functions", size: 1000, text: functions },
+];
+
+fn each(count: usize, line: impl Fn(usize) -> String) -> String {
+    (0..count).map(|index| line(index) + "\n").collect()
+}
+
+fn list(count: usize, item: impl Fn(usize) -> String) -> String {
+    (0..count).map(item).collect::<Vec<_>>().join(", ")
+}
+
+fn function(name: &str, body: &str) -> String {
+    format!("function @{name}(%x0: i32, %p: ptr) -> i32 {{\nentry:\n{body}\n}}\n")
+}
+
+fn long_block(n: usize) -> String {
+    let step = |i| {
+        let (at, next) = (i % 64 * 4, i + 1);
+        format!(
+            "%a{i}:i32 = load %p, {at}\n%b{i} = mul %a{i}, %x{i}\n%x{next} = xor %b{i}, {i}\nstore %b{i}, %p, {}",
+            4 * i
+        )
+    };
+    function("f", &format!("{}ret %x{n}", each(n, step)))
+}
+
+pub fn diamonds(n: usize) -> String {
+    let diamond = |i| {
+        format!(
+            "%c{i} = icmp %x{i}, {i}, slt\nbranch %c{i}, a{i}, b{i}
+             a{i}:\n%a{i} = mul %x{i}, 7\nstore %a{i}, %p, 0\njump j{i}
+             b{i}:\n%b{i}:i32 = load %p, 4\njump j{i}
+             j{i}:\n%x{}:i32 = phi [%a{i}, a{i}], [%b{i}, b{i}]",
+            i + 1
+        )
+    };
+    function("f", &format!("{}ret %x{n}", each(n, diamond)))
+}
+
+/// `n` loops, each inside the last. `open` starts a loop's header, and `count` gives its latch the next count.
+fn nest(n: usize, open: impl Fn(usize) -> String, count: impl Fn(usize) -> String) -> String {
+    let headers = each(n, |i| format!("jump h{}\nh{0}:\n{}", i + 1, open(i + 1)));
+    let latch = |i| format!("l{i}:\n{}\n%c{i} = icmp %n{i}, %x0, slt\nbranch %c{i}, h{i}, l{}", count(i), i - 1);
+    function("f", &format!("jump h0\nh0:\n{headers}jump l{n}\n{}l0:\nret %x0", each(n, |i| latch(n - i))))
+}
+
+fn loop_nest(n: usize) -> String {
+    let open = |i| format!("%i{i}:i32 = phi [0, h{}], [%n{i}, l{i}]\nstore %i{i}, %p, 0", i - 1);
+    nest(n, open, |i| format!("%n{i} = add %i{i}, 1"))
+}
+
+fn loop_nest_in_memory(n: usize) -> String {
+    let count = |i| format!("%i{i}:i32 = load %p, {}\n%n{i} = add %i{i}, 1\nstore %n{i}, %p, {0}", 4 * i);
+    nest(n, |i| format!("store i32 0, %p, {}", 4 * i + 4), count)
+}
+
+/// An interpreter of `n` handlers, in which `dispatch` goes to the one that `%op` names.
+fn interpreter(n: usize, dispatch: &str) -> String {
+    let handlers = each(n, |i| format!("h{i}:\n%m{i} = mul %x, {}\nstore %m{i}, %pc, {}\njump top", 2 * i + 7, 4 * i));
+    let (sums, places) = (list(n, |i| format!("[%m{i}, h{i}]")), list(n, |i| format!("[%next, h{i}]")));
+    let top = format!("top:\n%x:i32 = phi [%x0, entry], {sums}\n%pc:ptr = phi [%p, entry], {places}");
+    function("f", &format!("jump top\n{top}\n%next = ptr_add %pc, 8\n{dispatch}\n{handlers}done:\nret %x"))
+}
+
+fn switch(n: usize) -> String {
+    interpreter(n, &format!("%op:i32 = load %pc, 0\nswitch %op, done, {}", list(n, |i| format!("{i}, h{i}"))))
+}
+
+fn computed_goto(n: usize) -> String {
+    let labels = each(n, |i| format!("store &h{i}, %p, {}", 8 * i));
+    let dispatch = format!("%op:ptr = load %pc, 0\nindirect_br %op, {{done, {}}}", list(n, |i| format!("h{i}")));
+    interpreter(n, &dispatch).replacen("entry:\n", &format!("entry:\n{labels}"), 1)
+}
+
+fn phis(n: usize) -> String {
+    let phis = each(n, |i| format!("%v{i}:i32 = phi [%a{i}, entry], [%w{i}, body]"));
+    let updates = each(n, |i| format!("%w{i} = add %v{i}, %v{}", (i + 1) % n));
+    let loads = each(n, |i| format!("%a{i}:i32 = load %p, {}", 4 * i));
+    let stores = each(n, |i| format!("store %w{i}, %p, {}", 4 * i));
+    let latch = "%c = icmp %w0, %x0, slt\nbranch %c, body, done";
+    function("f", &format!("{loads}jump body\nbody:\n{phis}{updates}{latch}\ndone:\n{stores}ret %w0"))
+}
+
+/// Each call makes an object that stays live across the next eight.
+pub fn safepoints(n: usize) -> String {
+    let step = |i: usize| match i.checked_sub(8) {
+        None => format!("%r{i}:ref = call @allocate()"),
+        Some(old) => format!("%r{i}:ref = call @allocate()\nstore %r{i}, %r{old}, 8"),
+    };
+    function("f", &format!("{}ret %x0", each(n, step)))
+}
+
+pub fn functions(n: usize) -> String {
+    each(n, |i| diamonds(1).replace("@f(", &format!("@f{i}(")))
+}
