@@ -46,8 +46,9 @@ impl Merger {
             let framed = framed_at_end(f, keeper.block);
             for &Candidate { block, frequency, falls_through, .. } in &group[1..] {
                 let free = keeper.falls_through && !flow.frequencies.is_cold(keeper.block);
+                let fatal = matches!(f.opcode(f.terminator(block)), Opcode::TRAP | Opcode::UNREACHABLE);
                 if !falls_through
-                    && (free || frequency < RARE || flow.frequencies.is_cold(block))
+                    && (free || fatal || frequency < RARE || flow.frequencies.is_cold(block))
                     && let Some(len) = common_tail(f, table, keeper.block, block)
                     && framed_at_end(f, block) == framed
                 {
