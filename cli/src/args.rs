@@ -31,6 +31,8 @@ pub enum Command {
     Compile(Compile),
     /// Run the named passes and print the machine IR
     Opt(Opt),
+    /// Shrink a module that the compiler fails on, or that a command finds interesting
+    Reduce(Reduce),
     /// List the passes that a target and tier run, in order
     Passes(Passes),
 }
@@ -73,6 +75,9 @@ pub struct Compile {
     /// Run no pass after this one
     #[arg(long, value_name = "PASS")]
     pub stop_after: Option<String>,
+    /// Show only this function, in anything but an object
+    #[arg(long, value_name = "NAME")]
+    pub function: Vec<String>,
     #[command(flatten)]
     pub build: Build,
 }
@@ -89,6 +94,23 @@ pub struct Opt {
     /// The tier that the passes work for
     #[arg(short = 'O', default_value = "2")]
     pub level: Level,
+}
+
+#[derive(Args)]
+pub struct Reduce {
+    #[command(flatten)]
+    pub source: Source,
+    /// The .mir file to write
+    #[arg(short, long, value_name = "OUT", default_value = "-")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub machine: Machine,
+    /// The tier that fails
+    #[arg(short = 'O', default_value = "2")]
+    pub level: Level,
+    /// Keep what makes this command exit with 0, given a .mir file as its last argument [default: keep the compiler's error]
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -178,4 +200,8 @@ pub enum Emit {
     Asm,
     /// Machine IR, as the last pass leaves it
     Mir,
+    /// A page with a column for each pass, and register pressure
+    Html,
+    /// The control flow graph for Graphviz, as the last pass leaves it
+    Dot,
 }

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use tiedown::mir::text::print_module;
-use tiedown::{Options, Pipeline};
+use tiedown::mir::text::{Printer, print_module};
+use tiedown::mir::{MachineFunction, Module, view};
+use tiedown::{Context, Options, Pipeline};
 
 use crate::args::{Compile, Emit, Opt, Passes};
 use crate::input::Input;
@@ -16,7 +17,14 @@ pub fn compile(args: &Compile) -> Result<(), Failure> {
     if args.stop_after.is_some() && matches!(emit, Emit::Obj | Emit::Asm) {
         return Err(Failure::Usage("--stop-after leaves no machine code, so it cannot emit obj or asm".into()));
     }
-    let input = Input::read(&args.source.file, args.machine.target.as_deref())?;
+    if emit == Emit::Obj && !args.function.is_empty() {
+        return Err(Failure::Usage("an object holds every function, so --function needs another --emit".into()));
+    }
+    if args.build.stats.is_some() && !matches!(emit, Emit::Obj | Emit::Asm | Emit::Mir) {
+        return Err(Failure::Usage("--stats needs --emit obj, asm or mir".into()));
+    }
+    let mut input = Input::read(&args.source.file, args.machine.target.as_deref())?;
+    keep_only(&mut input.module, &args.function)?;
     let mut job = Job::standard(input, &args.source, &args.build, args.machine.cpu)?;
     if let Some(pass) = &args.stop_after {
         job.pipeline.stop_after(pass).map_err(usage)?;
@@ -25,6 +33,8 @@ pub fn compile(args: &Compile) -> Result<(), Failure> {
         Emit::Obj => object(&mut job)?,
         Emit::Asm => assembly(&mut job)?.into_bytes(),
         Emit::Mir => machine_ir(&mut job)?.into_bytes(),
+        Emit::Html => page(&job, &args.source.file.to_string_lossy())?.into_bytes(),
+        Emit::Dot => graph(&mut job)?.into_bytes(),
     };
     let stats = job.stats();
     let stats = args.build.stats.as_deref().zip(stats.as_ref().map(String::as_bytes));
@@ -48,6 +58,14 @@ pub fn passes(args: &Passes) -> Result<(), Failure> {
     print(&pipeline.passes().flat_map(|name| [name, "\n"]).collect::<String>())
 }
 
+fn keep_only(module: &mut Module, names: &[String]) -> Result<(), Failure> {
+    if let Some(name) = names.iter().find(|name| module.functions.iter().all(|f| f.name != **name)) {
+        return Err(Failure::Usage(format!("the module defines no function named {name:?}")));
+    }
+    module.functions.retain(|f| names.is_empty() || names.contains(&f.name));
+    Ok(())
+}
+
 fn print(text: &str) -> Result<(), Failure> {
     write_all(&[(Path::new("-"), text.as_bytes())])
 }
@@ -66,7 +84,31 @@ fn assembly(job: &mut Job) -> Result<String, Failure> {
     Ok(listings.join("\n"))
 }
 
+fn transformed(job: &mut Job) -> Result<Vec<MachineFunction>, Failure> {
+    job.each(|cx, f, _| cx.transform(f, &mut |_, _| {}).cloned())
+}
+
+fn graph(job: &mut Job) -> Result<String, Failure> {
+    let functions = transformed(job)?;
+    Ok(view::dot(
+        &functions,
+        Printer { symbols: Some(&job.input.module.symbols), target: Some(&**job.pipeline.target()) },
+    ))
+}
+
+fn page(job: &Job, title: &str) -> Result<String, Failure> {
+    let (module, target) = (&job.input.module, &**job.pipeline.target());
+    let (mut page, mut cx) = (view::Page::new(title, &module.symbols, target), Context::new(&job.pipeline));
+    for f in &module.functions {
+        // The page takes only valid functions.
+        tiedown::mir::verify::verify_function(f, Some(target)).map_err(|error| job.input.report(error))?;
+        page.function(f);
+        cx.transform(f, &mut |name, f| page.pass(name, f)).map_err(|error| job.input.report(error))?;
+    }
+    Ok(page.finish())
+}
+
 fn machine_ir(job: &mut Job) -> Result<String, Failure> {
-    job.input.module.functions = job.each(|cx, f, _| cx.transform(f, &mut |_, _| {}).cloned())?;
+    job.input.module.functions = transformed(job)?;
     Ok(print_module(&job.input.module, Some(&**job.pipeline.target())))
 }

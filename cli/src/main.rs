@@ -6,6 +6,7 @@ mod compile;
 mod input;
 mod job;
 mod output;
+mod reduce;
 mod run;
 
 use std::process::ExitCode;
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Compile(args) => compile::compile(&args),
         Command::Opt(args) => compile::opt(&args),
+        Command::Reduce(args) => reduce::reduce(&args),
         Command::Passes(args) => compile::passes(&args),
     };
     let plain = |message| renderer().render(&[Group::with_title(Level::ERROR.primary_title(message))]);

@@ -21,7 +21,7 @@ pub(super) enum Meaning {
     /// Something at an address that never changes: the host's, or part of a module.
     Fixed(usize),
     /// Data of the JIT's own. For a thread-local, the memory is its first value.
-    Data { memory: Range<usize>, storage: Storage, defined: bool },
+    Data { memory: Range<usize>, defined: bool },
     /// A routine of the host that no code has needed yet.
     Libcall(Libcall),
     /// Nothing any more.
@@ -106,7 +106,7 @@ impl Table {
             Storage::Thread => (Reach::Thread, Some(self.thread_local(memory.start, Some(layout))?)),
             _ => (Reach::Near, None),
         };
-        Ok(Record { stub, ..Record::new(name, reach, Meaning::Data { memory, storage, defined: false }) })
+        Ok(Record { stub, ..Record::new(name, reach, Meaning::Data { memory, defined: false }) })
     }
 
     /// A record for one of the host's thread-locals.

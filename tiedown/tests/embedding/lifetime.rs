@@ -191,9 +191,9 @@ fn running_out_of_code_memory_is_an_error_and_freeing_cures_it() {
         jit.forget(f).unwrap();
     }
     // The same pages now serve a size that they never held.
-    let (large, function) = compiler.add(|b, x| (0..800).fold(x, |sum, n| b.add(sum, 1000 + n)));
+    let (large, function) = compiler.add(|b, x| (0..800).fold(x, |hash, n| b.xor(hash, n << 40)));
     assert!(function.size() > 4096);
-    assert_eq!(call(&jit, large, 0), (1000..1800).sum());
+    assert_eq!(call(&jit, large, 0), (0..800).fold(0, |hash, n| hash ^ n << 40));
 }
 
 #[test]

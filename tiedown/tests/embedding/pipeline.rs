@@ -57,7 +57,7 @@ fn edits_that_break_the_pipeline_are_refused_with_the_reason() {
     assert_fails(pipeline.disable("select"), "cannot be disabled");
     assert_fails(pipeline.disable("tail-duplication"), "it has allocate,");
     assert_fails(pipeline.move_before("legalise", "statepoints"), "statepoints must run before legalise: the calls");
-    assert_fails(pipeline.move_before("tail-duplicate", "select"), "would get generic functions");
+    assert_fails(pipeline.move_before("allocate", "select"), "would get generic functions");
     assert_fails(pipeline.insert_after("select", || Custom(|_, _| Ok(Changed::Nothing))), "would get selected");
     assert!(pipeline.passes().eq(before));
 
@@ -161,8 +161,9 @@ fn a_chain_of_a_hundred_thousand_blocks_compiles_on_a_small_stack() {
                 b.switch_to(exit);
                 b.get(reached)
             });
-            call(&jit, f, 99_990)
+            (jit, f)
         };
-        assert_eq!(std::thread::Builder::new().stack_size(256 << 10).spawn(work).unwrap().join().unwrap(), 99_990 % 7);
+        let (jit, f) = std::thread::Builder::new().stack_size(256 << 10).spawn(work).unwrap().join().unwrap();
+        assert_eq!(call(&jit, f, 99_990), 99_990 % 7);
     }
 }

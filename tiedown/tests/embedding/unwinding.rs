@@ -55,8 +55,10 @@ fn a_panic_passes_a_pad_that_has_no_personality() {
     in_each_tier(|jit, compiler| {
         let fail = jit.declare_host("fail", fail as *const ()).unwrap();
         let (f, _) = compiler.add(|b, x| {
-            let next = b.block();
-            b.invoke(Call::new(fail, &unary(), &[x]), next, next);
+            let (next, pad) = (b.block(), b.block());
+            b.invoke(Call::new(fail, &unary(), &[x]), next, pad);
+            b.switch_to(pad);
+            b.ret(&[x]);
             b.switch_to(next);
             x
         });
