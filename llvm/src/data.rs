@@ -156,6 +156,12 @@ impl Reader<'_> {
             bytes_at(data, offset, bytes.len()).copy_from_slice(&bytes);
             return Ok(());
         }
+        if self.types.is_wide(ty) {
+            let mut limbs = self.lex.long_integer(self.types[ty].parts as usize)?.into_iter().map(i128::from);
+            return self.each_part(ty, |this, limb, _, at| {
+                this.write_sum(limbs.next().unwrap_or(0).into(), limb, offset + at, data)
+            });
+        }
         if let Shape::Vector(lane, lanes) = self.types[ty].shape {
             self.check_lanes_are_bytes(ty)?;
             if self.lex.eat_word("splat") {

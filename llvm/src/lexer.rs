@@ -220,6 +220,24 @@ impl<'a> Lexer<'a> {
         Ok(if negative { magnitude.wrapping_neg() } else { magnitude })
     }
 
+    /// Takes an integer as `count` limbs, lowest first.
+    pub fn long_integer(&mut self, count: usize) -> Result<Vec<u64>> {
+        let (sign, digits) = self.name.strip_prefix(b"-").map_or((1, self.name), |digits| (-1, digits));
+        if self.kind != Kind::Number || !digits.iter().all(u8::is_ascii_digit) {
+            return Err(self.expected("an integer"));
+        }
+        let mut limbs = vec![0; count];
+        for digit in digits {
+            let mut carry = sign * i128::from(digit - b'0');
+            for limb in &mut limbs {
+                carry += 10 * i128::from(*limb);
+                (*limb, carry) = (carry as u64, carry >> 64);
+            }
+        }
+        self.advance();
+        Ok(limbs)
+    }
+
     /// Takes a float, and gives its bits as an `f32` or an `f64`.
     pub fn float(&mut self, single: bool) -> Result<i64> {
         let double = match self.name.strip_prefix(b"0x") {

@@ -28,6 +28,8 @@ use crate::target::Target;
 
 /// How deeply types and constants may nest.
 pub const MAX_NESTING: u32 = 128;
+/// The widest integer that is used as a value.
+pub const MAX_INTEGER_BITS: u32 = 1024;
 /// The most scalars and vectors in a struct or array that is used as a value. Those in memory have no such limit.
 pub const MAX_AGGREGATE_PARTS: u32 = 1024;
 

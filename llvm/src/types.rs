@@ -12,7 +12,7 @@ use tiedown_mir::{Error, Result, Type};
 use crate::lexer::{Kind, decimal};
 use crate::outline::Item;
 use crate::target::Target;
-use crate::{MAX_AGGREGATE_PARTS, MAX_NESTING, Reader};
+use crate::{MAX_AGGREGATE_PARTS, MAX_INTEGER_BITS, MAX_NESTING, Reader};
 
 /// An interned type. An integer of up to 128 bits is its width.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -140,7 +140,8 @@ impl Types<'_> {
                 let container = if bits == 1 { 1 } else { bits.next_power_of_two().max(8) };
                 let align = container.div_ceil(8).min(self.widest_align);
                 let size = bits.div_ceil(8).next_multiple_of(align).into();
-                Info { align, ..scalar(size, Type::int(container), bits) }
+                let parts = if bits > 128 && bits <= MAX_INTEGER_BITS { bits.div_ceil(64) } else { 1 };
+                Info { align, parts, ..scalar(size, Type::int(container), bits) }
             }
             Shape::Float => scalar(4, Some(Type::F32), 0),
             Shape::Double => scalar(8, Some(Type::F64), 0),
@@ -218,6 +219,12 @@ impl Types<'_> {
         matches!(self[ty].shape, Shape::Struct(..) | Shape::Array(..))
     }
 
+    /// Whether this is an integer of several limbs.
+    #[inline]
+    pub fn is_wide(&self, ty: Ty) -> bool {
+        matches!(self[ty].shape, Shape::Int(129..=MAX_INTEGER_BITS))
+    }
+
     /// The type of a vector's lanes, or a scalar itself.
     pub fn lane(&self, ty: Ty) -> Ty {
         if let Shape::Vector(lane, _) = self[ty].shape { lane } else { ty }
@@ -233,6 +240,11 @@ impl Types<'_> {
     fn flatten(&self, ty: Ty, offset: u64, parts: &mut Vec<(Ty, u64)>) {
         match self[ty].parts {
             0 => {}
+            count if self.is_wide(ty) => {
+                let limb =
+                    |index| (Ty((self[ty].bits - 64 * index).min(64)), offset.saturating_add((8 * index).into()));
+                parts.extend((0..count).map(limb));
+            }
             _ if !self.is_aggregate(ty) => parts.push((ty, offset)),
             _ => (0..).map_while(|index| self.member(ty, index)).for_each(|(member, at)| {
                 self.flatten(member, offset.saturating_add(at), parts);

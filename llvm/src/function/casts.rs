@@ -11,10 +11,14 @@ impl Reader<'_> {
     /// `TRUNC` also stands for the casts between pointers and integers, which resize without a sign.
     pub(super) fn cast(&mut self, opcode: Opcode) -> Result<Made> {
         let promises = self.open_operation()?;
-        let (from, value) = self.typed_operand()?;
+        let from = self.ty()?;
+        let def = self.def(from)?;
         self.lex.expect_word("to")?;
         let to = self.ty()?;
-        let (source, target) = (self.machine(from)?, self.machine(to)?);
+        if self.types.is_wide(from) || self.types.is_wide(to) {
+            return self.wide_cast(opcode, (from, def), to);
+        }
+        let (source, target, value) = (self.machine(from)?, self.machine(to)?, self.value_of(def));
         let (from_bits, to_bits) = (self.types[from].bits, self.types[to].bits);
         let valid = match opcode {
             Opcode::BITCAST => self.total_bits(from) == self.total_bits(to),

@@ -72,8 +72,11 @@ impl Reader<'_> {
     }
 
     pub(super) fn binary(&mut self, opcode: Opcode) -> Result<Made> {
-        let promises = self.open_operation()?;
-        let (ty, a) = self.typed_operand()?;
+        let (promises, ty) = (self.open_operation()?, self.ty()?);
+        if self.types.is_wide(ty) {
+            return self.wide_binary(opcode, ty);
+        }
+        let a = self.operand(ty)?;
         self.lex.expect(b',')?;
         if self.nesting > 0 {
             self.expect_type(ty)?;
@@ -126,7 +129,11 @@ impl Reader<'_> {
         let condition = str::from_utf8(self.lex.word()).ok().and_then(IntCond::from_name);
         let condition = condition.ok_or_else(|| self.lex.expected("a condition"))?;
         self.lex.advance();
-        let (ty, a) = self.typed_operand()?;
+        let ty = self.ty()?;
+        if self.types.is_wide(ty) {
+            return self.wide_compare(condition, ty);
+        }
+        let a = self.operand(ty)?;
         self.lex.expect(b',')?;
         let b = self.operand(ty)?;
         let bits = if self.machine(ty)?.is_pointer() { self.types[ty].bits } else { self.int_bits(ty)? };

@@ -12,6 +12,7 @@ mod memory;
 mod operands;
 mod tail_calls;
 mod vectors;
+mod wide;
 
 pub use intrinsics::Intrinsic;
 use tiedown_mir::builder::{Value, Variable};

@@ -136,6 +136,7 @@ impl Reader<'_> {
                 self.members(ty, |this, member, _| this.push_operand(member))?;
                 if self.types.is_aggregate(ty) { Ok(self.pop_result(ty, start)?.1) } else { self.pop_vector(ty, start) }
             }
+            (Kind::Number, _) if self.types.is_wide(ty) => self.wide_literal(ty),
             (_, b"c") => {
                 self.lex.advance();
                 let bytes = self.byte_string(ty)?;
