@@ -49,7 +49,8 @@ pub struct FunctionAttributes {
     pub deopt_live_in: bool,
     pub frame_pointer: bool,
     pub no_tail_calls: bool,
-    pub naked: bool,
+    /// An attribute that would change the code or the call, and is not supported.
+    pub refused: Option<&'static str>,
     pub statepoint_id: Option<u64>,
 }
 
@@ -61,10 +62,20 @@ impl FunctionAttributes {
         self.deopt_live_in |= other.deopt_live_in;
         self.frame_pointer |= other.frame_pointer;
         self.no_tail_calls |= other.no_tail_calls;
-        self.naked |= other.naked;
+        self.refused = self.refused.or(other.refused);
         self.statepoint_id = self.statepoint_id.or(other.statepoint_id);
     }
 }
+
+const REFUSED: [&str; 7] = [
+    "naked",
+    "alignstack",
+    "stackrealign",
+    "split-stack",
+    "use-soft-float",
+    "no_caller_saved_registers",
+    "no_callee_saved_registers",
+];
 
 pub type Groups = HashMap<u64, FunctionAttributes>;
 
@@ -141,7 +152,7 @@ impl Reader<'_> {
                 b"preserve_allcc" | b"preserve_mostcc" => Conv::PreserveAll,
                 b"preserve_nonecc" => Conv::PreserveNone,
                 [.., b'c', b'c'] | [b'c', b'c', b'0'..=b'9', ..] => {
-                    return Err(self.lex.unsupported(format_args!("the calling convention `{}`", self.lex.spelling())));
+                    return Err(self.unsupported(format_args!("the calling convention `{}`", self.lex.spelling())));
                 }
                 _ => {
                     self.value_attribute(&mut attributes)?;
@@ -176,7 +187,7 @@ impl Reader<'_> {
                 return self.lex.expect(b')');
             }
             b"inreg" | b"nest" | b"inalloca" | b"preallocated" | b"swiftself" | b"swifterror" | b"swiftasync" => {
-                return Err(self.lex.unsupported(format_args!("the attribute `{}`", self.lex.spelling())));
+                return Err(self.unsupported(format_args!("the attribute `{}`", self.lex.spelling())));
             }
             _ => {}
         }
@@ -215,7 +226,7 @@ impl Reader<'_> {
         let (kind, name) = (self.lex.kind, self.lex.name);
         if kind == Kind::Hash {
             let group = self.lex.numbered().and_then(|number| self.groups.get(&number));
-            attributes.merge(*group.ok_or_else(|| self.lex.error("this attribute group is not defined"))?);
+            attributes.merge(*group.ok_or_else(|| self.error("this attribute group is not defined"))?);
             self.lex.advance();
             return Ok(());
         }
@@ -226,13 +237,13 @@ impl Reader<'_> {
         match name {
             b"cold" => attributes.cold = true,
             b"returns_twice" => attributes.returns_twice = true,
-            b"naked" => attributes.naked = true,
             b"gc-leaf-function" => attributes.gc_leaf = true,
             b"deopt-lowering" => attributes.deopt_live_in = value == b"live-in",
             b"frame-pointer" => attributes.frame_pointer = value == b"all" || value.starts_with(b"non-leaf"),
             b"disable-tail-calls" => attributes.no_tail_calls = value == b"true",
             b"statepoint-id" => attributes.statepoint_id = decimal(value),
-            _ => {}
+            _ if value == b"false" => {}
+            _ => attributes.refused = attributes.refused.or(REFUSED.into_iter().find(|known| known.as_bytes() == name)),
         }
         Ok(())
     }
@@ -281,7 +292,7 @@ impl Reader<'_> {
             } else if self.lex.eat_word("align") {
                 attachments.align = Some(self.alignment()?);
             } else if self.lex.word() == b"addrspace" {
-                return Err(self.lex.unsupported("a stack in another address space"));
+                return Err(self.unsupported("a stack in another address space"));
             } else if comma {
                 return Err(self.lex.expected("`align` or metadata"));
             } else {

@@ -50,7 +50,7 @@ impl Reader<'_> {
         }
         if size > MAX_DATA_BYTES || align > MAX_ALIGN {
             let limits = format_args!("a global may have at most {MAX_DATA_BYTES} bytes, aligned to {MAX_ALIGN}");
-            return Err(self.lex.error(limits));
+            return Err(self.error(limits));
         }
         let symbol = self.symbol(index)?;
         let mut data = Data { symbol, size, align, writable, section, bytes: Vec::new(), relocs: Vec::new() };
@@ -142,7 +142,7 @@ impl Reader<'_> {
         let bytes: Vec<u8> = unescape(self.lex.name).collect();
         match self.types[ty].shape {
             Shape::Array(of, count) if self.types[of].shape == Shape::Int(8) && count == bytes.len() as u64 => {}
-            _ => return Err(self.lex.error(format_args!("this string is not a `{}`", self.types.name(ty)))),
+            _ => return Err(self.error(format_args!("this string is not a `{}`", self.types.name(ty)))),
         }
         self.lex.take(Kind::Text, "a string").map(|_| bytes)
     }
@@ -186,7 +186,7 @@ impl Reader<'_> {
         if lane.bits == 0 || u64::from(lane.bits) == 8 * lane.size {
             return Ok(());
         }
-        Err(self.lex.unsupported(format_args!("a `{}` in memory", self.types.name(ty))))
+        Err(self.unsupported(format_args!("a `{}` in memory", self.types.name(ty))))
     }
 
     fn write_sum(&mut self, sum: Sum, ty: Ty, offset: u64, data: &mut Data) -> Result<()> {
@@ -205,7 +205,7 @@ impl Reader<'_> {
             Some(origin) if origin == data.symbol && info.bits == 32 => {
                 ((sum.number as i64).wrapping_add(offset as i64), true)
             }
-            _ => return Err(self.lex.unsupported("this arithmetic on addresses in an initialiser")),
+            _ => return Err(self.unsupported("this arithmetic on addresses in an initialiser")),
         };
         data.relocs.push(DataReloc { offset, symbol, label, addend, relative });
         Ok(())
@@ -276,7 +276,7 @@ impl Reader<'_> {
         self.lex.expect(b',')?;
         let global = &mut self.globals.all[function];
         if !matches!(global.role, Role::Function(_)) || global.definition.is_none() {
-            return Err(self.lex.error("`blockaddress` needs a function that is defined here"));
+            return Err(self.error("`blockaddress` needs a function that is defined here"));
         }
         // The function is not built yet: this numbers the mention, and building it puts the label in its place.
         let mention = Label::new(global.labels.len());
@@ -293,7 +293,7 @@ impl Reader<'_> {
         while self.lex.eat(b',') {
             let index = self.typed_sum()?.1;
             if index.plus.is_some() {
-                return Err(self.lex.unsupported("an address as an index in an initialiser"));
+                return Err(self.unsupported("an address as an index in an initialiser"));
             }
             let (offset, stride) = self.step(&mut ty, std::mem::take(&mut first), Some(index.number as i64))?;
             sum.number = sum.number.wrapping_add(offset.wrapping_add(stride.wrapping_mul(index.number as i64)).into());
@@ -319,7 +319,7 @@ impl Reader<'_> {
 
     #[cold]
     pub(crate) fn no_member(&self, ty: Ty) -> Error {
-        self.lex.error(format_args!("an index names no member of `{}`", self.types.name(ty)))
+        self.error(format_args!("an index names no member of `{}`", self.types.name(ty)))
     }
 }
 

@@ -129,7 +129,7 @@ impl<'a> Reader<'a> {
                 b"external" => elsewhere = true,
                 b"hidden" => data.hidden = true,
                 b"thread_local" => data.kind = SymbolKind::ThreadData,
-                b"addrspace" => return Err(self.lex.unsupported("a global in another address space")),
+                b"addrspace" => return Err(self.unsupported("a global in another address space")),
                 b"appending"
                 | b"default"
                 | b"protected"
@@ -157,7 +157,7 @@ impl<'a> Reader<'a> {
         let keyword = self.lex.word();
         match keyword {
             b"global" | b"constant" | b"alias" => self.lex.advance(),
-            b"ifunc" => return Err(self.lex.unsupported("`ifunc`")),
+            b"ifunc" => return Err(self.unsupported("`ifunc`")),
             _ => return Err(self.lex.expected("`global`, `constant` or `alias`")),
         }
         let ty = self.ty()?;
@@ -250,8 +250,8 @@ impl<'a> Reader<'a> {
         while self.lex.start < item.end && !(has_body && self.lex.at(b'{')) {
             self.function_option(&mut header, name, data)?;
         }
-        if has_body && header.attributes.naked {
-            return Err(name.unsupported("a `naked` function"));
+        if let Some(attribute) = header.attributes.refused.filter(|_| has_body) {
+            return Err(name.unsupported(format_args!("the attribute `{attribute}`")));
         }
         Ok(header)
     }
@@ -263,14 +263,14 @@ impl<'a> Reader<'a> {
             header.align = self.alignment()?;
         } else if self.lex.eat_word("gc") {
             if !matches!(self.lex.name, b"statepoint-example" | b"coreclr") {
-                return Err(self.lex.unsupported(format_args!("the GC strategy {}", self.lex.spelling())));
+                return Err(self.unsupported(format_args!("the GC strategy {}", self.lex.spelling())));
             }
             header.gc = true;
             self.lex.advance();
         } else if self.lex.eat_word("section") {
             // Linkers merge these into `.text`.
             if self.lex.name != b".text" && !self.lex.name.starts_with(b".text.") {
-                return Err(self.lex.unsupported(format_args!("a function in the section {}", self.lex.spelling())));
+                return Err(self.unsupported(format_args!("a function in the section {}", self.lex.spelling())));
             }
             self.lex.advance();
         } else if self.lex.eat_word("personality") {
@@ -278,7 +278,7 @@ impl<'a> Reader<'a> {
             header.personality = Some(self.lex.start);
             self.lex.take(Kind::Global, "a function")?;
         } else if let b"prefix" | b"prologue" | b"addrspace" = self.lex.word() {
-            return Err(self.lex.unsupported(format_args!("`{}` on a function", self.lex.spelling())));
+            return Err(self.unsupported(format_args!("`{}` on a function", self.lex.spelling())));
         } else if self.lex.advance_if(self.lex.kind == Kind::Meta) {
             self.skip_metadata()?;
         } else {
@@ -318,7 +318,7 @@ impl<'a> Reader<'a> {
         }
         let token = self.lex.token_at(global.position);
         if let Role::Intrinsic(_) = global.role {
-            return Err(self.lex.error(format_args!("the intrinsic `{}` has no address", token.spelling())));
+            return Err(self.error(format_args!("the intrinsic `{}` has no address", token.spelling())));
         }
         let symbol = self.module.symbols.declare(global.data.clone()).map_err(|error| token.place(error))?;
         Ok(*global.symbol.insert(symbol))

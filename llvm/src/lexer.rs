@@ -40,8 +40,8 @@ pub struct Lexer<'a> {
     end: usize,
     /// Counts line ends as they are passed.
     pub line: u32,
-    /// The line of the token before.
-    previous_line: u32,
+    /// The line and the start of the token before.
+    previous: (u32, usize),
 }
 
 const fn class(members: &[u8], alphanumeric: bool) -> [bool; 256] {
@@ -73,7 +73,7 @@ fn find(bytes: &[u8], mut at: usize, stop: impl Fn(u8) -> bool) -> usize {
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a str) -> Self {
         let mut lexer =
-            Lexer { text, kind: Kind::End, name: &[], quoted: false, start: 0, end: 0, line: 1, previous_line: 0 };
+            Lexer { text, kind: Kind::End, name: &[], quoted: false, start: 0, end: 0, line: 1, previous: (0, 0) };
         lexer.seek(text.len() - text.trim_start_matches('\u{feff}').len());
         lexer
     }
@@ -86,7 +86,7 @@ impl<'a> Lexer<'a> {
     pub fn advance(&mut self) {
         let bytes = self.text.as_bytes();
         let mut at = self.end;
-        self.previous_line = self.line;
+        self.previous = (self.line, self.start);
         let first = loop {
             match bytes.get(at) {
                 Some(b' ' | b'\t' | b'\r') => at += 1,
@@ -131,7 +131,12 @@ impl<'a> Lexer<'a> {
     /// Whether the token is the first on its line.
     #[inline]
     pub fn starts_line(&self) -> bool {
-        self.line != self.previous_line
+        self.line != self.previous.0
+    }
+
+    /// This token, or the one before if this starts a line.
+    pub fn on_same_line(&self) -> Self {
+        if self.starts_line() { self.token_at(self.previous.1) } else { *self }
     }
 
     /// The keyword, or nothing if the token is not one.

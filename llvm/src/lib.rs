@@ -20,6 +20,8 @@ mod outline;
 mod target;
 mod types;
 
+use std::fmt::Display;
+
 use tiedown_mir::builder::Builder;
 use tiedown_mir::{Error, Module, Result};
 
@@ -103,8 +105,19 @@ impl<'a> Reader<'a> {
         result
     }
 
+    /// An error in what is being parsed, which may have ended with the line before.
+    #[cold]
+    fn error(&self, message: impl Display) -> Error {
+        self.lex.on_same_line().error(message)
+    }
+
+    #[cold]
+    fn unsupported(&self, what: impl Display) -> Error {
+        self.lex.on_same_line().unsupported(what)
+    }
+
     fn too_deep(&self) -> Error {
-        self.lex.error(format_args!("types and constants may nest only {MAX_NESTING} deep"))
+        self.error(format_args!("types and constants may nest only {MAX_NESTING} deep"))
     }
 
     /// Runs `parse` on the text at `position`, then comes back.

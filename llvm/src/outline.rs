@@ -98,6 +98,12 @@ impl<'a> Outline<'a> {
             lex.expect(b'=')?;
             *place = Some(lex);
             lex.take(Kind::Text, "a string")?;
+        } else if lex.advance_if(lex.kind == Kind::Comdat) {
+            lex.expect(b'=')?;
+            lex.expect_word("comdat")?;
+            if lex.word() != b"any" {
+                return Err(lex.unsupported(format_args!("`comdat {}`", lex.spelling())));
+            }
         } else if lex.eat_word("module") {
             lex.expect_word("asm")?;
             // libstdc++ names a symbol this way only to make the linker look for the library.

@@ -242,7 +242,7 @@ impl Types<'_> {
             0 => {}
             count if self.is_wide(ty) => {
                 let limb =
-                    |index| (Ty((self[ty].bits - 64 * index).min(64)), offset.saturating_add((8 * index).into()));
+                    |index: u32| (Ty((self[ty].bits - 64 * index).min(64)), offset.saturating_add((8 * index).into()));
                 parts.extend((0..count).map(limb));
             }
             _ if !self.is_aggregate(ty) => parts.push((ty, offset)),
@@ -327,7 +327,7 @@ impl Reader<'_> {
             (_, b"float") => Ty::FLOAT,
             (_, b"double") => Ty::DOUBLE,
             (_, b"token") => Ty::TOKEN,
-            (_, b"target") => return Err(self.lex.unsupported("a target extension type")),
+            (_, b"target") => return Err(self.unsupported("a target extension type")),
             (_, word) => match word.strip_prefix(b"i").and_then(decimal) {
                 Some(bits @ 1..0x80_0000) => self.types.integer(bits as u32),
                 _ => match OTHERS.iter().find(|other| other.0.as_bytes() == word) {
@@ -383,7 +383,7 @@ impl Reader<'_> {
         }
         self.lex.advance_if(!angled);
         if self.lex.word() == b"vscale" {
-            return Err(self.lex.unsupported("a scalable vector"));
+            return Err(self.unsupported("a scalable vector"));
         }
         let token = self.lex;
         let count = self.lex.count()?;
@@ -412,9 +412,9 @@ impl Reader<'_> {
     fn no_values(&self, ty: Ty) -> Error {
         let name = self.types.name(ty);
         if self.types.is_aggregate(ty) || self.types[ty].parts == 0 {
-            self.lex.error(format_args!("a value of type `{name}` cannot be used here"))
+            self.error(format_args!("a value of type `{name}` cannot be used here"))
         } else {
-            self.lex.unsupported(format_args!("a value of type `{name}`"))
+            self.unsupported(format_args!("a value of type `{name}`"))
         }
     }
 
@@ -433,7 +433,7 @@ impl Reader<'_> {
 
     fn parts_of(&self, ty: Ty) -> Result<Vec<(Ty, u64)>> {
         if self.types[ty].parts > MAX_AGGREGATE_PARTS {
-            return Err(self.lex.error(format_args!("a value may have at most {MAX_AGGREGATE_PARTS} members")));
+            return Err(self.error(format_args!("a value may have at most {MAX_AGGREGATE_PARTS} members")));
         }
         let mut parts = Vec::new();
         self.types.flatten(ty, 0, &mut parts);

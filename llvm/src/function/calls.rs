@@ -112,7 +112,7 @@ impl<'a> Reader<'a> {
         self.lex.expect(b'(')?;
         while self.lex.more(b')', self.body.arguments.is_empty())? {
             if self.lex.word() == b"..." {
-                return Err(self.lex.unsupported("forwarding unnamed arguments"));
+                return Err(self.unsupported("forwarding unnamed arguments"));
             }
             let argument =
                 Argument { ty: self.ty()?, attributes: self.value_attributes()?, start: self.body.stack.len() };
@@ -128,7 +128,7 @@ impl<'a> Reader<'a> {
         if self.body.stack.len() <= limit {
             return Ok(());
         }
-        Err(self.lex.error(format_args!("a call may have at most {limit} {what}")))
+        Err(self.error(format_args!("a call may have at most {limit} {what}")))
     }
 
     /// Parses attributes, operand bundles and an invoke's blocks.
@@ -232,7 +232,7 @@ impl<'a> Reader<'a> {
                 Ok(())
             })?;
             if self.body.signature.params.len() > MAX_ARGUMENTS {
-                return Err(self.lex.error(format_args!("a function may have at most {MAX_ARGUMENTS} parameters")));
+                return Err(self.error(format_args!("a function may have at most {MAX_ARGUMENTS} parameters")));
             }
         }
         if sret && result == Ty::VOID && self.target == Target::X86 {
@@ -291,6 +291,22 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Refuses a call that the callee would not understand.
+    fn check_convention(&self, call: &Parsed) -> Result<()> {
+        if let Some(attribute) = call.attributes.refused.filter(|attribute| !attribute.contains("stack")) {
+            return Err(self.unsupported(format_args!("the attribute `{attribute}`")));
+        }
+        let signature = &self.body.signature;
+        let mut types = signature.params.iter().map(|param| param.ty).chain(signature.results.iter().copied());
+        let has_no_abi = |ty: Type| ty.is_vector() && (self.target != Target::X86 || ty.bytes(self.b.word()) != 16);
+        if types.any(has_no_abi) && call.global.is_some_and(|index| self.globals.all[index].definition.is_none()) {
+            return Err(
+                self.unsupported("passing a vector of this size to or from a function that is defined elsewhere")
+            );
+        }
+        Ok(())
+    }
+
     /// A short `bcmp` costs less as loads than as a call.
     fn inline_library_call(&mut self, call: &Parsed) -> Option<Made> {
         let global = &self.globals.all[call.global?];
@@ -309,6 +325,9 @@ impl<'a> Reader<'a> {
         arguments.iter().try_for_each(|arg| self.send(arg.ty, arg.attributes, arg.start))?;
         self.body.arguments = arguments;
         (self.body.signature.conv, self.body.signature.variadic) = (call.conv, call.variadic);
+        self.check_convention(call)?;
+        // A second return comes by no edge.
+        self.body.lifetimes.unknown |= call.attributes.returns_twice;
         if call.attributes.cold {
             self.mark_cold();
         }

@@ -30,7 +30,7 @@ impl Reader<'_> {
         };
         if !valid {
             let (from, to) = (self.types.name(from), self.types.name(to));
-            return Err(self.lex.error(format_args!("this cast cannot turn `{from}` into `{to}`")));
+            return Err(self.error(format_args!("this cast cannot turn `{from}` into `{to}`")));
         }
         let value = match opcode {
             Opcode::BITCAST => self.reinterpret(value, from, to)?,
@@ -124,7 +124,7 @@ impl Reader<'_> {
         }
         let total = self.total_bits(from);
         let Some(whole) = Type::int(total.next_power_of_two().max(8)) else {
-            return Err(self.lex.unsupported(format_args!("a cast of `{}`", self.types.name(from))));
+            return Err(self.unsupported(format_args!("a cast of `{}`", self.types.name(from))));
         };
         let (from_bits, to_bits) = (self.lane_bits(from), self.lane_bits(to));
         let as_int = |ty: Type, bits| if ty.is_int() { ty.lane() } else { Type::int(bits).unwrap_or(ty) };

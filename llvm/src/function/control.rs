@@ -208,7 +208,7 @@ impl Reader<'_> {
             return Ok((ty, Def::Pad(block)));
         }
         if ty != self.types.structure(&[Ty::PTR, Ty::I32], false) {
-            return Err(self.lex.unsupported("a landing pad that is neither `{ ptr, i32 }` nor `token`"));
+            return Err(self.unsupported("a landing pad that is neither `{ ptr, i32 }` nor `token`"));
         }
         let values = self.thrown().map(|variable| self.b.get(variable));
         self.pair([Ty::PTR, Ty::I32], values)
@@ -218,14 +218,14 @@ impl Reader<'_> {
         match info {
             Operand::Symbol(symbol, 0) => Ok(self.b.catch_type(Some(symbol))),
             Operand::Const(_, 0) => Ok(self.b.catch_type(None)),
-            _ => Err(self.lex.error("an exception's type must be a global or `null`")),
+            _ => Err(self.error("an exception's type must be a global or `null`")),
         }
     }
 
     pub(super) fn resume(&mut self) -> Result<Made> {
         let ty = self.ty()?;
         if !matches!(self.types[ty].shape, Shape::Struct(..)) {
-            return Err(self.lex.unsupported("resuming anything but a `{ ptr, i32 }`"));
+            return Err(self.unsupported("resuming anything but a `{ ptr, i32 }`"));
         }
         self.push_operand(ty)?;
         self.body.stack.truncate(1);

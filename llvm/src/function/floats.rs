@@ -90,7 +90,7 @@ impl Reader<'_> {
             ]);
         }
         if second.is_vector() {
-            return Err(self.lex.unsupported(format_args!("`llvm.{name}` on a vector")));
+            return Err(self.unsupported(format_args!("`llvm.{name}` on a vector")));
         }
         let place = self.b.stack_object(8, 8);
         let first = self.call_library(name, &[value, place], Some(self.b.type_of(value)))?;

@@ -24,7 +24,7 @@ impl Reader<'_> {
 
     fn widen_odd(&mut self, value: Value, bits: u32, signed: bool) -> Value {
         let ty = self.b.type_of(value);
-        if bits == 1 {
+        if ty.lane() == Type::I1 {
             return self.resize(value, 1, ty.with_lane(Type::I8), signed);
         }
         if let Operand::Const(_, number) = value {
@@ -68,7 +68,7 @@ impl Reader<'_> {
         if self.machine(ty)?.is_int() {
             return Ok(self.types[ty].bits);
         }
-        Err(self.lex.error(format_args!("an integer is needed here, not `{}`", self.types.name(ty))))
+        Err(self.error(format_args!("an integer is needed here, not `{}`", self.types.name(ty))))
     }
 
     pub(super) fn binary(&mut self, opcode: Opcode) -> Result<Made> {
@@ -249,8 +249,8 @@ impl Reader<'_> {
     /// Minus one, zero or one, as a `to`.
     pub(super) fn three_way(&mut self, greater: IntCond, a: Value, b: Value, bits: u32, to: Type) -> Value {
         let (above, below) = (self.compare(greater, a, b, bits), self.compare(greater.swapped(), a, b, bits));
-        let (above, below) = (self.b.zext(to, above), self.b.zext(to, below));
-        self.b.sub(above, below)
+        let (above, below) = (self.resize(above, 1, to, false), self.resize(below, 1, to, false));
+        self.arithmetic(Opcode::SUB, above, below, self.machine_bits(above))
     }
 }
 

@@ -13,6 +13,8 @@ use crate::types::Ty;
 pub enum Intrinsic {
     /// A hint, whose arguments need not even be parsed.
     Ignored,
+    /// Whether it is a start.
+    Lifetime(bool),
     /// Its first argument.
     Identity,
     /// The same number, whatever the arguments.
@@ -92,9 +94,9 @@ impl Intrinsic {
     fn scalar(name: &str) -> Option<Intrinsic> {
         use Intrinsic::*;
         Some(match name {
-            "lifetime.start"
-            | "lifetime.end"
-            | "dbg.value"
+            "lifetime.start" => Lifetime(true),
+            "lifetime.end" => Lifetime(false),
+            "dbg.value"
             | "dbg.declare"
             | "dbg.label"
             | "dbg.assign"
@@ -200,6 +202,10 @@ impl Reader<'_> {
             Intrinsic::Statepoint => return self.statepoint(call, token),
             Intrinsic::Projection(relocates) => return self.projection(call, relocates, token),
             Intrinsic::Deoptimize => return self.deoptimize(call),
+            Intrinsic::Lifetime(starts) => {
+                self.lifetime_marker(starts)?;
+                return self.after_arguments(call, true).map(|()| NOTHING);
+            }
             Intrinsic::Ignored | Intrinsic::Always(_) => {
                 self.lex.skip()?;
                 self.after_arguments(call, true)?;
@@ -275,7 +281,7 @@ impl Reader<'_> {
                 self.value_of(loaded.1)
             }
             (Frame(opcode), [Operand::Const(_, 0)]) => self.b.operation(opcode, machine, &[]),
-            (Frame(_), _) => return Err(self.lex.unsupported("an address in a caller's frame")),
+            (Frame(_), _) => return Err(self.unsupported("an address in a caller's frame")),
             (LoadRelative, &[table, offset]) => {
                 let word = self.b.word();
                 let offset = self.resize(offset, self.machine_bits(offset), word, true);

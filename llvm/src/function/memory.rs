@@ -122,7 +122,7 @@ impl Reader<'_> {
         let align = self.attachments()?.align.unwrap_or(self.types[ty].align).min(MAX_ALIGN);
         let size = self.types[ty].size;
         if ordering != Ordering::Plain && (size > 8 || u64::from(align) < size) {
-            return Err(self.lex.unsupported("an atomic access that is misaligned or wider than 64 bits"));
+            return Err(self.unsupported("an atomic access that is misaligned or wider than 64 bits"));
         }
         Ok(Flags { ordering, volatile, ..Flags::aligned(align) })
     }
@@ -221,13 +221,12 @@ impl Reader<'_> {
         let (kind, count) =
             if self.another_operand() { self.typed_operand()? } else { (Ty::I32, Operand::Const(Type::I32, 1)) };
         let (bits, size) = (self.int_bits(kind)?, self.types[ty].size);
-        let here = self.lex;
         let align = self.attachments()?.align.unwrap_or(self.types[ty].align);
         let bytes = count.number().map(|count| (extend(count, bits, false) as u128).saturating_mul(size.into()));
         if align > MAX_ALIGN || bytes.is_some_and(|bytes| bytes > MAX_FRAME_BYTES.into()) {
             let limits =
                 format_args!("a stack object may have at most {MAX_FRAME_BYTES} bytes, aligned to {MAX_ALIGN}");
-            return Err(here.error(limits));
+            return Err(self.error(limits));
         }
         let pointer = match bytes {
             Some(bytes) if self.this_block() == self.b.function().entry() => {
@@ -246,8 +245,7 @@ impl Reader<'_> {
     fn atomic_type(&self, ty: Ty) -> Result<Type> {
         let machine = self.machine(ty)?;
         let integer = Type::int(self.total_bits(ty)).filter(|_| !self.is_packed(ty));
-        let integer =
-            integer.ok_or_else(|| self.lex.unsupported(format_args!("an atomic `{}`", self.types.name(ty))))?;
+        let integer = integer.ok_or_else(|| self.unsupported(format_args!("an atomic `{}`", self.types.name(ty))))?;
         Ok(if machine.is_pointer() { machine } else { integer })
     }
 

@@ -7,6 +7,7 @@ mod floats;
 mod gc;
 mod integers;
 mod intrinsics;
+mod lifetimes;
 mod locals;
 mod memory;
 mod operands;
@@ -59,6 +60,7 @@ pub struct Body<'a> {
     /// The exception and the selector of the last invoke.
     thrown: Option<[Variable; 2]>,
     statepoints: gc::Statepoints,
+    lifetimes: lifetimes::Lifetimes,
     arguments: Vec<calls::Argument>,
     signature: Signature,
     /// The blocks whose last call may become a tail call.
@@ -103,6 +105,7 @@ impl Reader<'_> {
         body.locals.clear();
         body.blocks.reset(0, BlockInfo::NEW);
         body.statepoints.clear();
+        body.lifetimes.clear();
         body.tail_calls.clear();
         (body.thrown, body.sret, body.attributes, body.gc) = (None, None, header.attributes, header.gc);
         body.result = Some((header.result, header.result_attributes));
@@ -156,6 +159,7 @@ impl Reader<'_> {
         self.resolve_projections()?;
         let built = self.b.finish().map_err(|error| self.lex.place(error))?;
         control::add_handlers(built, &self.body.blocks);
+        self.body.lifetimes.share(built);
         tail_calls::convert(built, &self.body.tail_calls);
         if header.align > 16 {
             let entry = built.entry();

@@ -174,7 +174,7 @@ impl Reader<'_> {
         self.lex.expect(b'(')?;
         let function = self.global()?;
         if self.symbol(function)? != self.b.function().symbol {
-            return Err(self.lex.unsupported("the address of another function's block"));
+            return Err(self.unsupported("the address of another function's block"));
         }
         self.lex.expect(b',')?;
         let block = self.block_operand()?;
@@ -232,7 +232,7 @@ impl Reader<'_> {
         self.push_operand(given)?;
         let (member, first) = self.member_path(ty)?;
         if member != given {
-            return Err(self.lex.error(format_args!("the member's type is `{}`", self.types.name(member))));
+            return Err(self.error(format_args!("the member's type is `{}`", self.types.name(member))));
         }
         self.body.stack.copy_within(middle.., start + first);
         self.body.stack.truncate(middle);

@@ -36,7 +36,7 @@ impl Reader<'_> {
     fn vector_shape(&self, ty: Ty) -> Result<(Ty, u32)> {
         match self.types[ty].shape {
             Shape::Vector(lane, lanes) => Ok((lane, lanes)),
-            _ => Err(self.lex.error(format_args!("a vector is needed here, not `{}`", self.types.name(ty)))),
+            _ => Err(self.error(format_args!("a vector is needed here, not `{}`", self.types.name(ty)))),
         }
     }
 
@@ -81,7 +81,7 @@ impl Reader<'_> {
         let mut lanes: Vec<_> = args[..args.len() - 1].to_vec();
         lanes.extend((0..self.b.type_of(vector).lanes()).map(|index| self.lane(vector, index)));
         if lanes.iter().any(|&lane| Some(self.b.type_of(lane)) != self.types[ty].machine) {
-            return Err(self.lex.error("a reduction must have the type of its lanes"));
+            return Err(self.error("a reduction must have the type of its lanes"));
         }
         Ok(lanes[1..].iter().fold(lanes[0], |total, &lane| match bits {
             0 if spreads => self.ordered_extreme(opcode, total, lane, true),

@@ -59,7 +59,6 @@ impl Reader<'_> {
     }
 
     pub(super) fn wide_binary(&mut self, opcode: Opcode, ty: Ty) -> Result<Made> {
-        let here = self.lex;
         let (mut a, b) = self.wide_operands(ty, opcode == Opcode::ASHR)?;
         match opcode {
             Opcode::AND | Opcode::OR | Opcode::XOR => {
@@ -77,7 +76,7 @@ impl Reader<'_> {
                 }
             }
             Opcode::SHL | Opcode::LSHR | Opcode::ASHR => a = self.wide_shift(opcode, a, b[0]),
-            _ => return Err(here.unsupported(format_args!("`{opcode:?}` on `{}`", self.types.name(ty)))),
+            _ => return Err(self.unsupported(format_args!("`{opcode:?}` on `{}`", self.types.name(ty)))),
         }
         self.join_limbs(ty, &a)
     }
@@ -147,7 +146,7 @@ impl Reader<'_> {
             |ty| self.types.is_wide(ty) || self.types[ty].machine.is_some_and(|ty| ty.is_int() && !ty.is_vector());
         if !matches!(opcode, Opcode::ZEXT | Opcode::SEXT | Opcode::TRUNC) || !is_integer(from) || !is_integer(to) {
             let (from, to) = (self.types.name(from), self.types.name(to));
-            return Err(self.lex.unsupported(format_args!("a cast from `{from}` to `{to}`")));
+            return Err(self.unsupported(format_args!("a cast from `{from}` to `{to}`")));
         }
         let count = self.types[to].bits.div_ceil(64) as usize;
         let limbs = self.limbs((from, def), count, opcode == Opcode::SEXT)?;

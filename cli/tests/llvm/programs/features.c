@@ -120,7 +120,7 @@ int main(void) {
   counter += 5, level += 1.5f;
   int swapped = atomic_compare_exchange_strong(&counter, &expected, 9);
   atomic_thread_fence(memory_order_seq_cst);
-  printf("%d %ld %g\n", swapped, atomic_fetch_xor(&counter, 3), level);
+  printf("%d %ld %g\n", swapped, atomic_fetch_xor(&counter, 3), atomic_load(&level));
 
   volatile int tries = 0;
   if (!setjmp(escape)) for (;;) leave(++tries);

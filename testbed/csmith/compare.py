@@ -1,0 +1,88 @@
+#!/usr/bin/env python3
+"""Compares Tiedown with LLVM on random C programs from csmith.
+
+Each seed's program is turned into IR at one of clang's optimisation levels, built by LLVM and by both of Tiedown's
+tiers with all checks on, and run. The IR of a program that disagrees is kept. Exits 1 if any does.
+"""
+
+import argparse
+import collections
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HEXAGON = Path(__file__).resolve().parent.parent / "hexagon"
+LEVELS = ["-O0", "-O1", "-O2", "-O3", "-Os"]
+STRESS = [[], ["--few-registers"], ["--duplicate-every-tail"]]
+REFERENCE_SECONDS = 2
+PATIENCE_SECONDS = 120
+
+Command = list[str | Path]
+
+
+def output(command: Command, folder: Path, seconds: int = PATIENCE_SECONDS) -> bytes:
+    return subprocess.run(command, cwd=folder, timeout=seconds, check=True, capture_output=True).stdout
+
+
+def link_and_run(target: str, folder: Path, seconds: int = PATIENCE_SECONDS) -> bytes:
+    if target == "hexagon":
+        output([HEXAGON / "link", "program.o", "program"], folder)
+        return output(["qemu-hexagon", "./program"], folder, seconds)
+    output(["cc", "program.o", "-o", "program"], folder)
+    return output(["./program"], folder, seconds)
+
+
+def judge(seed: int, args: argparse.Namespace, folder: Path) -> str:
+    """What became of one seed: `agreed`, `too slow for LLVM`, or what went wrong."""
+    clang: Command = [HEXAGON / "cc"] if args.target == "hexagon" else [f"clang-{args.llvm}", "-w"]
+    level = LEVELS[seed % len(LEVELS)]
+    output(["csmith", "--seed", str(seed), "--output", "program.c"], folder)
+    output([*clang, level, "-I/usr/include/csmith", "-S", "-emit-llvm", "program.c", "-o", "program.ll"], folder)
+    output([*clang, "-O0", "-c", "program.ll", "-o", "program.o"], folder)
+    try:
+        expected = link_and_run(args.target, folder, REFERENCE_SECONDS)
+    except subprocess.TimeoutExpired:
+        return "too slow for LLVM"
+    for tier in ["-O0", "-O2"]:
+        options = ["program.ll", tier, "--check", *STRESS[seed % len(STRESS)]]
+        try:
+            if args.target == "x86_64" and seed % 2:
+                found = output([args.tiedown, "run", *options], folder)
+            else:
+                output([args.tiedown, "compile", *options, "-o", "program.o"], folder)
+                found = link_and_run(args.target, folder)
+        except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
+            return f"{' '.join(options[1:])}: {error} {(error.stderr or b'').decode(errors='replace')[:300]}"
+        if found != expected:
+            return f"{' '.join(options[1:])}: printed {found!r}, not {expected!r}"
+    return "agreed"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tiedown", type=lambda path: Path(path).resolve(), help="the tiedown binary")
+    parser.add_argument("--target", choices=["x86_64", "hexagon"], default="x86_64")
+    parser.add_argument("--first", type=int, default=1, help="the first seed")
+    parser.add_argument("--count", type=int, default=100, help="how many programs to compare")
+    parser.add_argument("--llvm", default="19", help="the version of clang, on x86-64")
+    parser.add_argument("--keep", type=Path, default=Path("."), help="where the IR of a failure goes")
+    args = parser.parse_args()
+    counts: collections.Counter[str] = collections.Counter()
+    seed = args.first
+    while counts["agreed"] + counts["failed"] < args.count:
+        with tempfile.TemporaryDirectory() as name:
+            verdict = judge(seed, args, Path(name))
+            if verdict not in ("agreed", "too slow for LLVM"):
+                kept = shutil.copy(Path(name) / "program.ll", args.keep / f"csmith-{args.target}-{seed}.ll")
+                print(f"{kept} {verdict}", flush=True)
+                verdict = "failed"
+        counts[verdict] += 1
+        seed += 1
+    print(f"seeds {args.first} to {seed - 1}:", ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
+    return 1 if counts["failed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
