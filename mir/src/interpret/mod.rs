@@ -168,7 +168,8 @@ impl<'m> Interpreter<'m> {
         Ok(())
     }
 
-    /// Makes calls of the import `name` go to `host`, which gets the memory and the arguments.
+    /// Makes calls of the import `name` go to `host`, which gets the memory, and the arguments followed by any deopt
+    /// values.
     pub fn define(&mut self, name: &str, host: impl FnMut(&mut Memory, &[Value]) -> Result<Vec<Value>, Stop> + 'm) {
         self.hosts.insert(name.to_owned(), Box::new(host));
     }

@@ -25,7 +25,8 @@ fn instructions(f: &MachineFunction) -> Vec<Inst> {
     f.layout.iter().flat_map(|&block| f.insts(block)).copied().collect()
 }
 
-/// The places are the symbols that nothing uses, with their definitions, then the initialisers, then the addresses in each data.
+/// The places are the symbols that nothing uses, with their definitions, then the initialisers, then the addresses
+/// and the bytes in each data.
 pub(super) fn drop_definitions(module: &mut Module, range: Range<usize>) -> (usize, bool) {
     let mut used = FastSet::default();
     each_use(module, |symbol| _ = used.insert(symbol.index()));
@@ -39,6 +40,7 @@ pub(super) fn drop_definitions(module: &mut Module, range: Range<usize>) -> (usi
     module.constructors.retain(|_| !chosen());
     module.destructors.retain(|_| !chosen());
     module.data.iter_mut().filter(|data| !data.relocs.is_empty() && chosen()).for_each(|data| data.relocs.clear());
+    module.data.iter_mut().filter(|data| !data.bytes.is_empty() && chosen()).for_each(|data| data.bytes.clear());
     if dropped.is_empty() {
         return (place, range.start < place.min(range.end));
     }

@@ -61,11 +61,10 @@ impl Verifier {
     #[inline]
     fn reaches(&self, f: &MachineFunction, vreg: VReg, block: Block, next: Option<Block>) -> Result<()> {
         let (home, def) = (self.homes[vreg], f.vregs[vreg].def);
-        // A pass may delete a def whose only uses are unreachable.
-        if !self.cfg.is_reachable(block) && f.insts.is_valid(def) {
+        ensure!(home != Block::NONE, "{vreg} is never defined");
+        if !self.cfg.is_reachable(block) {
             return Ok(());
         }
-        ensure!(home != Block::NONE, "{vreg} is never defined");
         ensure!(home != block || next.is_some(), "{vreg} is used before it is defined");
         ensure!(self.dominators.dominates(home, block), "{vreg} is defined in {home}, which does not dominate {block}");
         if self.has_invoke && f.stage == Stage::Generic && f.opcode(def) == Opcode::INVOKE {

@@ -11,9 +11,8 @@ pub use case::{Case, Check};
 pub use setup::Setup;
 
 use choices::Choices;
-use generate::Shape;
 use tiedown::mir::text::{parse_module, print_module};
-use tiedown::mir::{Module, verify};
+use tiedown::mir::{Module, Target, verify};
 use tiedown::{Context, Error};
 
 /// A property, which turns any bytes into a case and checks it.
@@ -62,6 +61,11 @@ pub fn bytes_from_seed(seed: u64) -> Vec<u8> {
     bytes
 }
 
+/// The program for a seed, which has references if the seed is odd.
+pub fn sample_program(seed: u64, target: &dyn Target) -> Module {
+    generate::program(&mut Choices::new(&bytes_from_seed(seed / 2)), target, seed % 2 == 1)
+}
+
 impl Property {
     /// Checks the case that `bytes` describe.
     pub fn check(self, bytes: &[u8]) -> Result<(), Box<Failure>> {
@@ -98,7 +102,7 @@ impl Property {
             }
             _ => {
                 let references = self == Property::Gc || self != Property::X86 && choose.one_in(2);
-                program(choose, &setup, references)
+                generate::program(choose, &*target_of(&setup), references)
             }
         };
         Case { check, setup, module }.into_outcome()
@@ -139,19 +143,14 @@ const LLVM_SAMPLES: &[&str] = &[
     include_str!("../samples/statepoints.ll"),
 ];
 
-fn target_of(setup: &Setup) -> std::sync::Arc<dyn tiedown::mir::Target> {
+fn target_of(setup: &Setup) -> std::sync::Arc<dyn Target> {
     setup.target().expect("a chosen setup names a target")
-}
-
-fn program(choose: &mut Choices<'_>, setup: &Setup, references: bool) -> Module {
-    let target = target_of(setup);
-    generate::program(choose, &*target, Shape { references, throws: target.name() == "x86_64" })
 }
 
 /// A program as it is written, or as it is after some pass.
 fn at_any_stage(choose: &mut Choices<'_>, setup: &Setup) -> Module {
     let (pass, references) = (choose.one_in(2).then(|| choose.within(0..=255)), choose.one_in(2));
-    let module = program(choose, setup, references);
+    let module = generate::program(choose, &*target_of(setup), references);
     let later = pass.and_then(|pass| {
         let snapshots =
             case::without_panic(|| tiedown_testrun::snapshots(&mut Context::new(&setup.pipeline()?), &module));

@@ -14,5 +14,6 @@ __attribute__((weak)) void *new(void) { return calloc(OBJECT_BYTES, 1); }
 __attribute__((weak)) void collect(void) {}
 __attribute__((weak)) void inspect(void) {}
 __attribute__((weak)) void throw(int selector) { if (selector) printf("nothing can be thrown on Hexagon\n"); }
+void __gxx_personality_v0(void) {}
 
 __attribute__((weak)) int main(void) { test(); }

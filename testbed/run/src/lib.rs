@@ -7,7 +7,7 @@
 //! | `@observe(i64)` | Records the number. |
 //! | `@new() -> ref` | Collects, then makes a zeroed object of [`OBJECT_BYTES`], whose first word is a reference. |
 //! | `@collect()` | In the JIT, moves every object and overwrites its old place. |
-//! | `@inspect(i64)` | Collects, and in the JIT checks the number against the call's deopt values: see [`HASH_FACTOR`]. |
+//! | `@inspect(i64)` | Collects, and except on Hexagon checks the number against the call's deopt values: see [`HASH_FACTOR`]. |
 //! | `@throw(i32)` | Throws, with that selector, unless it is zero. On Hexagon it must be zero. |
 
 mod hexagon;
@@ -69,7 +69,16 @@ fn interpret_with(mut interpreter: Interpreter<'_>, module: &Module) -> Result<T
         Ok(vec![Value::new(Type::REF, memory.allocate(OBJECT_BYTES as u64, 16)?.into(), word)])
     });
     interpreter.define("collect", |_, _| Ok(Vec::new()));
-    interpreter.define("inspect", |_, _| Ok(Vec::new()));
+    interpreter.define("inspect", |memory, args| {
+        let (expected, values) = args.split_first().ok_or(MISUSE)?;
+        let hash = values.iter().try_fold(0u64, |hash, value| {
+            let pointee =
+                || Ok(Value::from_bytes(Type::I64, memory.bytes(value.address() + 16, 8)?, Type::I64).address());
+            let number = if value.ty().is_pointer() { pointee()? } else { value.address() };
+            Ok(hash.wrapping_mul(HASH_FACTOR).wrapping_add(number))
+        });
+        if hash? == expected.address() { Ok(Vec::new()) } else { Err(Stop::Promise("the deopt values are wrong")) }
+    });
     interpreter.define("throw", |_, args| match args.first().ok_or(MISUSE)?.bits() as i32 {
         0 => Ok(Vec::new()),
         selector => Err(Stop::Throw { exception: 0, selector }),

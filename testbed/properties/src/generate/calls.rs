@@ -1,14 +1,45 @@
 //! Calls, invokes, tail calls and returns.
 
 use tiedown::mir::builder::{Call, Value};
-use tiedown::mir::{Block, Conv, Passing, Signature, Symbol, Type};
+use tiedown::mir::{Block, Conv, IntCond, Opcode, Passing, Signature, Symbol, Type};
 
 use super::{Callee, Generator};
 
 /// The most statements that one call of a function may run.
 const MAX_COST: usize = 5000;
 
+/// How many pointer-sized integers a variadic function reads after its named arguments.
+const UNNAMED: usize = 3;
+
 impl Generator<'_, '_> {
+    /// Does what `va_arg` does. On both targets an argument is in the saved registers or else on the stack.
+    pub(super) fn read_unnamed_arguments(&mut self) {
+        if !self.scope.signature.variadic {
+            return;
+        }
+        let (list, step) = (self.b.stack_object(24, 8), i64::from(self.word.bytes(self.word)));
+        self.b.va_start(list);
+        for _ in 0..UNNAMED {
+            let (saved, in_register) = if self.word == Type::I64 {
+                let (used, area) = (self.b.load(Type::I32, list, 0), self.b.load(Type::PTR, list, 16));
+                let (next, offset) = (self.b.add(used, 8), self.b.operation(Opcode::ZEXT, Type::I64, &[used]));
+                self.b.store(next, list, 0);
+                (self.b.ptr_add(area, offset), self.b.icmp(IntCond::Ult, used, 48))
+            } else {
+                let (saved, end) = (self.b.load(Type::PTR, list, 0), self.b.load(Type::PTR, list, 4));
+                let next = self.b.ptr_add(saved, step);
+                self.b.store(next, list, 0);
+                (saved, self.b.icmp(IntCond::Ult, saved, end))
+            };
+            let stacked = self.b.load(Type::PTR, list, 8);
+            let taken = self.b.select(in_register, self.b.constant(self.word, 0), step);
+            let (next, address) = (self.b.ptr_add(stacked, taken), self.b.select(in_register, saved, stacked));
+            self.b.store(next, list, 8);
+            let value = self.b.load(self.word, address, 0);
+            self.keep(value);
+        }
+    }
+
     pub(super) fn spend(&mut self, cost: usize) {
         self.scope.cost += cost * self.scope.repeats;
     }
@@ -38,11 +69,14 @@ impl Generator<'_, '_> {
                 ty => self.expression(ty, depth),
             });
         }
-        for _ in 0..if callee.signature.variadic { self.choose.count(3, 12) } else { 0 } {
-            let ty = self.choose.pick(&[Type::I32, Type::I64, Type::F64]);
-            args.push(self.expression(ty, 0));
+        if callee.signature.variadic {
+            let read = std::iter::repeat_n(self.word, UNNAMED);
+            let others: Vec<_> =
+                (0..self.choose.count(3, 12)).map(|_| self.choose.pick(&[Type::I32, Type::I64, Type::F64])).collect();
+            args.extend(read.chain(others).map(|ty| self.expression(ty, 0)));
         }
-        if !self.choose.one_in(4) {
+        // Such a tail call would have no register for the address.
+        if !self.choose.one_in(4) || leaves_frame && callee.signature.conv == Conv::PreserveAll {
             return (callee.symbol.into(), args);
         }
         let table = self.address_table([(callee.symbol, None)].into_iter());
@@ -175,10 +209,7 @@ impl Generator<'_, '_> {
                 |param: &tiedown::mir::Param| param.passing == Passing::Value && param.ty.bytes(Type::I64) <= 8;
             let few =
                 other.params.len() <= 2 && other.params.iter().all(|param| in_register(param) && !param.ty.is_vector());
-            let simple = few
-                && !other.variadic
-                && other.results.len() <= 1
-                && other.results.iter().all(|ty| !ty.is_vector() && *ty != Type::I128);
+            let simple = few && !other.variadic && super::returns_in_registers(other);
             other.results == own.results && other.conv == own.conv && (pops || simple)
         });
         if let Some(callee) = callee.filter(|_| self.choose.one_in(2)) {

@@ -269,7 +269,7 @@ impl Generator<'_, '_> {
                 }
                 self.b.binary(opcode, a, amount)
             }
-            9 => {
+            9 if self.has_routines(ty) => {
                 let divisor = self.divisor(ty, depth);
                 self.perhaps_unchecked();
                 self.b.binary(self.choose.pick(&[O::UDIV, O::SDIV, O::UREM, O::SREM]), a, divisor)
@@ -287,6 +287,11 @@ impl Generator<'_, '_> {
                 self.b.binary(opcode, a, b)
             }
         }
+    }
+
+    /// Whether a C library divides and converts the type. On 32-bit targets none does so for `i128`.
+    pub(super) fn has_routines(&self, ty: Type) -> bool {
+        self.bits(ty) <= 2 * self.bits(self.word)
     }
 
     fn perhaps_unchecked(&mut self) {
@@ -353,7 +358,7 @@ impl Generator<'_, '_> {
                 let (low, high) = (self.expression(half, depth), self.second(half, depth));
                 self.b.concat(low, high)
             }
-            (5, _) if self.types.iter().any(|ty| ty.is_float()) => {
+            (5, _) if self.has_routines(ty) && self.types.iter().any(|ty| ty.is_float()) => {
                 let from = self.related(ty, Type::is_float);
                 let mut value = self.expression(from, depth);
                 if self.choose.one_in(3) {
@@ -385,6 +390,7 @@ impl Generator<'_, '_> {
         let choice = self.choose.within(0..=11);
         if choice >= 9 {
             let from = if choice == 9 { self.related(ty, Type::is_float) } else { self.related(ty, is_number) };
+            let from = if self.has_routines(from) { from } else { from.with_lane(Type::I64) };
             let value = self.expression(from, depth);
             let opcode = match from.lane() {
                 _ if from == ty => O::COPY,

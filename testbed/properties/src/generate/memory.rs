@@ -63,6 +63,7 @@ impl Generator<'_, '_> {
             1 | 2 => self.existing(Type::PTR),
             3 | 4 => self.choose.pick_any(self.scope.stack_regions.iter().copied()),
             5 if depth > 0 => Some(self.selection(Type::PTR, depth - 1)),
+            0 if self.choose.one_in(2) => self.thread_region.map(|symbol| self.b.thread_address(symbol)),
             _ => None,
         };
         found.unwrap_or_else(|| self.lasting_region())
@@ -213,6 +214,10 @@ impl Generator<'_, '_> {
         for region in self.regions.clone() {
             self.observe(region.into());
             self.observe(Operand::Symbol(region, 16));
+        }
+        if let Some(symbol) = self.thread_region {
+            let region = self.b.thread_address(symbol);
+            self.observe(region);
         }
     }
 }

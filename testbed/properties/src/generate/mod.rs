@@ -23,11 +23,11 @@ use statements::Statement;
 
 /// What a program may do besides arithmetic, memory, branches and calls.
 #[derive(Clone, Copy, Debug)]
-pub struct Shape {
+struct Shape {
     /// It has references, safepoints and deopt state.
-    pub references: bool,
+    references: bool,
     /// It throws, as opposed to only having invokes.
-    pub throws: bool,
+    throws: bool,
 }
 
 /// A function that later ones may call.
@@ -82,6 +82,8 @@ struct Generator<'a, 'b> {
     statements: Vec<Statement>,
     regions: Vec<Symbol>,
     constants: Symbol,
+    /// A thread-local region.
+    thread_region: Option<Symbol>,
     pins: bool,
     callees: Vec<Callee>,
     scope: Scope,
@@ -89,12 +91,14 @@ struct Generator<'a, 'b> {
 
 const SCALARS: [Type; 8] = [Type::I32, Type::I64, Type::I1, Type::I8, Type::I16, Type::F64, Type::F32, Type::I128];
 
-/// A program for `target`.
-pub fn program(choose: &mut Choices<'_>, target: &dyn Target, shape: Shape) -> Module {
+/// A program for `target`, with `references` or without.
+pub fn program(choose: &mut Choices<'_>, target: &dyn Target, references: bool) -> Module {
+    let shape = Shape { references, throws: target.name() == "x86_64" };
     let word = target.abi().word;
     let mut module = Module::new(target.name(), word);
     let mut import = |name| declare(&mut module, name, SymbolKind::Function, Linkage::Import);
     let [observe, new, collect, inspect, throw] = ["observe", "new", "collect", "inspect", "throw"].map(&mut import);
+    let threads = choose.one_in(6);
     let mut region = |name, kind, writable| {
         let (symbol, size) = (declare(&mut module, name, kind, Linkage::Local), REGION_BYTES);
         let mut random = fastrand::Rng::with_seed(choose.number() as u64 ^ symbol.index() as u64);
@@ -105,6 +109,7 @@ pub fn program(choose: &mut Choices<'_>, target: &dyn Target, shape: Shape) -> M
     };
     let regions = vec![region("first", SymbolKind::Data, true), region("second", SymbolKind::Data, true)];
     let constants = region("constants", SymbolKind::Data, false);
+    let thread_region = (target.name() == "x86_64" && threads).then(|| region("own", SymbolKind::ThreadData, true));
     let mut types: Vec<_> = SCALARS.into_iter().filter(|&ty| ty == Type::I32 || choose.one_in(2)).collect();
     if choose.one_in(3) {
         for _ in 0..choose.within(1..=3) {
@@ -126,6 +131,7 @@ pub fn program(choose: &mut Choices<'_>, target: &dyn Target, shape: Shape) -> M
         statements,
         regions,
         constants,
+        thread_region,
         pins,
         callees,
         scope,
@@ -135,6 +141,13 @@ pub fn program(choose: &mut Choices<'_>, target: &dyn Target, shape: Shape) -> M
     }
     generator.test_function();
     generator.module
+}
+
+fn returns_in_registers(signature: &Signature) -> bool {
+    matches!(
+        signature.results[..],
+        [] | [Type::I1 | Type::I8 | Type::I16 | Type::I32 | Type::I64 | Type::F32 | Type::F64 | Type::PTR | Type::REF]
+    )
 }
 
 fn declare(module: &mut Module, name: &str, kind: SymbolKind, linkage: Linkage) -> Symbol {
@@ -169,7 +182,7 @@ impl Generator<'_, '_> {
         if let Some(last) = self.callees.last().filter(|_| self.choose.one_in(3)) {
             (signature.results, signature.conv) = (last.signature.results.clone(), last.signature.conv);
         }
-        signature.variadic = signature.conv == Conv::C && self.choose.one_in(10);
+        signature.variadic = signature.conv == Conv::C && returns_in_registers(&signature) && self.choose.one_in(6);
         signature
     }
 
@@ -217,6 +230,7 @@ impl Generator<'_, '_> {
         }
         self.make_derived_variables();
         self.make_partial_variables();
+        self.read_unnamed_arguments();
         self.graph(symbol);
         self.finish();
         self.callees.push(Callee { symbol, signature, cost: self.scope.cost, collects: self.scope.collects });

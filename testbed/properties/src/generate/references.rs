@@ -173,7 +173,8 @@ impl Generator<'_, '_> {
     pub(super) fn inspect(&mut self) {
         let (mut values, mut hash) = (Vec::new(), self.b.constant(Type::I64, 0));
         for _ in 0..self.choose.count(4, 24) {
-            let ty = self.any_type().lane();
+            // An `i128` is recorded as two values.
+            let ty = Some(self.any_type().lane()).filter(|&ty| ty != Type::I128).unwrap_or(Type::I64);
             let value = self.expression(ty, 1);
             let value = self.settled(value);
             let number = if ty.is_pointer() { self.b.load(Type::I64, value, 16) } else { self.low_bits(value) };

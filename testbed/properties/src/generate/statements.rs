@@ -24,6 +24,7 @@ pub(super) enum Statement {
     Trap,
     SetPartial,
     Pinned,
+    Frame,
     New,
     Collect,
     Inspect,
@@ -37,7 +38,7 @@ pub(super) fn subset(choose: &mut Choices<'_>, shape: Shape) -> Vec<Statement> {
     use Statement::*;
     let plain =
         [(Assign, 8), (Rotate, 2), (Observe, 3), (Store, 4), (Atomic, 1), (Bulk, 1), (DynamicRegion, 1), (Call, 3)];
-    let control = [(Throw, 1), (Diamond, 3), (Loop, 2), (GuardedDivision, 1), (SetPartial, 1), (Pinned, 1)];
+    let control = [(Throw, 1), (Diamond, 3), (Loop, 2), (GuardedDivision, 1), (SetPartial, 1), (Pinned, 1), (Frame, 1)];
     let references = [(New, 2), (Collect, 4), (Inspect, 2), (Derive, 5), (Link, 2), (Follow, 1)];
     let mut all = vec![Assign; 2];
     for (statement, weight) in
@@ -90,6 +91,7 @@ impl Generator<'_, '_> {
                 self.b.set_pinned(new, 0);
                 self.keep(old);
             }
+            Statement::Frame => self.frame_statement(),
             Statement::New if self.can_afford(40) => {
                 let object = self.new_object();
                 self.keep(object);
@@ -232,7 +234,7 @@ impl Generator<'_, '_> {
     }
 
     fn scalar_number_type(&mut self) -> Type {
-        Some(self.number_type().lane()).filter(|&ty| is_number(ty)).unwrap_or(Type::I32)
+        Some(self.number_type().lane()).filter(|&ty| is_number(ty) && self.has_routines(ty)).unwrap_or(Type::I32)
     }
 
     /// A division that would trap if a pass took it out from behind its test.
@@ -245,6 +247,22 @@ impl Generator<'_, '_> {
             let result = this.b.with(this.choose.pick(&[Flags::NONE, Flags::UNCHECKED])).binary(opcode, a, b);
             this.keep(result);
         });
+    }
+
+    /// Operations whose values are unknown, of which only something that is known anyway can be kept.
+    fn frame_statement(&mut self) {
+        let opcode = self.choose.pick(&[Opcode::FRAME_ADDRESS, Opcode::RETURN_ADDRESS, Opcode::IMPLICIT_DEF]);
+        let value = self.b.operation(opcode, Type::PTR, &[]);
+        let null = self.b.icmp(IntCond::Eq, value, 0);
+        if opcode != Opcode::IMPLICIT_DEF {
+            return self.keep(null);
+        }
+        let never = self.b.and(null, 0);
+        let (dead, next) = (self.any_block(), self.b.block());
+        self.branch(never, dead, next);
+        self.b.switch_to(dead);
+        self.b.unreachable();
+        self.b.switch_to(next);
     }
 
     fn perhaps_trap(&mut self) {
