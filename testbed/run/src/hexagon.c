@@ -16,4 +16,7 @@ __attribute__((weak)) void inspect(void) {}
 __attribute__((weak)) void throw(int selector) { if (selector) printf("nothing can be thrown on Hexagon\n"); }
 void __gxx_personality_v0(void) {}
 
-__attribute__((weak)) int main(void) { test(); }
+__attribute__((weak)) int main(void) {
+  test();
+  return 0;
+}
