@@ -1,9 +1,10 @@
 //! Common subexpressions: the values that the dominating blocks have computed, by how they were computed.
 
-use tiedown_mir::{Opcode, Operand, Type, refill};
+use tiedown_mir::{Effects, Opcode, Operand, Type, refill};
 
 use super::Op;
 use super::memory::Version;
+use crate::effects::effects;
 
 /// An operation and its operands, packed.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,7 +29,13 @@ impl Key {
     #[inline]
     pub fn of(op: Op) -> Option<Key> {
         // The third operand is a condition or a register, so it fits beside the opcode. A select's is its first.
-        let (a, b, small) = if op.opcode == Opcode::SELECT { (op.b, op.c, op.a) } else { (op.a, op.b, op.c) };
+        let (a, b, small) = match (op.a, op.b) {
+            _ if op.opcode == Opcode::SELECT => (op.b, op.c, op.a),
+            (Operand::Reg(a), Operand::Reg(b)) if a.vreg > b.vreg && effects(op.opcode).contains(Effects::COMMUTES) => {
+                (op.b, op.a, op.c)
+            }
+            _ => (op.a, op.b, op.c),
+        };
         let small = match small {
             Operand::None => 0,
             Operand::IntCond(cond) => cond as u32,

@@ -160,7 +160,7 @@ impl Simplifier<'_> {
         None
     }
 
-    /// Notes the outcome of the comparison that the block's only predecessor branched on.
+    /// Notes the outcome of the comparison that the only way into the block, back edges apart, branched on.
     pub(super) fn learn_from_edge(&mut self, pred: Block) {
         let terminator = self.f.terminator(pred);
         let (Opcode::BRANCH, &[Operand::Reg(flag), Operand::Block(if_true, _), _]) =

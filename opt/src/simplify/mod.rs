@@ -112,7 +112,8 @@ impl Simplify {
             this.block = block;
             this.tables.available.enter(dominators.depth(block));
             this.tables.memory.enter(cfg.preds(block));
-            if let &[pred] = cfg.preds(block) {
+            let mut entries = cfg.preds(block).iter().filter(|&&pred| !dominators.dominates(block, pred));
+            if let (Some(&pred), None) = (entries.next(), entries.next()) {
                 this.learn_from_edge(pred);
             }
             this.f.insts(block).clone_into(&mut self.old);
