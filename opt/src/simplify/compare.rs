@@ -113,7 +113,7 @@ impl Simplifier<'_> {
     pub(super) fn select(&mut self, op: Op) -> Option<Operand> {
         use Opcode as O;
         let (flag, a, b) = (op.a, op.b, op.c);
-        if let Some((flag, _)) = self.with_constant(flag, O::XOR) {
+        if let Some((flag, 1)) = self.with_constant(flag, O::XOR) {
             return Some(self.build(O::SELECT, op.ty, &[flag, b, a]));
         }
         Some(match (flag.number(), a.number(), b.number()) {

@@ -206,7 +206,8 @@ impl Simplifier<'_> {
         let operand = |index: usize| uses.get(index).copied().unwrap_or(Operand::None);
         let op = Op { opcode: data.opcode, ty, a: operand(0), b: operand(1), c: operand(2), flags: data.flags };
         if op.opcode == Opcode::COPY {
-            return Some(op.a);
+            // A copy of `undef` is one value, and `undef` itself is a new one at each use.
+            return Some(op.a).filter(|value| !matches!(value, Operand::Undef(_)));
         }
         if matches!(op.a, Operand::Const(..))
             && let Some((value, _)) = fold(op.opcode, ty, self.f.uses(inst), self.f.word)
