@@ -56,7 +56,7 @@ impl Assigner {
     pub fn next(&mut self, ty: Type, passing: Passing) -> Place {
         let (bytes, word) = (ty.bytes(self.abi.word), self.abi.word.bytes(self.abi.word));
         if let Passing::ByVal { size, align } = passing {
-            return self.on_stack(size, align);
+            return self.take(size.max(8), align, self.abi.by_value_align);
         }
         if std::mem::take(&mut self.follow_to_stack) {
             return self.on_stack(bytes, 1);
@@ -86,11 +86,14 @@ impl Assigner {
     }
 
     fn on_stack(&mut self, bytes: u32, align: u32) -> Place {
+        self.take(bytes, align, self.abi.word.bytes(self.abi.word))
+    }
+
+    fn take(&mut self, bytes: u32, align: u32, unit: u32) -> Place {
         // Sizes stop here, well short of overflow, and the frame is then refused as too large.
         const CEILING: u32 = 1 << 30;
-        let word = self.abi.word.bytes(self.abi.word);
-        let offset = self.stack_end.next_multiple_of(align.clamp(word, CEILING));
-        self.stack_end = (offset + bytes.min(CEILING).next_multiple_of(word)).min(CEILING);
+        let offset = self.stack_end.next_multiple_of(align.clamp(unit, CEILING));
+        self.stack_end = (offset + bytes.min(CEILING).next_multiple_of(unit)).min(CEILING);
         Place::Stack(offset)
     }
 }

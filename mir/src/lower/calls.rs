@@ -54,6 +54,8 @@ struct Received {
 }
 
 const FLOAT_SAVE_BYTES: u32 = 16;
+/// Results on the stack lie above the arguments, and a variadic function does not know where those end.
+const VARIADIC_RESULTS: &str = "a variadic function's results must all fit in registers";
 
 /// Gives each invoke two successors of its own, where its results can be unpacked.
 pub(super) fn split_invoke_edges(f: &mut MachineFunction) -> bool {
@@ -119,7 +121,7 @@ impl Selector<'_> {
         let registers = self.f.stack.push(StackObjectData { size, align, kind: StackKind::Local });
         let Assigner { ints_used, floats_used, stack_end, .. } =
             Assigner::after_parameters(self.target, &self.f.signature);
-        let stack = self.argument_area(StackKind::Incoming, stack_end, 0);
+        let stack = self.argument_area(StackKind::Incoming, stack_end.next_multiple_of(self.word_bytes()), 0);
         *self.state.calls.unnamed.insert(Unnamed { registers, ints_used, floats_used, stack })
     }
 
@@ -165,6 +167,9 @@ impl Selector<'_> {
         let mut assigner = Assigner::results(self.target, signature.conv, incoming_bytes(self.target, signature));
         for &value in &scratch.source {
             let place = assigner.next(self.f.type_of(value), Passing::Value);
+            if self.f.signature.variadic && matches!(place, Place::Stack(_)) {
+                return Err(Error::new(VARIADIC_RESULTS));
+            }
             self.send(rules, &mut scratch.operands, value, place, StackKind::Incoming)?;
         }
         self.push(Opcode::RET, &scratch.operands, Flags::NONE);
@@ -209,6 +214,9 @@ impl Selector<'_> {
         for &value in results {
             // Even an unused result has a def, since a callee that preserves everything else still writes it.
             self.receive(&mut scratch, value, assigner.next(self.f.type_of(value), Passing::Value), false);
+        }
+        if variadic && assigner.stack_end > stack_bytes {
+            return Err(Error::new(VARIADIC_RESULTS));
         }
         let mut caught = [Operand::None; 2];
         for (caught, reg) in caught.iter_mut().zip(self.target.abi().exception).take(thrown.len()) {
@@ -305,7 +313,9 @@ impl Selector<'_> {
             (false, false) => stack_bytes == own_bytes || (stack_bytes < own_bytes && results.stack_end == 0),
             _ => stack_bytes == 0 && own_bytes == 0,
         };
-        if !same_results || !own.preserved.is_subset(callee.preserved) {
+        // The epilogue would put the caller's values back over the arguments.
+        let restores_arguments = !(own.preserved & RegSet::of(callee.int_args)).is_empty();
+        if !same_results || !own.preserved.is_subset(callee.preserved) || restores_arguments {
             Err(Error::new(format!("a `{own_conv}` function cannot tail call a `{conv}` one")))
         } else if !stack_agrees {
             Err(Error::new(format!(

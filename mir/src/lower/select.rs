@@ -15,6 +15,10 @@ pub trait Rules {
     /// Emits the target's instructions for `inst`, which is legal and does not outlive selection, in their order.
     fn select(&mut self, cx: &mut Selector<'_>, inst: Inst) -> Result<()>;
 
+    /// Studies the function with the analyses at hand, before uses are counted. It may rewrite instructions, but no
+    /// edge.
+    fn survey(&mut self, _f: &mut MachineFunction, _cx: &mut PassContext<'_>) {}
+
     /// Looks at the function before anything is selected.
     fn begin(&mut self, _cx: &mut Selector<'_>) -> Result<()> {
         Ok(())
@@ -89,6 +93,7 @@ impl<R: Rules> Pass for Select<R> {
         if reshaped {
             cx.analyses.invalidate();
         }
+        self.rules.survey(f, cx);
         let mut order = std::mem::take(&mut self.state.order);
         cx.analyses.cfg(f).rpo().clone_into(&mut order);
         let PassContext { target, options, .. } = *cx;
