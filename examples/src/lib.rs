@@ -24,6 +24,11 @@ mod translate;
 use std::fmt;
 use std::io::Write;
 
+/// The manual's examples run as this crate's tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/embedding.md")]
+struct Manual;
+
 /// When to compile, and how hard to stress the runtime.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {

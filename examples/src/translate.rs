@@ -67,9 +67,9 @@ fn register_types(function: &Function, unusual: &[Cell<bool>]) -> Vec<Type> {
     types
 }
 
-struct Translator<'a> {
+struct Translator<'a, 'vm> {
     b: &'a mut Builder,
-    vm: &'a Vm<'a>,
+    vm: &'a Vm<'vm>,
     host: &'a Host,
     number: usize,
     function: &'a Function,
@@ -79,7 +79,7 @@ struct Translator<'a> {
     pc: usize,
 }
 
-impl Translator<'_> {
+impl Translator<'_, '_> {
     fn call_interpreter(&mut self) {
         let mut arguments: Vec<_> = (0..=MAX_PARAMS).map(|index| self.b.param(index)).collect();
         arguments.push(self.address(self.vm));
