@@ -1,7 +1,40 @@
 //! A compiler backend for JITs, with precise moving GC and deoptimisation.
 //!
-//! Build a [`MachineFunction`](mir::MachineFunction), choose a [`Pipeline`], and compile with one [`Context`] for each
-//! thread.
+//! ```
+//! use tiedown::mir::{IntCond, Signature, Type, builder::Builder};
+//! use tiedown::{Context, Jit, OptLevel, Pipeline};
+//!
+//! fn main() -> tiedown::Result<()> {
+//!     let jit = Jit::new()?;
+//!     let symbol = jit.declare_function("distance")?;
+//!
+//!     let mut b = Builder::new(Type::I64);
+//!     b.start("distance", symbol, &Signature::new(&[Type::I64, Type::I64], &[Type::I64]));
+//!     let (x, y) = (b.param(0), b.param(1));
+//!     let (less, up, down) = (b.icmp(IntCond::Slt, x, y), b.sub(y, x), b.sub(x, y));
+//!     let distance = b.select(less, up, down);
+//!     b.ret(&[distance]);
+//!     jit.define(&mut Context::new(&Pipeline::host(OptLevel::O2)), b.finish()?)?;
+//!
+//!     let scope = jit.enter();
+//!     let distance = unsafe { scope.get::<extern "C" fn(i64, i64) -> i64>(symbol) }?;
+//!     assert_eq!(distance(3, 45), 42);
+//!     Ok(())
+//! }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Build a function | [`mir::builder`] |
+//! | Choose a target, a tier and passes | [`Pipeline`] |
+//! | Compile, with one for each thread | [`Context`] |
+//! | Run, replace, patch and free code | `Jit`, with the default feature `jit` |
+//! | Find roots and deopt values on the stack | `gc`, with the same |
+//! | Write an object file | `elf`, with the feature `object` |
+//! | Read LLVM IR | `llvm`, with the feature `llvm` |
+//!
+//! The other features are the targets `x86` and `hexagon`, `asm` for listings, `parallel` for [`Batch`], `gdb`, and
+//! `full` for all of them.
 #![deny(unsafe_code)]
 
 #[cfg(all(feature = "jit", not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))))]

@@ -235,7 +235,10 @@ impl Heap {
         let address = pool.cells.pop().expect("the list was just filled");
         pool.used += CELL;
         // SAFETY: the cell was free.
-        unsafe { self.memory.bytes(address, CELL) }.copy_from_slice(&contents(address));
+        unsafe {
+            self.memory.bytes(address, CELL).copy_from_slice(&contents(address));
+            self.memory.flush(address, CELL);
+        }
         Ok(Cell { heap: self.clone(), address })
     }
 
@@ -258,6 +261,12 @@ impl Slot {
     pub(super) fn bytes(&mut self, len: usize) -> &mut [u8] {
         // SAFETY: the slot is this value's own.
         unsafe { self.heap.memory.bytes(self.address, len.min(self.size)) }
+    }
+
+    /// Makes the first `len` bytes ready to run.
+    pub(super) fn flush(&mut self, len: usize) {
+        // SAFETY: the slot is this value's own.
+        unsafe { self.heap.memory.flush(self.address, len.min(self.size)) }
     }
 
     /// Sets the call frame instructions.

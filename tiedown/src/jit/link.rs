@@ -43,6 +43,7 @@ impl Table {
             let address = self.resolve(own(reloc.symbol)?, reloc.via, &mut stubs)?;
             TARGET.relocate(bytes, start as u64, reloc, address as u64)?;
         }
+        slot.flush(code.bytes.len());
         let mut address = |symbol| self.resolve(own(symbol)?, Via::Direct, &mut stubs);
         let mut stack_maps = f.stack_maps.clone();
         stack_maps.link(|symbol| Ok(address(symbol)? as u64))?;

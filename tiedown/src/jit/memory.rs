@@ -10,8 +10,10 @@
 //! ```
 
 use std::ffi::c_int;
+use std::fs::File;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::ptr;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 
@@ -54,6 +56,8 @@ pub(super) struct Memory {
     window: Mapping,
     /// Holds one here, and zero in the child of a `fork`.
     canary: Mapping,
+    /// This process's memory as a file, if a debugger may write breakpoints. See [`Memory::flush`].
+    debugged: Option<File>,
 }
 
 impl Memory {
@@ -82,7 +86,9 @@ impl Memory {
                 require(file >= 0)?;
                 let file = OwnedFd::from_raw_fd(file);
                 require(libc::ftruncate(file.as_raw_fd(), shared as _) == 0)?;
-                let flags = libc::MAP_SHARED | libc::MAP_FIXED | libc::MAP_NORESERVE;
+                // A debugger cannot write a breakpoint into a shared mapping.
+                let sharing = if options.gdb { libc::MAP_PRIVATE } else { libc::MAP_SHARED };
+                let flags = sharing | libc::MAP_FIXED | libc::MAP_NORESERVE;
                 require(libc::mmap(start as _, shared, libc::PROT_READ, flags, file.as_raw_fd(), 0) as usize == start)?;
                 Mapping::new(shared, writable, libc::MAP_SHARED, file.as_raw_fd())?
             };
@@ -95,7 +101,9 @@ impl Memory {
         };
         let (code, constants, data) =
             (start..start + code, start + code..start + shared, start + shared..start + total);
-        Ok(Memory { code, constants, data, _reservation: reservation, window, canary })
+        let debugged = options.gdb.then(|| File::options().write(true).open("/proc/self/mem")).transpose();
+        let debugged = debugged.map_err(|error| Error::new(format!("cannot open /proc/self/mem for gdb: {error}")))?;
+        Ok(Memory { code, constants, data, _reservation: reservation, window, canary, debugged })
     }
 
     /// Fails in the child of a `fork`, which shares its code with the parent and so must not change it.
@@ -125,6 +133,21 @@ impl Memory {
     pub(super) unsafe fn word(&self, address: usize) -> &AtomicU64 {
         // SAFETY: as the caller promises.
         unsafe { AtomicU64::from_ptr(self.writable(address).cast()) }
+    }
+
+    /// Makes sure that code which was written through the window is what runs. It is so at once, unless a debugger's
+    /// breakpoint has made the kernel copy the page: then the copy is written as the debugger would write it.
+    ///
+    /// # Safety
+    /// The caller has allocated the bytes, and no other thread is writing them.
+    pub(super) unsafe fn flush(&self, address: usize, len: usize) {
+        let Some(process) = &self.debugged else { return };
+        // SAFETY: as the caller promises.
+        let [written, running] =
+            [self.writable(address), address as _].map(|start| unsafe { std::slice::from_raw_parts(start, len) });
+        if written != running {
+            process.write_all_at(written, address as u64).expect("a page that a debugger wrote can be written");
+        }
     }
 
     /// Gives pages of code back to the system. They read as zero afterwards.

@@ -53,7 +53,8 @@ pub struct JitOptions {
     /// Lists each function in `/tmp/perf-PID.map`, for `perf`. That file gives an address one name for good, so freed
     /// code then keeps its memory.
     pub perf_map: bool,
-    /// Tells gdb each function's name and frames. It needs the `gdb` feature.
+    /// Tells gdb each function's name and frames. It needs the `gdb` feature. Together with `perf_map`, only
+    /// hardware breakpoints work.
     pub gdb: bool,
 }
 
@@ -252,6 +253,8 @@ impl Jit {
             let reloc = Reloc { offset: (field - start) as u32, ..point.reloc };
             TARGET.relocate(&mut bytes, start as u64, &reloc, address as u64)?;
             word.store(u64::from_le_bytes(bytes), Ordering::SeqCst);
+            // SAFETY: as above.
+            unsafe { heap.memory.flush(start, bytes.len()) };
             if let Some(earlier) = std::mem::replace(&mut *lock(&point.stub), stubs.first().cloned()) {
                 self.retire(Retired::Stub(earlier));
             }

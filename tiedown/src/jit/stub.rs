@@ -49,8 +49,11 @@ pub(super) fn replaceable(resolver: &Cell, index: u32) -> Result<Cell> {
 /// Points a replaceable stub at `code`, or at the resolver.
 pub(super) fn redirect(stub: &Cell, code: Option<usize>) {
     let jump = jump(stub.address, code.unwrap_or(stub.address + UNDEFINED));
-    // SAFETY: the cell is allocated and aligned.
-    unsafe { stub.heap.memory.word(stub.address) }.store(u64::from_le_bytes(jump), Ordering::SeqCst);
+    // SAFETY: the cell is allocated and aligned, and the caller holds the table's lock.
+    unsafe {
+        stub.heap.memory.word(stub.address).store(u64::from_le_bytes(jump), Ordering::SeqCst);
+        stub.heap.memory.flush(stub.address, jump.len());
+    }
 }
 
 /// The code that every undefined function of one JIT leads to.

@@ -108,3 +108,22 @@ fn a_null_check_costs_no_instruction() {
         assert_eq!(panic_of(|| with(0)), "trap 3 on line 30");
     });
 }
+
+#[test]
+fn code_still_changes_on_pages_where_a_debugger_has_written() {
+    use std::os::unix::fs::FileExt;
+    let jit = Jit::with_options(tiedown::JitOptions { gdb: true, ..Default::default() }).unwrap();
+    let mut compiler = Compiler::new(&jit, &checked(OptLevel::O2));
+    let (callee, _) = compiler.add(|b, x| b.add(x, 1));
+    let (f, function) = compiler.add(|b, x| b.call_with(Call::new(callee, &unary(), &[x]).patchable()).value());
+    // This is how gdb removes a breakpoint.
+    let memory = std::fs::File::options().read(true).write(true).open("/proc/self/mem").unwrap();
+    for address in [function.start() as u64, jit.address(callee).unwrap() as u64] {
+        let mut byte = [0];
+        memory.read_exact_at(&mut byte, address).and_then(|()| memory.write_all_at(&byte, address)).unwrap();
+    }
+    compiler.define(callee, |b, x| b.add(x, 2));
+    assert_eq!(call(&jit, f, 0), 2);
+    jit.patch(&function, 0, compiler.add(|b, x| b.add(x, 3)).0).unwrap();
+    assert_eq!(call(&jit, f, 0), 3);
+}
