@@ -1,0 +1,87 @@
+//! Bad input exits with 1 and says where; bad usage exits with 2; neither harms a file.
+
+use super::*;
+
+const GOOD: &str = "function @main() -> i32 {\n ret 0\n}";
+
+#[test]
+fn a_diagnostic_shows_the_line_at_fault() {
+    let desk = Desk::new();
+    for (name, text, place, excerpt) in [
+        ("syntax.mir", "; é\r\nfunction @f() {\r\n\tfrob\r\n}", "syntax.mir:3:2", "frob"),
+        (
+            "types.mir",
+            "function @f(%a: i32) -> i64 {\n %größe = add %a, 1\n ret %größe\n}",
+            "types.mir:3:2",
+            "ret %größe",
+        ),
+        ("cut.mir", "function @f() {\n ret\n\n", "cut.mir:2:", "ret"),
+        ("asm.ll", "define void @f() {\n  call void asm \"cpuid\", \"\"()\n  ret void\n}", "asm.ll:2:", "cpuid"),
+    ] {
+        desk.write(name, text);
+        assert_has(&desk.fails(&format!("tiedown compile {name} -o x.o"), 1, place), &["error", excerpt, "^"]);
+    }
+}
+
+#[test]
+fn files_that_cannot_be_used_are_named() {
+    let desk = Desk::new();
+    desk.write("good.mir", GOOD);
+    desk.write("bit.ll", b"BC\xc0\xde\x35\x14");
+    desk.write("empty.mir", "");
+    desk.write("hexagon.mir", format!("target hexagon\n{GOOD}"));
+    desk.write("lonely.mir", "function @main() {\n call @nowhere()\n ret\n}");
+    desk.write("float.mir", "function @main() -> f64 {\n ret 1.0\n}");
+    desk.fails("tiedown run missing.mir", 1, "cannot read missing.mir: No such file");
+    desk.fails("tiedown run .", 1, "cannot read .: Is a directory");
+    desk.fails("tiedown run bit.ll", 1, "bitcode");
+    desk.fails("tiedown run empty.mir", 1, "empty.mir: there is no function @main");
+    desk.fails("tiedown run hexagon.mir", 1, "is for hexagon, not for x86_64");
+    desk.fails("tiedown run lonely.mir", 1, "@nowhere is used");
+    desk.fails("tiedown run float.mir", 1, "must be a C function");
+    desk.fails("tiedown run good.mir --load libnothing.so", 1, "cannot load libnothing.so");
+    desk.fails("tiedown compile good.mir -o no/folder.o", 1, "cannot write no/folder.o");
+    desk.fails("tiedown compile good.mir -o /dev/full", 1, "No space left");
+    desk.ok("tiedown compile empty.mir -o empty.o");
+}
+
+#[test]
+fn bad_usage_exits_with_two() {
+    let desk = Desk::new();
+    desk.write("good.mir", GOOD);
+    for (options, cause) in [
+        ("-O1", "possible values: 0, 2"),
+        ("--target arm", "x86_64, hexagon"),
+        ("--jobs 0", "not in 1"),
+        ("--disable nothing", "no pass named \"nothing\""),
+        ("--disable allocate", "cannot be disabled"),
+        ("--stop-after nothing", "no pass named"),
+        ("--stop-after select --emit obj", "no machine code"),
+        ("--target hexagon --cpu host", "does not apply"),
+        ("--emit asm --function nothing", "no function named"),
+    ] {
+        desk.fails(&format!("tiedown compile good.mir -o x.o {options}"), 2, cause);
+    }
+    assert!(!desk.path("x.o").exists());
+}
+
+#[test]
+fn a_failure_leaves_the_output_as_it_was() {
+    let desk = Desk::new();
+    desk.write("good.mir", GOOD);
+    desk.write("bad.mir", format!("{GOOD}\nfunction @f() -> i32 {{\n ret\n}}"));
+    desk.write("x.o", "precious");
+    desk.fails("tiedown compile bad.mir -o x.o", 1, "@f");
+    desk.fails("tiedown compile good.mir -o x.o --stats no/s.json", 1, "cannot write no/s.json");
+    assert_eq!((desk.read("x.o"), desk.ok("ls -A")), (b"precious".to_vec(), "bad.mir\ngood.mir\nx.o\n".to_owned()));
+}
+
+#[test]
+fn links_and_devices_are_written_through() {
+    let desk = Desk::new();
+    desk.write("good.mir", GOOD);
+    desk.ok("touch real.o && ln -s real.o link.o && tiedown compile good.mir -o link.o");
+    assert!(desk.path("link.o").is_symlink() && desk.read("real.o").starts_with(b"\x7fELF"));
+    assert_has(&desk.ok("tiedown compile good.mir --emit asm -o /dev/stdout"), &["main:"]);
+    assert_eq!(desk.ok("umask 022; tiedown compile good.mir -o new.o; stat -c %a new.o"), "644\n");
+}
