@@ -128,17 +128,23 @@ impl Pool {
         Some(start..start + len)
     }
 
-    /// Takes `wanted` bytes of pages, or else `needed`, giving up empty slabs before it fails.
-    fn pages(&mut self, wanted: usize, needed: usize, memory: &Memory) -> Result<Range<usize>> {
-        if let Some(pages) = self.take_pages(wanted) {
+    /// Pages of cells are never given back, so they come from the far end, where they do not split the free runs.
+    fn take_last_page(&mut self) -> Option<Range<usize>> {
+        let (start, end) = self.free.pop_last()?;
+        if start < end - PAGE {
+            self.free.insert(start, end - PAGE);
+        }
+        Some(end - PAGE..end)
+    }
+
+    /// Takes pages with `take`, giving up the empty slabs before it fails.
+    fn pages(&mut self, memory: &Memory, take: impl Fn(&mut Pool) -> Option<Range<usize>>) -> Result<Range<usize>> {
+        if let Some(pages) = take(self) {
             return Ok(pages);
         }
         let empty: Vec<_> = self.slabs.iter().filter(|(_, slab)| slab.is_empty()).map(|(&start, _)| start).collect();
         empty.into_iter().for_each(|start| self.release(start, memory));
-        self.take_pages(needed).ok_or_else(|| {
-            let limit = memory.code.len();
-            Error::new(format!("out of code memory: {needed} more bytes do not fit in the limit of {limit}"))
-        })
+        take(self).ok_or_else(|| Error::new(format!("out of code memory: the limit is {} bytes", memory.code.len())))
     }
 
     fn release(&mut self, mut start: usize, memory: &Memory) {
@@ -208,7 +214,8 @@ impl Heap {
                 let needed = size.next_multiple_of(PAGE);
                 let largest = LARGEST_SLAB.min(self.memory.code.len() / 16);
                 let wanted = (held.min(largest) / size * size).next_multiple_of(PAGE).max(needed);
-                let pages = pool.pages(wanted, needed, &self.memory)?;
+                let pages =
+                    pool.pages(&self.memory, |pool| pool.take_pages(wanted).or_else(|| pool.take_pages(needed)))?;
                 pool.open.insert((size, pages.start));
                 pool.slabs.insert(pages.start, Slab::new(pages.clone(), size));
                 pages.start
@@ -229,7 +236,7 @@ impl Heap {
         self.memory.check_owner()?;
         let pool = &mut *self.pool();
         if pool.cells.is_empty() {
-            let page = pool.pages(PAGE, PAGE, &self.memory)?;
+            let page = pool.pages(&self.memory, Pool::take_last_page)?;
             pool.cells.extend(page.step_by(CELL).rev());
         }
         let address = pool.cells.pop().expect("the list was just filled");
