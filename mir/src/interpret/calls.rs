@@ -2,7 +2,7 @@
 
 use super::{Interpreter, Stop, Value, libcalls};
 use crate::entities::EntityRef;
-use crate::{Block, CallParts, Inst, Libcall, MachineFunction, Opcode, Operand, Passing, Type};
+use crate::{Block, CallParts, Inst, Libcall, MachineFunction, Opcode, Operand, Passing, Reach, Symbol, Type};
 
 /// The most virtual registers and frames, together, that calls in progress may have.
 const MAX_REGISTERS: usize = 1 << 22;
@@ -81,8 +81,11 @@ impl<'m> Interpreter<'m> {
         parts: CallParts<'_>,
     ) -> Result<Option<Vec<Value>>, Stop> {
         let offset = self.defined(parts.callee)?.address().wrapping_sub(self.code);
-        let symbol = self.module.symbols.iter().nth(offset as usize / 16).filter(|_| offset.is_multiple_of(16));
-        let (symbol, data) = symbol.ok_or(Stop::Promise("the callee is not a function"))?;
+        if !offset.is_multiple_of(16) || offset / 16 >= self.functions.len() as u64 {
+            return Err(Stop::Promise("the callee is not a function"));
+        }
+        let symbol = Symbol::new(offset as usize / 16, Reach::Far);
+        let data = &self.module.symbols[symbol];
         let args = parts
             .arguments()
             .map(|(value, passing)| self.defined(value).and_then(|value| self.argument(value, passing)));

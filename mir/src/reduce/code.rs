@@ -217,7 +217,8 @@ impl Editor<'_> {
 }
 
 /// The function with its registers and stack objects numbered in order, and without the objects that it does not use.
-pub(super) fn renumbered(old: &MachineFunction) -> MachineFunction {
+/// It keeps its labels if it or the module's data uses any.
+pub(super) fn renumbered(old: &MachineFunction, mut uses_labels: bool) -> MachineFunction {
     let mut f = MachineFunction { vregs: Default::default(), stack: Default::default(), ..old.clone() };
     let (mut vregs, mut objects) = (crate::FastMap::default(), crate::FastMap::default());
     for &inst in old.layout.iter().flat_map(|&block| old.insts(block)) {
@@ -233,6 +234,10 @@ pub(super) fn renumbered(old: &MachineFunction) -> MachineFunction {
         });
         let renamed: Vec<_> = renamed.collect();
         f.operands_mut(inst).copy_from_slice(&renamed);
+        uses_labels |= renamed.iter().any(|operand| matches!(operand, Operand::Label(_)));
+    }
+    if !uses_labels {
+        f.labels.clear();
     }
     f
 }

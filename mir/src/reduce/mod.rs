@@ -30,7 +30,9 @@ pub fn reduce(module: &Module, target: Option<&dyn Target>, still_fails: &mut dy
             break;
         }
     }
-    let tidy = Module { functions: best.functions.iter().map(code::renumbered).collect(), ..best.clone() };
+    let uses_labels = best.data.iter().flat_map(|data| &data.relocs).any(|reloc| reloc.label.is_some());
+    let tidy =
+        Module { functions: best.functions.iter().map(|f| code::renumbered(f, uses_labels)).collect(), ..best.clone() };
     if accept(&tidy) { tidy } else { best }
 }
 

@@ -9,7 +9,7 @@ use crate::module::{Alias, Initializer};
 use crate::opcode::GENERIC;
 use crate::{
     Conv, Data, DataReloc, Label, Linkage, MachineFunction, Module, Opcode, Passing, Reach, Result, Signature, Stage,
-    Symbol, SymbolData, SymbolKind, Target, Type, limits,
+    Symbol, SymbolData, SymbolKind, Target, Type,
 };
 
 pub(super) struct Parser<'a> {
@@ -80,7 +80,9 @@ impl<'a> Parser<'a> {
         while self.cursor.peek().0 != Token::End {
             // A bad header is reported when the items are read, so that errors come in the order of the text.
             let line = self.cursor.at;
-            if depth == 0 && !self.cursor.sees("constructor") && !self.cursor.sees("destructor") {
+            let word = self.cursor.peek().1;
+            let starts_header = Linkage::from_name(word).is_some() || SymbolKind::from_name(word).is_some();
+            if depth == 0 && (starts_header || matches!(word, "hidden" | "comdat")) {
                 let Ok(data) = self.symbol_header() else { break };
                 self.module.symbols.declare(data).map_err(|error| self.cursor.place(self.cursor.at - 1, error))?;
             }
@@ -255,12 +257,12 @@ impl<'a> Parser<'a> {
         if self.cursor.peek().0 == Token::String {
             data.bytes.extend(self.cursor.bytes()?);
         } else if let Some(ty) = self.cursor.named(type_named) {
-            if ty.lanes() > limits::MAX_LANES {
-                return Err(self.cursor.reject(format!("a vector has at most {} lanes", limits::MAX_LANES)));
+            if ty.is_vector() {
+                return Err(self.cursor.reject("data holds scalars: write each lane"));
             }
             let bits = self.cursor.literal()?.bits(ty, word);
             let bits = i128::from(bits.map_err(|error| self.cursor.place(self.cursor.at - 1, error))?);
-            data.bytes.extend(bits.to_le_bytes()[..ty.lane().bytes(word) as usize].repeat(ty.lanes() as usize));
+            data.bytes.extend(&bits.to_le_bytes()[..ty.bytes(word) as usize]);
         } else {
             let at = self.cursor.eat("at").then(|| self.cursor.bracketed(Cursor::integer)).transpose()?;
             let offset = at.unwrap_or(data.bytes.len() as u64);

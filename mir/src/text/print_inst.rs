@@ -9,7 +9,7 @@ use super::print::{list, offset, passing, when};
 use crate::opcode::GENERIC;
 use crate::{
     CallSite, Conv, Handler, Inst, MachineFunction, Opcode, Operand, Ordering, PReg, RegClass, Role, Safepoint, Scalar,
-    SubReg, Type, VReg,
+    Stage, SubReg, Type, VReg,
 };
 
 /// The word for each role. A def is known by standing before `=`.
@@ -101,12 +101,13 @@ impl Printer<'_> {
 
     fn write_annotation(&self, out: &mut fmt::Formatter<'_>, f: &MachineFunction, vreg: VReg) -> fmt::Result {
         let Some(data) = f.vregs.get(vreg) else { return Ok(()) };
-        let implied = self.target.zip(data.class).is_some_and(|(target, class)| {
+        let class = data.class.filter(|_| f.stage != Stage::Generic);
+        let implied = self.target.zip(class).is_some_and(|(target, class)| {
             let desc = target.registers().classes.get(usize::from(class.0));
             desc.is_some_and(|desc| type_named(desc.name).is_none()) && implied::type_of_class(target, class) == data.ty
         });
         when(!implied, format_args!(":{}", data.ty)).fmt(out)?;
-        data.class.iter().try_for_each(|&class| write!(out, ":{}", self.class(class)))
+        class.iter().try_for_each(|&class| write!(out, ":{}", self.class(class)))
     }
 
     /// One instruction, with no indent or newline.

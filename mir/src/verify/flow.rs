@@ -1,54 +1,57 @@
 //! What needs the control flow graph: phis, dominance, the edges of invokes, and stale references.
 
 use super::{Verifier, fault};
+use crate::analysis::{Analyses, Cfg, Dominators};
 use crate::{Block, Inst, MachineFunction, Opcode, Result, Safepoint, Stage, VReg};
 
+type Graph<'a> = (&'a Cfg, &'a Dominators);
+
 impl Verifier {
-    pub(super) fn flow(&mut self, f: &MachineFunction) -> Result<()> {
+    pub(super) fn flow(&mut self, f: &MachineFunction, analyses: &mut Analyses) -> Result<()> {
         if f.layout.len() == 1 && self.distant.is_empty() && self.statepoints.is_empty() {
             return Ok(());
         }
-        self.cfg.compute(f);
-        self.dominators.compute(&self.cfg);
+        let graph @ (cfg, _) = analyses.dominators(f);
         if self.has_invoke {
-            self.find_entering_edges(f);
+            self.find_entering_edges(f, graph);
         }
         for &(vreg, inst) in &self.distant {
-            self.reaches(f, vreg, f[inst].block(), None).map_err(|error| error.at(f, inst))?;
+            self.reaches(f, graph, vreg, f[inst].block(), None).map_err(|error| error.at(f, inst))?;
         }
         self.marks.reset(f.blocks.len(), Inst::NONE);
         for &branch in &self.indirect_branches {
-            for &to in self.cfg.succs(f[branch].block()) {
+            for &to in cfg.succs(f[branch].block()) {
                 if std::mem::replace(&mut self.marks[to], branch) != Inst::NONE {
                     return Err(fault(format_args!("{to} is the successor of two indirect branches")).at(f, branch));
                 }
             }
         }
-        for &block in &f.layout {
-            f.phis(block).iter().try_for_each(|&phi| self.phi(f, block, phi).map_err(|error| error.at(f, phi)))?;
+        for index in 0..self.phis.len() {
+            let phi = self.phis[index];
+            self.phi(f, graph, f[phi].block(), phi).map_err(|error| error.at(f, phi))?;
         }
-        if self.statepoints.is_empty() { Ok(()) } else { self.stale_references(f) }
+        if self.statepoints.is_empty() { Ok(()) } else { self.stale_references(f, cfg) }
     }
 
-    fn find_entering_edges(&mut self, f: &MachineFunction) {
+    fn find_entering_edges(&mut self, f: &MachineFunction, (cfg, dominators): Graph<'_>) {
         self.entered_from.reset(f.blocks.len(), Block::NONE);
-        for &block in self.cfg.rpo() {
-            let enters = |&&pred: &&Block| self.cfg.is_reachable(pred) && !self.dominators.dominates(block, pred);
-            let mut preds = self.cfg.preds(block).iter().filter(enters);
+        for &block in cfg.rpo() {
+            let enters = |&&pred: &&Block| cfg.is_reachable(pred) && !dominators.dominates(block, pred);
+            let mut preds = cfg.preds(block).iter().filter(enters);
             if let (Some(&pred), None) = (preds.next(), preds.next()) {
                 self.entered_from[block] = pred;
             }
         }
     }
 
-    fn phi(&mut self, f: &MachineFunction, block: Block, phi: Inst) -> Result<()> {
-        let preds = self.cfg.preds(block);
+    fn phi(&mut self, f: &MachineFunction, graph @ (cfg, _): Graph<'_>, block: Block, phi: Inst) -> Result<()> {
+        let preds = cfg.preds(block);
         preds.iter().for_each(|&pred| self.marks[pred] = phi);
         for (value, pred) in f.incoming(phi) {
             let expected = std::mem::replace(&mut self.marks[pred], Inst::NONE) == phi;
             ensure!(expected, "{pred} is not a predecessor, or has two entries");
             if let Some(vreg) = value.vreg() {
-                self.reaches(f, vreg, pred, Some(block))?;
+                self.reaches(f, graph, vreg, pred, Some(block))?;
             }
         }
         preds.iter().try_for_each(|&pred| {
@@ -58,26 +61,45 @@ impl Verifier {
     }
 
     /// Checks that `vreg` holds on entry to `block`, or else on the edge from it to `next`.
-    #[inline]
-    fn reaches(&self, f: &MachineFunction, vreg: VReg, block: Block, next: Option<Block>) -> Result<()> {
-        let (home, def) = (self.homes[vreg], f.vregs[vreg].def);
+    #[inline(always)]
+    fn reaches(
+        &self,
+        f: &MachineFunction,
+        (cfg, dominators): Graph<'_>,
+        vreg: VReg,
+        block: Block,
+        next: Option<Block>,
+    ) -> Result<()> {
+        let home = self.homes[vreg];
         ensure!(home != Block::NONE, "{vreg} is never defined");
-        if !self.cfg.is_reachable(block) {
+        if !cfg.is_reachable(block) {
             return Ok(());
         }
         ensure!(home != block || next.is_some(), "{vreg} is used before it is defined");
-        ensure!(self.dominators.dominates(home, block), "{vreg} is defined in {home}, which does not dominate {block}");
-        if self.has_invoke && f.stage == Stage::Generic && f.opcode(def) == Opcode::INVOKE {
-            let defs = f.defs(def);
-            let results = defs.partition_point(|def| !def.is_tied());
-            let thrown = defs[results - 2..results].iter().any(|def| def.vreg() == Some(vreg));
-            let uses = f.uses(def);
-            let edge = uses[uses.len() - if thrown { 1 } else { 2 }].as_block().unwrap_or(home);
-            let behind = self.entered_from[edge] == home && self.dominators.dominates(edge, block);
-            let holds = behind || home == block && next == Some(edge);
-            let relocated = || f.vregs[vreg].ty.is_ref() && defs[..results].iter().all(|def| def.vreg() != Some(vreg));
-            ensure!(holds || relocated(), "{vreg} holds only on the edge from {home} to {edge}");
-        }
+        ensure!(dominators.dominates(home, block), "{vreg} is defined in {home}, which does not dominate {block}");
+        let from_invoke = self.has_invoke && f.stage == Stage::Generic && f.opcode(f.vregs[vreg].def) == Opcode::INVOKE;
+        if from_invoke { self.behind_edge(f, dominators, vreg, block, next) } else { Ok(()) }
+    }
+
+    /// The same for what an invoke defines, most of which holds on only one of its edges.
+    fn behind_edge(
+        &self,
+        f: &MachineFunction,
+        dominators: &Dominators,
+        vreg: VReg,
+        block: Block,
+        next: Option<Block>,
+    ) -> Result<()> {
+        let (home, def) = (self.homes[vreg], f.vregs[vreg].def);
+        let defs = f.defs(def);
+        let results = defs.partition_point(|def| !def.is_tied());
+        let thrown = defs[results - 2..results].iter().any(|def| def.vreg() == Some(vreg));
+        let uses = f.uses(def);
+        let edge = uses[uses.len() - if thrown { 1 } else { 2 }].as_block().unwrap_or(home);
+        let behind = self.entered_from[edge] == home && dominators.dominates(edge, block);
+        let holds = behind || home == block && next == Some(edge);
+        let relocated = || f.vregs[vreg].ty.is_ref() && defs[..results].iter().all(|def| def.vreg() != Some(vreg));
+        ensure!(holds || relocated(), "{vreg} holds only on the edge from {home} to {edge}");
         Ok(())
     }
 
@@ -90,14 +112,14 @@ impl Verifier {
     }
 
     /// Checks that no reference is live across a statepoint.
-    fn stale_references(&mut self, f: &MachineFunction) -> Result<()> {
+    fn stale_references(&mut self, f: &MachineFunction, cfg: &Cfg) -> Result<()> {
         let mut liveness = std::mem::take(&mut self.liveness);
         let mut live = std::mem::take(&mut self.set);
         let moves = |vreg: VReg| f.vregs[vreg].ty.is_ref() && !self.is_constant(f, vreg);
-        liveness.compute(f, &self.cfg, moves);
+        liveness.compute(f, cfg, moves);
         for statepoints in self.statepoints.chunk_by(|&a, &b| f[a].block() == f[b].block()) {
             let block = f[statepoints[0]].block();
-            if !self.cfg.is_reachable(block) {
+            if !cfg.is_reachable(block) {
                 continue;
             }
             live.reset(f.vregs.len());

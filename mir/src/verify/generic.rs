@@ -8,7 +8,10 @@ use crate::{Inst, MachineFunction, Opcode, Operand, Ordering, Result, RmwOp, Typ
 /// The type of a value, or `None` for any other operand.
 #[inline]
 pub(super) fn value_type(f: &MachineFunction, operand: Operand) -> Option<Type> {
-    (operand.vreg().is_some() || operand.is_constant()).then(|| f.type_of(operand))
+    match operand {
+        Operand::Reg(reg) => Some(f.vregs[reg.vreg].ty),
+        _ => operand.is_constant().then(|| f.type_of(operand)),
+    }
 }
 
 fn is_number(ty: Type) -> bool {

@@ -21,7 +21,7 @@ mod outline;
 
 pub use module::module_outline;
 
-use crate::analysis::{Cfg, Dominators, Liveness};
+use crate::analysis::{Analyses, Liveness};
 use crate::collections::SparseSet;
 use crate::entities::Table;
 use crate::opcode::GENERIC;
@@ -46,11 +46,11 @@ pub struct Verifier {
     homes: Table<VReg, Block>,
     /// Uses with no def before them in their block, apart from those of phis.
     distant: Vec<(VReg, Inst)>,
+    phis: Vec<Inst>,
     indirect_branches: Vec<Inst>,
     statepoints: Vec<Inst>,
     has_invoke: bool,
-    cfg: Cfg,
-    dominators: Dominators,
+    analyses: Option<Box<Analyses>>,
     liveness: Liveness,
     /// By block: the last phi or indirect branch that named it.
     marks: Table<Block, Inst>,
@@ -81,13 +81,29 @@ impl Verifier {
 
     /// Checks a function. Past the generic stage that needs its target.
     pub fn function(&mut self, f: &MachineFunction, target: Option<&dyn Target>) -> Result<()> {
+        let mut analyses = self.analyses.take().unwrap_or_default();
+        let outcome = self.function_sharing(f, target, &mut analyses);
+        self.analyses = Some(analyses);
+        outcome
+    }
+
+    /// The same, leaving the graph and the dominators that it computes in `analyses`, for the first pass to use.
+    pub fn function_sharing(
+        &mut self,
+        f: &MachineFunction,
+        target: Option<&dyn Target>,
+        analyses: &mut Analyses,
+    ) -> Result<()> {
+        analyses.invalidate();
         outline::check(f, target).and_then(|()| self.reset(f)).map_err(|error| error.in_function(f))?;
         let target = target.filter(|_| f.stage != Stage::Generic);
         if let Some(target) = target {
             self.classes.prepare(f, target);
+            f.layout.iter().try_for_each(|&block| self.block::<false>(f, Some(target), block))?;
+        } else {
+            f.layout.iter().try_for_each(|&block| self.block::<true>(f, None, block))?;
         }
-        f.layout.iter().try_for_each(|&block| self.block(f, target, block))?;
-        if f.stage == Stage::Allocated { Ok(()) } else { self.flow(f) }
+        if f.stage == Stage::Allocated { Ok(()) } else { self.flow(f, analyses) }
     }
 
     fn reset(&mut self, f: &MachineFunction) -> Result<()> {
@@ -96,6 +112,7 @@ impl Verifier {
         self.table_seen.reset(f.tables.len(), false);
         self.homes.reset(f.vregs.len(), Block::NONE);
         self.distant.clear();
+        self.phis.clear();
         self.indirect_branches.clear();
         self.statepoints.clear();
         self.has_invoke = false;
@@ -106,7 +123,13 @@ impl Verifier {
         Ok(())
     }
 
-    fn block(&mut self, f: &MachineFunction, target: Option<&dyn Target>, block: Block) -> Result<()> {
+    /// The walk is compiled once for generic functions, which every embedder pays for, and once for the others.
+    fn block<const GENERIC_STAGE: bool>(
+        &mut self,
+        f: &MachineFunction,
+        target: Option<&dyn Target>,
+        block: Block,
+    ) -> Result<()> {
         let (insts, rows) = (f.insts(block), target.map_or(&[][..], |target| target.instructions()));
         let in_block = |message| Err(Error::new(message).in_block(f, block));
         if insts.is_empty() {
@@ -124,10 +147,15 @@ impl Verifier {
             }
             let opcode = f.opcode(inst);
             let mut check = || {
-                let desc = description(f, opcode, rows)?;
-                position(f, desc, opcode, previous, block == f.entry() && index == 0, index + 1 == insts.len())?;
-                self.operands(f, block, inst, desc)?;
-                match target {
+                let (first, last) = (index == 0 && block == f.entry(), index + 1 == insts.len());
+                // These generic operations may stand anywhere within a block.
+                let ordinary = GENERIC_STAGE && (Opcode::ADD..=Opcode::SHUFFLE).contains(&opcode) && !first && !last;
+                let desc = if ordinary { &GENERIC[opcode.index()] } else { description(f, opcode, rows)? };
+                if !ordinary {
+                    position(f, desc, opcode, previous, first, last)?;
+                }
+                self.operands::<GENERIC_STAGE>(f, block, inst, desc)?;
+                match target.filter(|_| !GENERIC_STAGE) {
                     None => self.generic(f, inst),
                     Some(target) => {
                         machine::follow_flags(f, opcode, desc, &mut flags_ready)?;
@@ -136,6 +164,9 @@ impl Verifier {
                 }
             };
             check().map_err(|error| error.at(f, inst))?;
+            if opcode == Opcode::PHI {
+                self.phis.push(inst);
+            }
             previous = opcode;
         }
         Ok(())
@@ -143,16 +174,26 @@ impl Verifier {
 
     /// Checks that everything which the operands name exists, and records the defs and uses.
     #[inline]
-    fn operands(&mut self, f: &MachineFunction, block: Block, inst: Inst, desc: &InstDesc) -> Result<()> {
-        let (opcode, generic) = (f.opcode(inst), f.stage == Stage::Generic);
+    fn operands<const GENERIC_STAGE: bool>(
+        &mut self,
+        f: &MachineFunction,
+        block: Block,
+        inst: Inst,
+        desc: &InstDesc,
+    ) -> Result<()> {
+        let (opcode, stage) = (f.opcode(inst), if GENERIC_STAGE { Stage::Generic } else { f.stage });
+        let (defs, uses) = f.operands(inst).split_at(f[inst].num_defs());
+        // Whatever the entry defines reaches everywhere, unless an invoke defines it.
+        let everywhere = if self.has_invoke { block } else { f.entry() };
         let branches = desc.effects.contains(Effects::TERMINATOR);
         ensure!(u32::from(f[inst].flags.align_log2) <= limits::MAX_ALIGN.ilog2(), "the alignment is past the limit");
-        for &operand in f.uses(inst) {
+        for &operand in uses {
             match operand {
                 Operand::Reg(reg) => {
                     ensure!(!reg.role.contains(Role::DEF), "a def comes after a use");
-                    self.register(f, opcode, reg)?;
-                    if self.homes[reg.vreg] != block && opcode != Opcode::PHI {
+                    self.register(f, stage, opcode, reg)?;
+                    let home = self.homes[reg.vreg];
+                    if home != block && home != everywhere && opcode != Opcode::PHI {
                         self.distant.push((reg.vreg, inst));
                     }
                 }
@@ -161,7 +202,7 @@ impl Verifier {
                     ensure!(ty.wrap(bits, f.word) == bits, "{bits:#x} is not how a constant of type {ty} is written");
                 }
                 Operand::Undef(ty) | Operand::Type(ty) => outline::check_type(ty)?,
-                Operand::Symbol(symbol, _) if generic => {
+                Operand::Symbol(symbol, _) if GENERIC_STAGE => {
                     let threaded = symbol.reach() == Reach::Thread;
                     let agrees = threaded == (opcode == Opcode::THREAD_ADDRESS);
                     ensure!(agrees, "`thread_address` takes a thread-local, and nothing else does");
@@ -189,13 +230,13 @@ impl Verifier {
                 _ => {}
             }
         }
-        for &def in f.defs(inst) {
+        for &def in defs {
             ensure!(def.is_def(), "an operand among the defs is not a def");
             let Operand::Reg(reg) = def else {
-                ensure!(!generic, "a generic instruction defines only virtual registers");
+                ensure!(!GENERIC_STAGE, "a generic instruction defines only virtual registers");
                 continue;
             };
-            self.register(f, opcode, reg)?;
+            self.register(f, stage, opcode, reg)?;
             let (vreg, data) = (reg.vreg, &f.vregs[reg.vreg]);
             outline::check_type(data.ty)?;
             ensure!(reg.sub.is_whole(), "a def writes the whole of {vreg}, not a subregister");
@@ -206,10 +247,10 @@ impl Verifier {
     }
 
     #[inline]
-    fn register(&self, f: &MachineFunction, opcode: Opcode, reg: crate::RegOperand) -> Result<()> {
+    fn register(&self, f: &MachineFunction, stage: Stage, opcode: Opcode, reg: crate::RegOperand) -> Result<()> {
         let vreg = reg.vreg;
         ensure!(f.vregs.is_valid(vreg), "{vreg} was never made");
-        match f.stage {
+        match stage {
             Stage::Generic => {
                 let role = reg.role - Role::DEF;
                 let plain = role.is_empty() || role == Role::TIED && opcode.is_call();

@@ -79,10 +79,11 @@ impl<'a> Page<'a> {
             for (bank, (live, room)) in
                 pressure.into_iter().flatten().zip(&room).enumerate().filter(|(_, (n, _))| *n > 0)
             {
-                let (over, width) = (if live > *room { " over" } else { "" }, (100 * live / peak.max(24)).max(1));
+                let (over, width) = (if live > *room { " over" } else { "" }, (100 * live / peak.max(12)).max(1));
                 write!(out, "<i class=\"k{bank}{over}\" style=width:{width}% title=\"{live} of {room}\"></i>")?;
             }
             out.write_str("</u>")?;
+            pressure.iter().try_for_each(|live| write!(out, "<s>{}</s>", live.iter().sum::<u32>()))?;
             let mut done = 0;
             for name in names_in(line) {
                 write!(out, "{}<b>{}</b>", escape(&line[done..name.start]), escape(&line[name.clone()]))?;

@@ -64,6 +64,12 @@ fn names_types_and_offsets_may_be_left_out() {
 }
 
 #[test]
+fn a_brace_may_start_its_own_line() {
+    let module = parse_module("function @f()\n{\n ret\n}\nlocal data @d {}", &[]).unwrap();
+    tiedown_mir::verify::verify_module(&module, None).unwrap();
+}
+
+#[test]
 fn errors_point_at_their_cause() {
     for (body, cause, message) in [
         ("ret %y", "%y", "%y is never defined"),

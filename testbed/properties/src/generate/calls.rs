@@ -49,8 +49,8 @@ impl Generator<'_, '_> {
     }
 
     fn callee(&mut self, accept: impl Fn(&Callee) -> bool) -> Option<Callee> {
-        // A frame that is dynamic and over-aligned needs a register which such a callee does not preserve.
-        let possible = |callee: &&Callee| !self.scope.allocates_on_stack || callee.signature.conv != Conv::PreserveNone;
+        // An over-aligned frame needs a register which such a callee does not preserve.
+        let possible = |callee: &&Callee| !self.scope.over_aligned || callee.signature.conv != Conv::PreserveNone;
         let callees =
             self.callees.iter().filter(possible).filter(|callee| self.can_afford(callee.cost) && accept(callee));
         let callees: Vec<_> = callees.cloned().collect();
@@ -75,8 +75,7 @@ impl Generator<'_, '_> {
                 (0..self.choose.count(3, 12)).map(|_| self.choose.pick(&[Type::I32, Type::I64, Type::F64])).collect();
             args.extend(read.chain(others).map(|ty| self.expression(ty, 0)));
         }
-        // Such a tail call would have no register for the address.
-        if !self.choose.one_in(4) || leaves_frame && callee.signature.conv == Conv::PreserveAll {
+        if !self.choose.one_in(4) {
             return (callee.symbol.into(), args);
         }
         let table = self.address_table([(callee.symbol, None)].into_iter());
@@ -209,7 +208,7 @@ impl Generator<'_, '_> {
                 |param: &tiedown::mir::Param| param.passing == Passing::Value && param.ty.bytes(Type::I64) <= 8;
             let few =
                 other.params.len() <= 2 && other.params.iter().all(|param| in_register(param) && !param.ty.is_vector());
-            let simple = few && !other.variadic && super::returns_in_registers(other);
+            let simple = few && own.conv == Conv::C && !other.variadic && super::returns_in_registers(other);
             other.results == own.results && other.conv == own.conv && (pops || simple)
         });
         if let Some(callee) = callee.filter(|_| self.choose.one_in(2)) {

@@ -29,7 +29,8 @@ impl Generator<'_, '_> {
         for _ in 0..self.choose.count(1, 3) {
             // A large one pushes the others out of reach of short offsets, and makes the prologue probe.
             let size = REGION_BYTES + if self.choose.one_in(8) { self.choose.pick(&[200, 4000, 20_000]) } else { 0 };
-            let over_aligned = !self.scope.allocates_on_stack && self.choose.one_in(8);
+            let over_aligned = self.choose.one_in(8);
+            self.scope.over_aligned |= over_aligned;
             let region = self.b.stack_object(size, if over_aligned { self.choose.pick(&[16, 32, 256]) } else { 8 });
             self.initialise(region);
             self.scope.stack_regions.push(region);

@@ -67,6 +67,7 @@ struct Scope {
     repeats: usize,
     collects: bool,
     allocates_on_stack: bool,
+    over_aligned: bool,
     nesting: usize,
 }
 
