@@ -4,26 +4,30 @@
 //! Needs generic MIR. Blocks whose address is taken stay, and so do the edges of invokes and indirect branches.
 
 use tiedown_mir::entities::Table;
-use tiedown_mir::interpret::fold;
-use tiedown_mir::{Block, Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Type};
 
+use tiedown_mir::{Block, Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage};
+
+use crate::aliases::Aliases;
 use crate::edges::EdgeMoves;
-use crate::uses::UseCounts;
+use crate::effects::has_statepoints;
+use crate::thread::Threader;
 
 /// The `fold-branches` pass.
 #[derive(Default)]
 pub struct FoldBranches {
     edges: EdgeMoves,
-    uses: UseCounts,
+    threader: Threader,
+    aliases: Aliases,
     /// How many edges enter each block. A label counts as two.
     entries: Table<Block, u32>,
     /// Where an edge to each block can go instead.
     forward: Table<Block, Block>,
-    /// The blocks whose edges threading has moved, and later those that merging absorbs.
-    touched: Table<Block, bool>,
+    /// The blocks that merge into their predecessors.
+    absorbed: Table<Block, bool>,
     blocks: Vec<Block>,
     insts: Vec<Inst>,
-    incoming: Vec<(Operand, Block)>,
+    /// The phis of absorbed blocks.
+    phis: Vec<Inst>,
 }
 
 impl Pass for FoldBranches {
@@ -39,7 +43,7 @@ impl Pass for FoldBranches {
         if f.layout.len() == 1 {
             return Ok(Changed::Nothing);
         }
-        let changed = self.thread(f) | self.skip_empty(f) | self.merge(f);
+        let changed = self.threader.run(f) | self.skip_empty(f) | self.merge(f);
         Ok(if changed { Changed::ControlFlow } else { Changed::Nothing })
     }
 }
@@ -53,79 +57,7 @@ fn has_phis(f: &MachineFunction, block: Block) -> bool {
     f.opcode(f.insts(block)[0]) == Opcode::PHI
 }
 
-/// A block that only branches on its one phi, or on a comparison of it with a constant.
-#[derive(Clone, Copy)]
-struct Test {
-    phi: Inst,
-    compare: Option<Inst>,
-    branch: Inst,
-}
-
-impl Test {
-    fn of(f: &MachineFunction, block: Block) -> Option<Test> {
-        let test = match *f.insts(block) {
-            [phi, branch] => Test { phi, compare: None, branch },
-            [phi, compare, branch] if f.opcode(compare) == Opcode::ICMP => Test { phi, compare: Some(compare), branch },
-            _ => return None,
-        };
-        let reads = |reader: Inst, def: Inst| f.uses(reader)[0].vreg() == Some(f.result(def));
-        let shaped = f.opcode(test.phi) == Opcode::PHI
-            && f.opcode(test.branch) == Opcode::BRANCH
-            && reads(test.branch, test.compare.unwrap_or(test.phi))
-            && test.compare.is_none_or(|compare| reads(compare, test.phi));
-        shaped.then_some(test)
-    }
-
-    /// Where the block goes when its phi is `value`.
-    fn outcome(self, f: &MachineFunction, value: Operand) -> Option<Block> {
-        let flag = match self.compare.map(|compare| f.uses(compare)) {
-            Some(uses) => fold(Opcode::ICMP, Type::I1, &[value, uses[1], uses[2]], f.word)?.0,
-            None => value,
-        };
-        f.uses(self.branch)[2 - flag.number()? as usize].as_block()
-    }
-}
-
 impl FoldBranches {
-    /// Sends a predecessor that gives a [`Test`] a constant straight to the outcome.
-    fn thread(&mut self, f: &mut MachineFunction) -> bool {
-        let mut counted = false;
-        for index in 0..f.layout.len() {
-            let block = f.layout[index];
-            let Some(test) = Test::of(f, block) else { continue };
-            if !f.incoming(test.phi).any(|(value, _)| test.outcome(f, value).is_some()) {
-                continue;
-            }
-            if !std::mem::replace(&mut counted, true) {
-                self.uses.compute(f);
-                self.touched.reset(f.blocks.len(), false);
-            }
-            let local = [Some(test.phi), test.compare]
-                .into_iter()
-                .flatten()
-                .all(|inst| self.uses.of(f.result(inst).into()) == 1);
-            // Phis are not repaired until the end, so no edge is moved twice.
-            if !local || self.touched[block] || f.successors(block).any(|succ| succ == block) {
-                continue;
-            }
-            self.incoming.clear();
-            self.incoming.extend(f.incoming(test.phi));
-            for &(value, pred) in &self.incoming {
-                let Some(to) = test.outcome(f, value) else { continue };
-                let simple = matches!(f.opcode(f.terminator(pred)), Opcode::JUMP | Opcode::BRANCH);
-                if !simple || (has_phis(f, to) && f.successors(pred).any(|succ| succ == to)) {
-                    continue;
-                }
-                f.retarget(pred, block, to);
-                self.edges.cut(pred, block);
-                self.edges.add(block, to, pred);
-                self.edges.add(block, to, block);
-                (self.touched[pred], self.touched[to], self.touched[block]) = (true, true, true);
-            }
-        }
-        self.edges.apply(f)
-    }
-
     /// Sends edges to a block that only jumps on to where it goes. Where that has phis the block stays, as the place
     /// for their moves.
     fn skip_empty(&mut self, f: &mut MachineFunction) -> bool {
@@ -184,41 +116,49 @@ impl FoldBranches {
             };
             (entries[to] == 1 && (f.blocks[block].cold || !f.blocks[to].cold)).then_some(to)
         };
-        self.touched.reset(f.blocks.len(), false);
+        self.absorbed.reset(f.blocks.len(), false);
         for &block in f.layout.iter().filter(|&&block| entries[block] != 0) {
             if let Some(next) = follower(f, entries, block) {
-                self.touched[next] = true;
+                self.absorbed[next] = true;
                 work.push(block);
             }
         }
-        for head in work.drain(..).filter(|&head| !self.touched[head]) {
+        for head in work.drain(..).filter(|&head| !self.absorbed[head]) {
             f.insts(head).clone_into(&mut self.insts);
             let mut tail = head;
             while let Some(next) = follower(f, entries, tail) {
                 self.insts.pop();
-                append_without_phis(f, &mut self.insts, next);
+                self.insts.extend_from_slice(f.insts(next));
+                self.phis.extend_from_slice(f.phis(next));
                 tail = next;
             }
             f.set_insts(head, &self.insts);
             f.successors(head).for_each(|succ| self.edges.add(tail, succ, head));
         }
         self.edges.apply(f);
-        f.layout.retain(|&block| entries[block] != 0 && !self.touched[block]);
+        f.layout.retain(|&block| entries[block] != 0 && !self.absorbed[block]);
+        self.dissolve_phis(f);
         f.layout.len() != before
     }
-}
 
-/// Adds the instructions of `block`, which has one predecessor, to `insts`. Its phis become copies, which the next
-/// instructions look through so that a threaded test reads its comparison directly.
-fn append_without_phis(f: &mut MachineFunction, insts: &mut Vec<Inst>, block: Block) {
-    let start = insts.len();
-    insts.extend_from_slice(f.insts(block));
-    for (index, &phi) in insts.iter().enumerate().skip(start).take(f.phis(block).len()) {
-        let (def, value) = (f.defs(phi)[0], f.uses(phi)[0]);
-        f.replace(phi, Opcode::COPY, &[def, value]);
-        let reader = insts[index + 1];
-        if matches!(f.opcode(reader), Opcode::BRANCH | Opcode::ICMP) && f.uses(reader)[0] == def.plain() {
-            f.uses_mut(reader)[0] = value;
+    /// Turns the phis of absorbed blocks into copies, and has their readers look through them.
+    fn dissolve_phis(&mut self, f: &mut MachineFunction) {
+        if self.phis.is_empty() {
+            return;
+        }
+        let relocates = has_statepoints(f);
+        self.aliases.clear();
+        for phi in self.phis.drain(..) {
+            self.aliases.apply(f, phi);
+            let (result, value) = (f.result(phi), f.uses(phi)[0]);
+            f.replace(phi, Opcode::COPY, &[Operand::def(result), value]);
+            if !(relocates && f.vregs[result].ty.is_ref()) {
+                self.aliases.set(f, result, value);
+            }
+        }
+        for index in 0..f.layout.len() {
+            let block = f.layout[index];
+            (0..f.insts(block).len()).for_each(|at| self.aliases.apply(f, f.insts(block)[at]));
         }
     }
 }

@@ -4,6 +4,7 @@
 //! blocks after allocation. The rest optimise generic MIR between scalarising and statepoint rewriting.
 #![forbid(unsafe_code)]
 
+mod aliases;
 mod dead_code;
 mod edges;
 mod effects;
@@ -14,11 +15,13 @@ mod if_convert;
 mod layout;
 mod legalise;
 mod parts;
+mod reuse_compared;
 mod scalarise;
 mod simplify;
 mod sink;
 mod split_branches;
 mod steps;
+mod thread;
 mod uses;
 
 pub use dead_code::DeadCode;
@@ -27,6 +30,7 @@ pub use hoist::Hoist;
 pub use if_convert::IfConvert;
 pub use layout::Layout;
 pub use legalise::Legalise;
+pub use reuse_compared::ReuseCompared;
 pub use scalarise::Scalarise;
 pub use simplify::Simplify;
 pub use sink::Sink;

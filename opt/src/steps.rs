@@ -47,7 +47,13 @@ impl Pass for DelaySteps {
         for &phi in blocks().flat_map(|(block, _)| f.phis(block)) {
             f.uses(phi).iter().filter_map(|operand| operand.vreg()).for_each(|vreg| self.carried[vreg] = true);
         }
-        for (block, _) in blocks() {
+        // Whether a pointer has been stepped since the outermost loop began.
+        let mut stepped = false;
+        for (block, this) in blocks() {
+            stepped &= loops.header(this) != block || loops.parent(this).is_some();
+            if !stepped && !f.insts(block).iter().any(|&inst| is_step(f, inst)) {
+                continue;
+            }
             let mut waiting = ArrayVec::<Inst, 8>::new();
             let mut moved = false;
             self.insts.clear();
@@ -61,14 +67,17 @@ impl Pass for DelaySteps {
                 let ends = index + 1 == f.insts(block).len()
                     || f.opcode(inst).is_call()
                     || f.opcode(inst) == Opcode::BUILD_VECTOR;
-                waiting.retain(|&mut step| {
-                    let due = ends || f.uses(inst).contains(&f.result(step).into());
-                    if let Some(old) = f.uses(step)[0].vreg().filter(|_| due) {
-                        self.insts.push(step);
-                        self.steps[old] = step;
-                    }
-                    !due
-                });
+                if !waiting.is_empty() {
+                    waiting.retain(|&mut step| {
+                        let due = ends || f.uses(inst).contains(&f.result(step).into());
+                        if let Some(old) = f.uses(step)[0].vreg().filter(|_| due) {
+                            self.insts.push(step);
+                            self.steps[old] = step;
+                            stepped |= f.opcode(step) == Opcode::PTR_ADD;
+                        }
+                        !due
+                    });
+                }
                 self.insts.push(inst);
 
                 if matches!(f.opcode(inst), Opcode::LOAD | Opcode::STORE)
@@ -81,8 +90,8 @@ impl Pass for DelaySteps {
                     && let Some(Ok(offset)) =
                         f.uses(step)[1].number().map(|by| i32::try_from(offset.saturating_sub(by)))
                 {
-                    let stepped = f.result(step).into();
-                    f.operands_mut(inst)[1..].copy_from_slice(&[stepped, Operand::Imm(offset.into())]);
+                    let base = f.result(step).into();
+                    f.operands_mut(inst)[1..].copy_from_slice(&[base, Operand::Imm(offset.into())]);
                 }
             }
             if moved {

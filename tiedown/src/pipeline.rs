@@ -32,6 +32,7 @@ const STANDARD: &[Row] = &[
     Row::Optimising(make::<tiedown_opt::Hoist>),
     Row::Optimising(make::<tiedown_opt::Sink>),
     Row::Optimising(make::<tiedown_opt::DelaySteps>),
+    Row::Optimising(make::<tiedown_opt::ReuseCompared>),
     Row::Required(make::<tiedown_statepoint::Rewrite>, "a collector would not find or update the references"),
     Row::Required(make::<tiedown_opt::Legalise>, "selection takes only the target's types and operations"),
     Row::Target(Phase::Select),

@@ -26,7 +26,7 @@ use tiedown_mir::entities::EntityRef;
 use tiedown_mir::target::Legality;
 use tiedown_mir::{
     Block, BlockData, Changed, Error, Flags, Inst, IntCond, MachineFunction, Opcode, Operand, Pass, PassContext,
-    Result, RmwOp, Site, StackObject, Stage, Target, Type,
+    Result, RmwOp, Scalar, Site, StackObject, Stage, Target, Type,
 };
 
 use crate::edges::EdgeMoves;
@@ -124,27 +124,30 @@ struct Legaliser<'a> {
 }
 
 impl Legaliser<'_> {
-    #[inline]
+    #[inline(always)]
     fn is_legal(&self, inst: Inst) -> bool {
         let f = &*self.f;
-        let (data, operands) = (&f[inst], f.operands(inst));
+        let data = &f[inst];
+        let operands = || f.operands(inst);
         match data.opcode {
             Opcode::JUMP | Opcode::BRANCH | Opcode::BR_TABLE | Opcode::INDIRECT_BR => true,
             Opcode::MEMCPY | Opcode::MEMMOVE | Opcode::MEMSET => true,
-            Opcode::PHI | Opcode::COPY => f.type_of(operands[0]) != Type::I128,
-            opcode if opcode.survives_selection() => operands.iter().all(|&operand| f.type_of(operand) != Type::I128),
+            Opcode::PHI | Opcode::COPY => f.type_of(operands()[0]) != Type::I128,
+            opcode if opcode.survives_selection() => operands().iter().all(|&operand| f.type_of(operand) != Type::I128),
             Opcode::SWITCH | Opcode::BUILD_VECTOR | Opcode::EXTRACT_LANE => false,
-            opcode => operands.first().is_none_or(|&first| {
+            opcode => {
+                let operands = operands();
+                let Some(&first) = operands.first() else { return true };
                 let op = Op { opcode, ty: f.type_of(first), uses: &operands[data.num_defs()..], flags: data.flags };
-                self.legality(op) == Legality::Legal
-            }),
+                matches!(self.legality(op), Legality::Legal)
+            }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn legality(&self, op: Op<'_>) -> Legality {
         let from = op.uses.first().map_or(op.ty, |&first| self.f.type_of(first));
-        if op.ty == Type::I128 || from == Type::I128 {
+        if op.ty.scalar() == Scalar::I128 || from.scalar() == Scalar::I128 {
             return Legality::Expand;
         }
         let ty = if matches!(op.opcode, Opcode::ICMP | Opcode::FCMP) { from } else { op.ty };

@@ -99,6 +99,10 @@ impl Simplifier<'_> {
             (O::SHL | O::LSHR | O::ASHR, _) if !(0..width).contains(&first) => return None,
             (O::SHL, O::SHL) | (O::LSHR, O::LSHR) if first + amount < width => self.with(inner, x, first + amount),
             (O::ASHR, O::ASHR) => self.with(inner, x, (first + amount).min(width - 1)),
+            (O::SHL, O::ASHR | O::LSHR) if first == amount && matches!(width - amount, 8 | 16 | 32) => {
+                let kept = self.build(O::TRUNC, Type::int((width - amount) as u32)?, &[x]);
+                self.build(if op.opcode == O::ASHR { O::SEXT } else { O::ZEXT }, op.ty, &[kept])
+            }
             (O::LSHR | O::ASHR, O::SHL) if first == amount && amount < 32 => self.with(O::AND, x, -1 << amount),
             _ => return None,
         })

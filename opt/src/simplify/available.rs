@@ -11,7 +11,7 @@ use crate::effects::effects;
 pub(super) struct Key([u64; 3]);
 
 /// An operand's kind and payload. `Undef` has none, since it is a new value at each use.
-#[inline]
+#[inline(always)]
 fn pack(operand: Operand) -> Option<(u64, u64)> {
     let pair = |high: usize, low: i32| (high as u64) << 32 | u64::from(low as u32);
     Some(match operand {
@@ -26,7 +26,7 @@ fn pack(operand: Operand) -> Option<(u64, u64)> {
 }
 
 impl Key {
-    #[inline]
+    #[inline(always)]
     pub fn of(op: Op) -> Option<Key> {
         // The third operand is a condition or a register, so it fits beside the opcode. A select's is its first.
         let (a, b, small) = match (op.a, op.b) {
@@ -46,7 +46,7 @@ impl Key {
         Key::new(op.opcode, op.ty, a, b, u64::from(small) << 1 | u64::from(op.flags.unchecked))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn new(opcode: Opcode, ty: Type, a: Operand, b: Operand, rest: u64) -> Option<Key> {
         let (a, b) = (pack(a)?, pack(b)?);
         Some(Key([opcode.index() as u64 | (ty.scalar() as u64) << 8 | a.0 << 12 | b.0 << 16 | rest << 20, a.1, b.1]))
@@ -55,7 +55,8 @@ impl Key {
     #[inline]
     fn hash(self) -> u64 {
         const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-        self.0.iter().fold(0, |hash: u64, &word| (hash.rotate_left(23) ^ word).wrapping_mul(ODD))
+        let [head, a, b] = self.0;
+        (head ^ a.rotate_left(38) ^ b.rotate_left(17)).wrapping_mul(ODD)
     }
 }
 

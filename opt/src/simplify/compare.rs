@@ -76,6 +76,9 @@ impl Simplifier<'_> {
         if !equality && (!cond.is_signed() || self.is_non_negative(a)) && holds_for(0) == holds_for(!zeros as i64) {
             return Some(truth(holds_for(0)));
         }
+        if let (IntCond::Ugt | IntCond::Ule, 0) | (IntCond::Uge | IntCond::Ult, 1) = (cond, constant) {
+            return Some(self.icmp(if holds_for(0) { IntCond::Eq } else { IntCond::Ne }, a, Operand::Const(ty, 0)));
+        }
         Some(match self.def(a)? {
             (extension @ (O::ZEXT | O::SEXT), &[x]) if self.f.type_of(x) == Type::I1 => {
                 self.decided_by(x, holds_for(if extension == O::ZEXT { 1 } else { -1 }), holds_for(0))
@@ -144,7 +147,8 @@ impl Simplifier<'_> {
                     IntCond::Ult | IntCond::Ule => O::UMIN,
                     IntCond::Ugt | IntCond::Uge => O::UMAX,
                 };
-                (self.is_sole_use(flag) && self.has(opcode, op.ty)).then(|| self.binary(opcode, a, b))?
+                (op.ty != Type::I1 && self.is_sole_use(flag) && self.has(opcode, op.ty))
+                    .then(|| self.binary(opcode, a, b))?
             }
         })
     }

@@ -40,7 +40,7 @@ impl Simplifier<'_> {
     #[inline]
     pub(super) fn zeros_of_result(&self, op: Op) -> u64 {
         use Opcode as O;
-        if op.ty == Type::I128 || op.opcode == O::ICMP {
+        if op.ty == Type::I128 {
             return 0;
         }
         let (a, b, width) = (self.zeros(op.a), self.zeros(op.b), self.f.bits(op.ty));

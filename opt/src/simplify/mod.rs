@@ -11,10 +11,11 @@
 mod algebra;
 mod available;
 mod compare;
-mod copies;
+
 mod division;
 mod known_bits;
 mod memory;
+mod phis;
 
 use arrayvec::ArrayVec;
 use tiedown_mir::analysis::{Cfg, Dominators};
@@ -27,8 +28,8 @@ use tiedown_mir::{
 };
 
 use self::available::{Available, Key};
-use self::copies::Aliases;
 use self::memory::Memory;
+use crate::aliases::Aliases;
 use crate::edges::EdgeMoves;
 use crate::effects::{effects, has_statepoints, is_pure, reads_refs, writes};
 use crate::parts::Output;
@@ -43,8 +44,7 @@ const MAX_DEPTH: u32 = 8;
 #[derive(Default)]
 pub struct Simplify {
     tables: Tables,
-    old: Vec<Inst>,
-    phis: Vec<Inst>,
+
     edges: EdgeMoves,
 }
 
@@ -56,7 +56,11 @@ struct Tables {
     uses: UseCounts,
     available: Available,
     memory: Memory,
+    /// The instructions that rules have made for the current one.
     out: Output,
+    /// The block's new list, once it differs from the old.
+    insts: Vec<Inst>,
+    phis: Vec<Inst>,
 }
 
 impl Pass for Simplify {
@@ -100,12 +104,12 @@ impl Simplify {
         dominators: &Dominators,
     ) -> (bool, bool) {
         let tables = &mut self.tables;
-        tables.aliases.reset(f);
+        tables.aliases.clear();
         tables.zeros.reset(f.vregs.len(), 0);
         tables.uses.compute(f);
         tables.available.reset(f.num_insts());
         tables.memory.reset(f.blocks.len());
-        self.phis.clear();
+        tables.phis.clear();
         let relocates = has_statepoints(f);
         let mut this = Simplifier { f, target, tables, block: Block::NONE, relocates, depth: 0, swapped_edges: false };
         for &block in dominators.preorder() {
@@ -116,31 +120,12 @@ impl Simplify {
             if let (Some(&pred), None) = (entries.next(), entries.next()) {
                 this.learn_from_edge(pred);
             }
-            this.f.insts(block).clone_into(&mut self.old);
-            this.tables.out.insts.clear();
-            let mut changed = false;
-            for &inst in &self.old {
-                this.tables.aliases.apply(this.f, inst);
-                match this.visit(inst) {
-                    Some(value) => {
-                        this.replace(inst, value);
-                        changed = true;
-                    }
-                    None if this.f.opcode(inst) == Opcode::PHI => {
-                        self.phis.push(inst);
-                        this.tables.out.insts.push(inst);
-                    }
-                    None => this.tables.out.insts.push(inst),
-                }
-            }
-            if changed || this.tables.out.insts.len() != self.old.len() {
-                this.f.set_insts(block, &this.tables.out.insts);
-            }
+            this.simplify_block(block);
             this.tables.memory.leave(block);
             self.edges.fold_terminator(this.f, block);
         }
         // Values on back edges were not known when their phis were visited.
-        self.phis.iter().for_each(|&phi| this.tables.aliases.apply(this.f, phi));
+        this.tables.phis.iter().for_each(|&phi| this.tables.aliases.apply(this.f, phi));
         (self.edges.apply(this.f), this.swapped_edges)
     }
 }
@@ -169,6 +154,31 @@ struct Simplifier<'a> {
 }
 
 impl Simplifier<'_> {
+    fn simplify_block(&mut self, block: Block) {
+        // How many of the old instructions the new list accounts for.
+        let mut done = 0;
+        self.tables.insts.clear();
+        for index in 0..self.f.insts(block).len() {
+            let inst = self.f.insts(block)[index];
+            self.tables.aliases.apply(self.f, inst);
+            let value = self.visit(inst);
+            if value.is_some() || !self.tables.out.insts.is_empty() {
+                let Tables { insts, out, .. } = self.tables;
+                insts.extend_from_slice(&self.f.insts(block)[done..index]);
+                insts.append(&mut out.insts);
+                insts.extend(value.is_none().then_some(inst));
+                done = index + 1;
+            }
+            if let Some(value) = value {
+                self.replace(inst, value);
+            }
+        }
+        if done > 0 {
+            self.tables.insts.extend_from_slice(&self.f.insts(block)[done..]);
+            self.f.set_insts(block, &self.tables.insts);
+        }
+    }
+
     /// The value that makes `inst` unnecessary, if there is one. It may also improve `inst` in place.
     #[inline]
     fn visit(&mut self, inst: Inst) -> Option<Operand> {
@@ -176,7 +186,11 @@ impl Simplifier<'_> {
         match opcode {
             Opcode::LOAD => self.load(inst),
             Opcode::STORE => self.store(inst),
-            Opcode::PHI => self.phi(inst),
+            Opcode::PHI => {
+                self.tables.phis.push(inst);
+                self.phi(inst)
+            }
+            Opcode::PTR_ADD if self.is_plain_offset(inst) => None,
             Opcode::JUMP => None,
             Opcode::BRANCH => self.branch(inst),
             _ if is_pure(self.f, inst) || effects(opcode).contains(Effects::MAY_TRAP) => self.operation(inst),
@@ -186,6 +200,14 @@ impl Simplifier<'_> {
             }
             _ => self.overflowing(inst),
         }
+    }
+
+    /// Whether `inst` adds a constant to a pointer that has no offset of its own. Those are the commonest instructions,
+    /// and accesses absorb most. The rest are cheaper to repeat than to keep in a register.
+    #[inline]
+    fn is_plain_offset(&self, inst: Inst) -> bool {
+        matches!(*self.f.uses(inst), [base @ Operand::Reg(_), Operand::Const(_, offset)]
+            if offset != 0 && self.with_constant(base, Opcode::PTR_ADD).is_none())
     }
 
     #[inline]
@@ -223,7 +245,7 @@ impl Simplifier<'_> {
                 return simpler;
             }
         }
-        if ty.is_int() {
+        if ty.is_int() && ty != Type::I1 {
             let zeros = self.zeros_of_result(op);
             if zeros == u64::MAX && !effects(op.opcode).contains(Effects::MAY_TRAP) {
                 return Some(Operand::Const(ty, 0));
@@ -292,13 +314,14 @@ impl Simplifier<'_> {
     }
 
     /// The operands of the instruction that defines `value`, if it has this opcode, which must be pure.
-    #[inline]
+    #[inline(always)]
     fn matching(&self, value: Operand, opcode: Opcode) -> Option<&[Operand]> {
-        self.def(value).filter(|(found, _)| *found == opcode).map(|(_, uses)| uses)
+        let def = self.f.vregs[value.vreg()?].def;
+        if self.f.opcode(def) == opcode { self.def(value).map(|(_, uses)| uses) } else { None }
     }
 
     /// The opcode and operands of the instruction that defines `value`.
-    #[inline]
+    #[inline(always)]
     fn def(&self, value: Operand) -> Option<(Opcode, &[Operand])> {
         let def = self.f.vregs[value.vreg()?].def;
         // A statepoint may lie between there and here.

@@ -45,6 +45,7 @@ fn optimising() -> Vec<Box<dyn Pass>> {
         Box::new(Hoist::default()),
         Box::new(Sink::default()),
         Box::new(DelaySteps::default()),
+        Box::new(ReuseCompared),
         Box::new(Legalise::default()),
     ]
 }

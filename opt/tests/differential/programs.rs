@@ -72,8 +72,13 @@ impl Generator<'_> {
             6 => {
                 let (x, constant) = (self.condition(depth - 1), self.constant(Type::I1));
                 let y = self.condition(depth - 1);
-                match self.random.u32(..3) {
+                match self.random.u32(..4) {
                     0 => self.b.not(x),
+                    3 => {
+                        let cond = self.pick(IntCond::ALL);
+                        let flag = self.b.icmp(cond, x, y);
+                        self.b.select(flag, x, y)
+                    }
                     1 => self.b.select(x, y, constant),
                     _ => self.b.select(x, constant, y),
                 }
@@ -86,6 +91,9 @@ impl Generator<'_> {
                 self.b.switch_to(second);
                 let value = self.condition(depth - 1);
                 self.b.set(result, value);
+                if self.random.bool() {
+                    self.statements(0);
+                }
                 self.b.jump(join);
                 self.b.switch_to(join);
                 self.b.get(result)
@@ -159,7 +167,8 @@ impl Generator<'_> {
                     self.b.with(Flags::NONE).store(value, address, offset);
                 }
                 3..6 => self.choice(depth, size),
-                _ => self.repetition(depth),
+                6 => self.count(depth),
+                _ => self.walk(depth),
             }
         }
     }
@@ -182,8 +191,27 @@ impl Generator<'_> {
         self.b.switch_to(join);
     }
 
+    /// A loop that is tested at its top.
+    fn count(&mut self, depth: u32) {
+        let (head, body, exit) = (self.b.block(), self.b.block(), self.b.block());
+        let counter = self.b.variable(Type::I32);
+        self.b.set(counter, self.random.i64(0..4));
+        self.b.jump(head);
+        self.b.switch_to(head);
+        let old = self.b.get(counter);
+        let more = self.b.icmp(IntCond::Slt, old, 3);
+        self.b.branch(more, body, exit);
+        self.b.switch_to(body);
+        let next = self.b.add(old, 1);
+        self.b.set(counter, next);
+        self.b.set(self.variables[2], old);
+        self.statements(depth - 1);
+        self.b.jump(head);
+        self.b.switch_to(exit);
+    }
+
     /// A loop that walks a pointer, and may be left early.
-    fn repetition(&mut self, depth: u32) {
+    fn walk(&mut self, depth: u32) {
         let (head, body, exit) = (self.b.block(), self.b.block(), self.b.block());
         let (pointer, start) = (self.b.variable(Type::PTR), self.pick(&{ self.buffers }));
         self.b.set(pointer, start);
