@@ -151,7 +151,9 @@ impl Case {
     /// What errors with one cause have in common: the start of the message, without its numbers.
     pub fn kind_of(error: &Error) -> String {
         let message = error.details().message.lines().next().unwrap_or_default();
-        let end = message.find("wrong result").map_or(message.len(), |at| at + "wrong result".len());
+        let end =
+            ["wrong result", "allocation is wrong"].iter().find_map(|cause| Some(message.find(cause)? + cause.len()));
+        let end = end.unwrap_or(message.len());
         message[..end].chars().filter(|c| !c.is_ascii_digit()).take(70).collect()
     }
 

@@ -11,7 +11,7 @@ const MAX_COST: usize = 5000;
 /// How many pointer-sized integers a variadic function reads after its named arguments.
 const UNNAMED: usize = 3;
 
-impl Generator<'_, '_> {
+impl Generator<'_> {
     /// Does what `va_arg` does. On both targets an argument is in the saved registers or else on the stack.
     pub(super) fn read_unnamed_arguments(&mut self) {
         if !self.scope.signature.variadic {

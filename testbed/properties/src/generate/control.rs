@@ -18,7 +18,7 @@ struct Graph {
     next: usize,
 }
 
-impl Generator<'_, '_> {
+impl Generator<'_> {
     pub(super) fn any_block(&mut self) -> Block {
         if self.choose.one_in(8) { self.b.cold_block() } else { self.b.block() }
     }

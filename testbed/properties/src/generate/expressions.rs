@@ -26,7 +26,7 @@ const FLOATS: [f64; 18] = [
     f64::NAN,
 ];
 
-impl Generator<'_, '_> {
+impl Generator<'_> {
     pub(super) fn constant(&mut self, ty: Type) -> Value {
         if ty.is_float() && !self.choose.one_in(4) {
             return self.b.constant(ty, self.choose.pick(&FLOATS));

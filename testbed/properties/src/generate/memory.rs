@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use tiedown::mir::builder::Value;
-use tiedown::mir::{Flags, Opcode, Operand, Ordering, RmwOp, TrapCode, Type};
+use tiedown::mir::{Flags, IntCond, Opcode, Operand, Ordering, RmwOp, TrapCode, Type};
 
 use super::Generator;
 use super::expressions::is_number;
@@ -23,7 +23,7 @@ pub(super) struct Address {
     pub align: u32,
 }
 
-impl Generator<'_, '_> {
+impl Generator<'_> {
     pub(super) fn make_stack_regions(&mut self) {
         self.scope.allocates_on_stack = self.choose.one_in(8);
         for _ in 0..self.choose.count(1, 3) {
@@ -153,6 +153,42 @@ impl Generator<'_, '_> {
         }
     }
 
+    /// A loop in which a pointer steps through an array, and ends outside it.
+    pub(super) fn walk(&mut self) {
+        let ty = self.choose.pick(&[Type::I32, Type::I64, Type::I8, Type::I16]);
+        let (bytes, trips) = (ty.bytes(self.word), self.choose.within(1..=4) as i64);
+        let Address { base, offset, .. } = self.address(4 * bytes, true, 0);
+        let (step, first) = if self.choose.one_in(3) { (-i64::from(bytes), 3 * bytes) } else { (bytes.into(), 0) };
+        let start = self.b.ptr_add(base, i64::from(offset) + i64::from(first));
+        let (end, by_pointer) = (self.b.ptr_add(start, trips * step), self.choose.one_in(2));
+        let (pointer, left) = (self.b.variable(self.b.type_of(start)), self.b.variable(Type::I32));
+        self.b.set(pointer, start);
+        self.b.set(left, trips);
+        let (body, next) = (self.b.block(), self.b.block());
+        self.b.jump(body);
+        self.b.switch_to(body);
+        let (here, count) = (self.b.get(pointer), self.b.get(left));
+        let early = self.choose.one_in(2).then(|| self.b.ptr_add(here, step));
+        let (element, other, opcode) = (self.b.load(ty, here, 0), self.expression(ty, 0), self.integer_binary());
+        let value = self.b.binary(opcode, element, other);
+        self.keep(value);
+        self.scope.repeats *= 4;
+        self.statements(1);
+        self.scope.repeats /= 4;
+        if self.choose.one_in(2) {
+            self.b.store(value, here, 0);
+        }
+        let (stepped, count) = (early.unwrap_or_else(|| self.b.ptr_add(here, step)), self.b.sub(count, 1));
+        self.b.set(pointer, stepped);
+        self.b.set(left, count);
+        let again =
+            if by_pointer { self.b.icmp(IntCond::Ne, stepped, end) } else { self.b.icmp(IntCond::Ne, count, 0) };
+        self.branch(again, body, next);
+        self.b.switch_to(next);
+        let last = self.b.load(ty, stepped, -step as i32);
+        self.keep(last);
+    }
+
     pub(super) fn atomic(&mut self) {
         let ty = self.choose.pick(&[Type::I32, Type::I64, Type::I8, Type::I16]);
         let ((address, _), value) = (self.exact_address(ty.bytes(self.word), true), self.expression(ty, 1));
@@ -162,7 +198,7 @@ impl Generator<'_, '_> {
             3 => {
                 let expected = if self.choose.one_in(2) { self.b.load(ty, address, 0) } else { self.expression(ty, 0) };
                 let old = self.b.cmpxchg(address, expected, value, ordering);
-                let stored = self.b.icmp(tiedown::mir::IntCond::Eq, old, expected);
+                let stored = self.b.icmp(IntCond::Eq, old, expected);
                 self.keep(stored);
                 old
             }

@@ -71,8 +71,8 @@ struct Scope {
     nesting: usize,
 }
 
-struct Generator<'a, 'b> {
-    choose: &'a mut Choices<'b>,
+struct Generator<'a> {
+    choose: Choices<'a>,
     shape: Shape,
     word: Type,
     b: Builder,
@@ -121,6 +121,9 @@ pub fn program(choose: &mut Choices<'_>, target: &dyn Target, references: bool) 
     let (hosts, pins) = (Hosts { observe, new, collect, inspect, throw }, choose.one_in(12));
     let (statements, b) = (statements::subset(choose, shape), Builder::new(word));
     let (callees, scope) = Default::default();
+    // The functions often use the bytes up, and arguments that were all alike would test little.
+    let for_arguments = crate::bytes_from_seed(choose.number() as u64);
+    let choose = std::mem::replace(choose, Choices::new(&[]));
     let mut generator = Generator {
         choose,
         shape,
@@ -140,6 +143,7 @@ pub fn program(choose: &mut Choices<'_>, target: &dyn Target, references: bool) 
     for index in 0..generator.choose.within(1..=4) {
         generator.function(&format!("f{index}"));
     }
+    generator.choose = Choices::new(&for_arguments);
     generator.test_function();
     generator.module
 }
@@ -155,7 +159,7 @@ fn declare(module: &mut Module, name: &str, kind: SymbolKind, linkage: Linkage) 
     module.symbols.declare(SymbolData::new(name, kind, linkage)).expect("each name is new")
 }
 
-impl Generator<'_, '_> {
+impl Generator<'_> {
     /// A type for arithmetic.
     fn number_type(&mut self) -> Type {
         self.choose.pick(&self.types)
@@ -246,7 +250,7 @@ impl Generator<'_, '_> {
         }
         self.need_an_object();
         for callee in self.callees.clone().iter().rev() {
-            for _ in 0..self.choose.within(1..=2) {
+            for _ in 0..self.choose.within(1..=3) {
                 self.call_and_observe(callee);
             }
         }

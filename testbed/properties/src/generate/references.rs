@@ -17,7 +17,7 @@ pub(super) struct Derived {
 /// What `@new` counts for, so that the heap does not fill.
 const NEW_COST: usize = 40;
 
-impl Generator<'_, '_> {
+impl Generator<'_> {
     pub(super) fn has_objects(&self) -> bool {
         self.scope.variables.iter().any(|(ty, _)| *ty == Type::REF)
     }

@@ -20,6 +20,7 @@ pub(super) enum Statement {
     Throw,
     Diamond,
     Loop,
+    Walk,
     GuardedDivision,
     Trap,
     SetPartial,
@@ -38,7 +39,16 @@ pub(super) fn subset(choose: &mut Choices<'_>, shape: Shape) -> Vec<Statement> {
     use Statement::*;
     let plain =
         [(Assign, 8), (Rotate, 2), (Observe, 3), (Store, 4), (Atomic, 1), (Bulk, 1), (DynamicRegion, 1), (Call, 3)];
-    let control = [(Throw, 1), (Diamond, 3), (Loop, 2), (GuardedDivision, 1), (SetPartial, 1), (Pinned, 1), (Frame, 1)];
+    let control = [
+        (Throw, 1),
+        (Diamond, 3),
+        (Loop, 2),
+        (Walk, 2),
+        (GuardedDivision, 1),
+        (SetPartial, 1),
+        (Pinned, 1),
+        (Frame, 1),
+    ];
     let references = [(New, 2), (Collect, 4), (Inspect, 2), (Derive, 5), (Link, 2), (Follow, 1)];
     let mut all = vec![Assign; 2];
     for (statement, weight) in
@@ -51,7 +61,7 @@ pub(super) fn subset(choose: &mut Choices<'_>, shape: Shape) -> Vec<Statement> {
     all
 }
 
-impl Generator<'_, '_> {
+impl Generator<'_> {
     /// Up to `most` statements.
     pub(super) fn statements(&mut self, most: usize) {
         self.scope.nesting += 1;
@@ -83,6 +93,7 @@ impl Generator<'_, '_> {
             Statement::Throw => self.perhaps_throw(None),
             Statement::Diamond if nests => self.diamond(),
             Statement::Loop if nests && self.can_afford(40) => self.counted_loop(),
+            Statement::Walk if nests && self.can_afford(40) => self.walk(),
             Statement::GuardedDivision => self.guarded_division(),
             Statement::Trap => self.perhaps_trap(),
             Statement::SetPartial => self.set_partial(),
