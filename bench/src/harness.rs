@@ -140,7 +140,7 @@ impl Bench {
             Family::Llvm(level) => {
                 let modified = |path: &Path| path.metadata().and_then(|data| data.modified()).ok();
                 if modified(object) <= modified(source) {
-                    self.time_llc(source, level, object)?;
+                    self.time_llc(source, level, object, 1)?;
                 }
                 backend::llc_code_bytes(object)
             }
@@ -162,8 +162,8 @@ impl Bench {
     }
 
     /// The time that `llc` takes to make `object`, reading included. It is kept beside the object for `--cached`.
-    pub fn time_llc(&self, source: &Path, level: &str, object: &Path) -> Result<f64> {
-        let (_, time) = measure::timed_output(&mut backend::llc(self.args.cpu, level, source, object))?;
+    pub fn time_llc(&self, source: &Path, level: &str, object: &Path, repeats: u32) -> Result<f64> {
+        let time = measure::least_command(repeats, &mut backend::llc(self.args.cpu, level, source, object))?;
         std::fs::write(object.with_extension("ms"), time.to_string())?;
         Ok(time)
     }

@@ -8,12 +8,16 @@ use tiedown::mir::{MachineFunction, Module};
 use tiedown::{Batch, Context, OptLevel, Stats};
 
 use crate::backend::Backend::{self, *};
-use crate::backend::Family;
+use crate::backend::{self, Family};
 use crate::corpus::{Input, Program};
 use crate::cranelift::Cranelift;
 use crate::harness::Bench;
 use crate::measure;
 use crate::report::{Comparison, Goal, Table};
+
+/// `llc` takes seconds where the others take tenths.
+const LLC_REPEATS: u32 = 2;
+const EMPTY: &str = "/dev/null";
 
 /// A backend in this process, with the least time that it has taken for each function.
 struct Timer {
@@ -107,10 +111,19 @@ pub fn times(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// The time for LLVM to start and to read a file, doing nothing with it.
+/// The time for LLVM to read a file, without the time to start.
 pub fn llvm_read_time(bench: &Bench, source: &Path) -> Result<f64> {
-    let mut command = Command::new("opt-19");
-    measure::least_command(bench.args.repeats, command.args(["-disable-verify", "-disable-output"]).arg(source))
+    let read = |source: &Path| {
+        let mut command = Command::new("opt-19");
+        measure::least_command(bench.args.repeats, command.args(["-disable-verify", "-disable-output"]).arg(source))
+    };
+    Ok((read(source)? - read(Path::new(EMPTY))?).max(0.0))
+}
+
+/// The time that `llc` takes to start and to read a file, which is no part of compiling it.
+pub fn llc_overhead(bench: &Bench, source: &Path) -> Result<f64> {
+    let mut idle = backend::llc(bench.args.cpu, "-O0", Path::new(EMPTY), &bench.args.out.join("empty.o"));
+    Ok(measure::least_command(bench.args.repeats, &mut idle)? + llvm_read_time(bench, source)?)
 }
 
 fn llc_time(bench: &Bench, program: &Program, source: &Path, backend: Backend) -> Result<f64> {
@@ -118,9 +131,9 @@ fn llc_time(bench: &Bench, program: &Program, source: &Path, backend: Backend) -
     let object = bench.path(program, Input::Optimised, backend)?.with_extension("o");
     let total = match std::fs::read_to_string(object.with_extension("ms")) {
         Ok(cached) if bench.args.cached => cached.parse()?,
-        _ => bench.time_llc(source, level, &object)?,
+        _ => bench.time_llc(source, level, &object, bench.args.repeats.min(LLC_REPEATS))?,
     };
-    Ok(total - llvm_read_time(bench, source)?)
+    Ok(total - llc_overhead(bench, source)?)
 }
 
 /// Each pass's time over all programs, and the time inside regalloc2 for Tiedown and for Cranelift.

@@ -1,5 +1,6 @@
 //! The parts of the report.
 
+mod breadth;
 mod code;
 mod compile;
 mod pressure;
@@ -29,5 +30,6 @@ pub const ALL: &[Section] = &[
     Section { name: "duplication", title: "Tail duplication on and off", run: code::duplication },
     Section { name: "resources", title: "Reading, threads and memory", run: scaling::resources },
     Section { name: "scaling", title: "Ten times the size", run: scaling::size },
+    Section { name: "breadth", title: "Each step, on tiny and huge inputs", run: breadth::run },
     Section { name: "pressure", title: "Register pressure", run: pressure::run },
 ];

@@ -16,6 +16,8 @@ use crate::measure;
 use crate::report::{Goal, Table, geometric_mean, number};
 
 const FACTOR: usize = 10;
+/// Caches alone explain a ratio up to this.
+const NEARLY_LINEAR: f64 = 12.0;
 
 struct Cost {
     time: f64,
@@ -27,8 +29,17 @@ struct Cost {
 pub fn size(bench: &Bench) -> Result<()> {
     for backend in bench.backends(&[Backend::O2, Backend::O0]) {
         let Family::Tiedown(level) = backend.family() else { continue };
-        let header =
-            [backend.title(), "n", "ms at n", "at 10n", "ratio", "MiB at n", "at 10n", "ratio", "Slowest pass"];
+        let header = [
+            backend.title(),
+            "n",
+            "ms at n",
+            "at 10n",
+            "ratio",
+            "MiB at n",
+            "at 10n",
+            "ratio",
+            "Most superlinear pass",
+        ];
         let (mut table, mut worst) = (Table::new(header), [0.0f64; 2]);
         let floor = cost(bench, level, &shapes::diamonds(1))?.memory;
         for shape in shapes::ALL {
@@ -37,9 +48,12 @@ pub fn size(bench: &Bench) -> Result<()> {
             let (small, large) = (small?, large?);
             let (least, most) = (small.memory - floor, large.memory - floor);
             let figures = [small.time, large.time, large.time / small.time, least, most, most / least];
-            let slowest = large.stats.passes.iter().max_by_key(|(_, time)| time).map_or("", |(name, _)| name);
+            let passes = small.stats.passes.iter().zip(&large.stats.passes);
+            let excess =
+                passes.map(|(&(name, little), &(_, much))| (much.saturating_sub(little * FACTOR as u32), name));
+            let culprit = excess.max().filter(|_| figures[2] > NEARLY_LINEAR).map(|(_, name)| format!("`{name}`"));
             let cells = [shape.name.into(), shape.size.to_string()].into_iter().chain(figures.map(number));
-            table.row(cells.chain([format!("`{slowest}`")]));
+            table.row(cells.chain([culprit.unwrap_or_default()]));
             worst = [worst[0].max(figures[2]), worst[1].max(figures[5])];
         }
         println!("{table}");
@@ -75,8 +89,6 @@ pub fn tiedown_command(bench: &Bench, level: OptLevel, source: &Path) -> Result<
 /// Reading speed against LLVM's, two threads against one, and peak memory.
 pub fn resources(bench: &Bench) -> Result<()> {
     let folder = bench.folder("scaling")?;
-    std::fs::write(folder.join("empty.ll"), "")?;
-    let start_up = super::compile::llvm_read_time(bench, &folder.join("empty.ll"))?;
     let mut table = Table::new([
         "Program",
         "Read, ms",
@@ -93,7 +105,7 @@ pub fn resources(bench: &Bench) -> Result<()> {
         eprintln!("reading {}", program.name);
         let source = bench.source(&program, Input::Optimised.variant())?;
         let read = measure::least(bench.args.repeats, || Ok(tiedown::llvm::read(&std::fs::read_to_string(&source)?)?))?;
-        let llvm = super::compile::llvm_read_time(bench, &source)? - start_up;
+        let llvm = super::compile::llvm_read_time(bench, &source)?;
 
         let (pipeline, module) = (bench.pipeline(OptLevel::O2)?, bench.module(&source)?);
         let mut walls = [f64::INFINITY; 2];

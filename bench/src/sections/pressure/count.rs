@@ -123,7 +123,7 @@ fn runs_under_qemu(executable: &Path) -> Result<HashMap<u64, u64>> {
     let (log, mut command) = (executable.with_extension("log"), Command::new("qemu-hexagon"));
     // One packet at a time, by its old name and by its new one.
     command.env("QEMU_SINGLESTEP", "1").env("QEMU_ONE_INSN_PER_TB", "1");
-    measure::output(command.args(["-d", "exec,nochain", "-D"]).arg(&log).arg(executable).arg("1"))?;
+    measure::output(command.args(["-d", "exec,nochain", "-D"]).arg(&log).arg(executable))?;
     let mut runs = HashMap::new();
     for address in std::fs::read_to_string(log)?.lines().filter_map(|line| line.split('/').nth(1)) {
         *runs.entry(u64::from_str_radix(address, 16)?).or_default() += 1;

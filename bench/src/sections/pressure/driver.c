@@ -6,9 +6,12 @@
 #include <stdlib.h>
 
 #ifdef __hexagon__
+// The emulator's runtime passes no arguments and has no clock.
+#define CALLS 1
 static int64_t now(void) { return 0; }
 #else
 #include <time.h>
+#define CALLS atoi(argv[1])
 static int64_t now(void) {
   struct timespec time;
   clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
@@ -50,7 +53,7 @@ KERNELS
 #undef X
 
 int main(int argc, char **argv) {
-#define X(n) measure(kernel_##n, n, atoi(argv[1]));
+#define X(n) measure(kernel_##n, n, CALLS);
   KERNELS
   return 0;
 }

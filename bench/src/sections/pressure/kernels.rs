@@ -67,9 +67,11 @@ impl Kernel {
         let loads = each(&|i, ty| format!("{}\n%a{i} = load {ty}, ptr %from{i}, align 8", address("from", i)));
         let phis = each(&|i, ty| format!("%b{i} = phi {ty} [%a{i}, %entry], [%d{i}, %latch]"));
         let (work, last) = match self.body {
-            Body::Straight => ([("a", "b"), ("b", "c"), ("c", "d")].map(|it| self.round(n, it.0, it.1)).concat(), "d"),
-            Body::Loop => (repeat(&phis, &self.round(n, "b", "d")), "d"),
-            Body::Calls => (repeat(&phis, &format!("call void @opaque()\n{}", self.round(n, "b", "d"))), "d"),
+            Body::Straight => {
+                ([("a", "b"), ("b", "c"), ("c", "d")].map(|it| self.round(n, named(it.0), it.1)).concat(), "d")
+            }
+            Body::Loop => (repeat(&phis, &self.round(n, named("b"), "d")), "d"),
+            Body::Calls => (repeat(&phis, &format!("call void @opaque()\n{}", self.round(n, named("b"), "d"))), "d"),
             Body::Nested => (repeat(&phis, &self.nested(n)), "d"),
             Body::Safepoints => {
                 let touch = |i| format!("store volatile i32 %i, ptr addrspace(1) %a{i}, align 4\n");
@@ -88,39 +90,34 @@ impl Kernel {
         )
     }
 
-    /// Makes each of the `n` values named `to` from its own last value and from the newest of its type. Every old value
-    /// stays live until its turn, and no order of the instructions needs fewer registers.
-    fn round(&self, n: usize, from: &str, to: &str) -> String {
+    /// Makes each of the `n` values named `to` from its own last value and its neighbour's. The steps do not wait for
+    /// one another, so the time goes to whatever instructions the allocator adds.
+    fn round(&self, n: usize, old: impl Fn(usize) -> String, to: &str) -> String {
         let step = |i: usize| {
-            let ty = self.ty(i);
-            let other = match i.checked_sub(self.types.len()) {
-                Some(before) => format!("%{to}{before}"),
-                None => format!("%{from}{}", n - self.types.len() + i),
+            let (ty, next) = (self.ty(i), i + self.types.len());
+            let (own, other) = (old(i), if next < n { old(next) } else { format!("%{to}{}", next - n) });
+            let (first, second, constant) = match ty {
+                "double" => ("fadd", "fmul", "0.5".into()),
+                _ => ("add", "xor", (i % 100 + 1).to_string()),
             };
-            match ty {
-                "double" => {
-                    format!("%{to}t{i} = fadd double %{from}{i}, {other}\n%{to}{i} = fmul double %{to}t{i}, 0.5\n")
-                }
-                _ => format!(
-                    "%{to}t{i} = add {ty} %{from}{i}, {other}\n%{to}{i} = xor {ty} %{to}t{i}, {}\n",
-                    i % 100 + 1
-                ),
-            }
+            format!("%{to}t{i} = {first} {ty} {own}, {other}\n%{to}{i} = {second} {ty} %{to}t{i}, {constant}\n")
         };
         (0..n).map(step).collect()
     }
 
     fn nested(&self, n: usize) -> String {
         let phis: String = (0..HOT).map(|i| format!("%e{i} = phi i64 [%b{i}, %loop], [%c{i}, %inner]\n")).collect();
-        let outer =
-            (HOT..n).fold(self.round(n, "c", "d"), |text, i| text.replace(&format!("%c{i},"), &format!("%b{i},")));
-        let outer = if n > HOT { outer.replace(&format!("%c{}\n", n - 1), &format!("%b{}\n", n - 1)) } else { outer };
         format!(
             "br label %inner\ninner:\n{phis}%j = phi i32 [0, %loop], [%j1, %inner]\n{}%j1 = add i32 %j, 1
-             %again = icmp ult i32 %j1, 16\nbr i1 %again, label %inner, label %after\nafter:\n{outer}",
-            self.round(HOT, "e", "c")
+             %again = icmp ult i32 %j1, 16\nbr i1 %again, label %inner, label %after\nafter:\n{}",
+            self.round(HOT, named("e"), "c"),
+            self.round(n, |i| named(if i < HOT { "c" } else { "b" })(i), "d"),
         )
     }
+}
+
+fn named(prefix: &str) -> impl Fn(usize) -> String {
+    move |index| format!("%{prefix}{index}")
 }
 
 fn repeat(phis: &str, body: &str) -> String {

@@ -77,17 +77,19 @@ fn summarise(bench: &Bench, sweeps: &[(&str, Sweep)]) {
         sweep.iter().filter(|it| it.0 == backend).flat_map(|it| &it.1).map(Point::stack_accesses).collect()
     };
     let header = ["Executed spills and reloads, all sizes", "`-O2`", "CL speed", "llc -O2", "Sizes above Cranelift's"];
-    let (mut table, mut totals, mut above) = (Table::new(header), [0.0; 2], 0.0);
+    let (mut table, mut totals, mut above, mut worst) = (Table::new(header), [0.0; 2], 0.0, 0.0f64);
     for (name, sweep) in sweeps {
         let [own, cranelift, llvm] = [Backend::O2, Backend::Speed, Backend::LlcO2].map(|it| accesses(sweep, it));
         let worse = own.iter().zip(&cranelift).filter(|(own, rival)| own > rival).count() as f64;
         let [own, cranelift, llvm] = [own, cranelift, llvm].map(|all| all.into_iter().reduce(|a, b| a + b));
         table.figures(name, [own, cranelift, llvm, cranelift.map(|_| worse)]);
+        worst = worst.max(own.zip(llvm).map_or(0.0, |(own, llvm)| own / llvm));
         (totals, above) = ([totals[0] + own.unwrap_or(0.0), totals[1] + llvm.unwrap_or(0.0)], above + worse);
     }
     println!("### Summary\n\n{table}");
     let overall = Some(totals[0] / totals[1]);
     bench.goal("Pressure: executed spills and reloads against `llc -O2`", Goal::AtMost(1.10), [overall, None]);
+    bench.goal("The same, worst kernel", Goal::None, [Some(worst), None]);
     bench.goal("Pressure: points with more of them than CL speed", Goal::AtMost(0.0), [Some(above), None]);
 }
 
@@ -118,7 +120,7 @@ fn sweep(bench: &Bench, kernel: &Kernel, folder: &Path) -> Result<Sweep> {
     for _ in 0..bench.args.repeats {
         for ((backend, points), executable) in sweep.iter_mut().zip(&executables) {
             let output = match kernel.hexagon {
-                true => measure::output(Command::new("qemu-hexagon").arg(executable).arg("1"))?,
+                true => measure::output(Command::new("qemu-hexagon").arg(executable))?,
                 false => measure::output(Command::new(executable).arg(CALLS.to_string()))?,
             };
             for ((line, point), expected) in output.lines().zip(points).zip(&mut checksums) {
@@ -159,9 +161,11 @@ fn llc(bench: &Bench, kernel: &Kernel, source: &Path, object: &Path) -> Result<f
         let mut opt = Command::new("opt-19");
         measure::output(opt.arg("-passes=rewrite-statepoints-for-gc").arg(source).arg("-o").arg(&rewritten))?;
         command = backend::llc(bench.args.cpu, "-O2", &rewritten, object);
-        command.args(["-max-registers-for-gc-values=64", "-fixup-allow-gcptr-in-csr"]);
+        command.args(["-max-registers-for-gc-values=256", "-fixup-allow-gcptr-in-csr"]);
     }
-    Ok(measure::least_command(bench.args.repeats, &mut command)? - compile::llvm_read_time(bench, source)?)
+    // What is left of a small kernel's time is near the noise in starting LLVM.
+    let time = measure::least_command(2 * bench.args.repeats, &mut command)? - compile::llc_overhead(bench, source)?;
+    Ok(time.max(0.0))
 }
 
 fn link(kernel: &Kernel, objects: &[PathBuf], executable: &Path) -> Result<()> {
