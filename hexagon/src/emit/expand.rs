@@ -102,7 +102,7 @@ impl Expander<'_> {
     }
 
     /// Records that `units` are read here.
-    pub(super) fn keep(&mut self, units: Units) {
+    fn keep(&mut self, units: Units) {
         let piece = self.piece();
         piece.live |= units & !piece.kills;
     }

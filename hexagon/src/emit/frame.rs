@@ -3,7 +3,7 @@
 //! Every frame starts with `allocframe`, which pushes the link register and the frame pointer.
 
 use tiedown_mir::lower::{emitter_makes_epilogue, incoming_bytes, to_preserve};
-use tiedown_mir::{Error, Opcode, Operand, RegSet, Result, Target};
+use tiedown_mir::{Error, Opcode, Operand, RegSet, Result};
 
 use super::expand::{Expander, STACK, TEMP, number};
 use super::listing::{Exit, piece_of};
@@ -83,17 +83,17 @@ impl Expander<'_> {
     }
 
     pub(super) fn ret(&mut self) {
-        self.keep(registers_in(self.f.uses(self.inst)) | singles(to_preserve(self.f, &Hexagon)));
+        let live = registers_in(self.f.uses(self.inst)) | singles(to_preserve(self.f, &Hexagon));
         let (popped, range) = (self.popped(), self.piece().range());
-        match self.listing.ops[range].last_mut() {
-            Some(last) if last.opcode == isa::DEALLOCFRAME && popped == 0 => *last = last.becomes(isa::DEALLOC_RETURN),
-            _ => {
-                if popped != 0 {
-                    self.move_stack(isa::ADDI, &[STACK, STACK, popped]);
-                }
-                self.emit(isa::GOTO_REG, &[LR.0.into()]);
-            }
+        let mut op = Op::new(isa::GOTO_REG, &[LR.0.into()]);
+        if popped != 0 {
+            self.move_stack(isa::ADDI, &[STACK, STACK, popped]);
+        } else if self.listing.ops[range].last().is_some_and(|last| last.opcode == isa::DEALLOCFRAME) {
+            self.listing.ops.pop();
+            self.piece().ops.end -= 1;
+            op = Op::new(isa::DEALLOC_RETURN, &[]);
         }
+        self.push(Op { reads: op.reads | live, ..op });
     }
 
     pub(super) fn call(&mut self) -> Result<()> {
@@ -110,12 +110,12 @@ impl Expander<'_> {
                 Op::new(indirect, &[TEMP])
             }
         };
-        self.keep(registers_in(f.uses(inst)));
+        op.reads |= registers_in(f.uses(inst));
         if is_tail {
             if emitter_makes_epilogue(f, &Hexagon, inst) {
                 self.replace_frame(site.stack_bytes as i32, convention(site.conv).callee_pops);
             }
-            self.keep(singles(to_preserve(f, &Hexagon)));
+            op.reads |= singles(to_preserve(f, &Hexagon));
             self.push(op);
             return Ok(());
         }
@@ -130,10 +130,10 @@ impl Expander<'_> {
             self.begin(alone);
             (self.piece().pinned, self.piece().patchable, op.extended) = (true, true, true);
         }
-        self.push(op);
-        let convention = Hexagon.convention(site.conv);
+        let convention = convention(site.conv);
         let predicates = PREDICATES.iter().fold(0, |all, reg| all | units(reg));
-        self.piece().kills |= singles(SINGLES - convention.preserved) | predicates | registers_in(call.results);
+        op.writes |= singles(SINGLES - convention.preserved) | predicates | registers_in(call.results);
+        self.push(op);
         if convention.callee_pops && site.stack_bytes != 0 {
             self.move_stack(isa::ADDI, &[STACK, STACK, -(site.stack_bytes as i32)]);
         }

@@ -66,6 +66,8 @@ pub(super) struct Listing {
     pub pieces: Vec<Piece>,
     /// The pieces in the order of the layout, and then the tables.
     pub layout: Vec<PieceId>,
+    /// The registers that count as live everywhere.
+    pub always_live: Units,
 }
 
 impl Exit {
@@ -128,8 +130,8 @@ impl Listing {
         });
     }
 
-    /// Completes [`Piece::live`]. The registers in `always` count as live everywhere.
-    pub(super) fn find_liveness(&mut self, f: &MachineFunction, always: Units) {
+    /// Completes [`Piece::live`].
+    pub(super) fn find_liveness(&mut self, f: &MachineFunction) {
         for _ in 0..MAX_ROUNDS {
             let mut changed = false;
             for index in (0..self.layout.len()).rev() {
@@ -140,7 +142,7 @@ impl Listing {
                 if let Exit::Table { table, .. } = piece.exit {
                     after = f.tables[table].iter().fold(0, |live, &block| live | self[piece_of(block)].live);
                 }
-                let live = piece.live | after & !piece.kills | always;
+                let live = piece.live | after & !piece.kills | self.always_live;
                 changed |= live != piece.live;
                 self[id].live = live;
             }

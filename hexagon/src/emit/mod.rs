@@ -6,6 +6,7 @@
 mod combine;
 mod expand;
 mod frame;
+mod line;
 mod listing;
 mod memory;
 mod moves;
@@ -14,7 +15,7 @@ mod regions;
 mod schedule;
 mod write;
 
-use tiedown_mir::lower::{Assembler, FrameStyle, Mark, lay_out_frame, reserved};
+use tiedown_mir::lower::{Assembler, FrameStyle, Mark, lay_out_frame, reserved, to_preserve};
 use tiedown_mir::{Code, Emitter, Error, Inst, MachineFunction, OptLevel, PassContext, Result, Symbols};
 
 use crate::abi::ABI;
@@ -28,6 +29,7 @@ pub(crate) struct Packetiser {
     buffers: expand::Buffers,
     listing: listing::Listing,
     regions: regions::Regions,
+    line: line::Line,
     scheduler: schedule::Scheduler,
     assembler: Assembler,
     marks: Vec<Mark>,
@@ -35,15 +37,17 @@ pub(crate) struct Packetiser {
 
 impl Emitter for Packetiser {
     fn emit(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>, code: &mut Code) -> Result<()> {
-        let Packetiser { buffers, listing, regions, scheduler, assembler, marks } = self;
+        let Packetiser { buffers, listing, regions, line, scheduler, assembler, marks } = self;
         let optimise = cx.options.level == OptLevel::O2;
         let style = FrameStyle { link_register: Some(LR), saves_pairs: true, ..FrameStyle::default() };
         lay_out_frame(f, cx.target, style, &mut code.frame)?;
         let frame = &code.frame;
         expand::Expander { f, frame, listing, buffers, current: 0, inst: Inst::NONE, framed: false, optimise }.run()?;
 
-        let always_live = if optimise { frame::singles(reserved(f, &ABI).with(FP).with(LR)) } else { !0 };
-        listing.find_liveness(f, always_live);
+        // The caller's registers must survive a path that never returns too, for an unwinder or a collector.
+        let unsaved = to_preserve(f, cx.target) - frame.saved.iter().map(|&(reg, _)| reg).collect();
+        listing.always_live = if optimise { frame::singles(reserved(f, &ABI).with(FP).with(LR) | unsaved) } else { !0 };
+        listing.find_liveness(f);
         if optimise {
             predicate::run(listing);
         }
@@ -51,7 +55,7 @@ impl Emitter for Packetiser {
         if regions.bytes > MAX_BYTES {
             return Err(Error::new("the function may be larger than Hexagon's limit of 8 MiB").in_function(f));
         }
-        scheduler.run(listing, regions);
+        scheduler.run(listing, regions, line);
 
         assembler.begin(f);
         marks.clear();

@@ -19,6 +19,8 @@ pub(super) struct Regions {
     pub order: Vec<(PieceId, bool)>,
     /// For each piece, the ends of its region, in bytes that no schedule of the regions before or between exceeds.
     spans: Vec<(u32, u32)>,
+    /// The pieces that are placed only after the branch to them.
+    waits: Vec<bool>,
     /// At least the size of the function.
     pub bytes: u64,
 }
@@ -27,20 +29,27 @@ impl Regions {
     pub(super) fn find(&mut self, f: &MachineFunction, listing: &Listing) {
         self.order.clear();
         refill(&mut self.spans, listing.pieces.len(), UNPLACED);
+        self.find_stubs(listing);
         for (index, &first) in listing.layout.iter().enumerate() {
-            if self.is_placed(first) {
+            if self.is_placed(first) || self.waits[first as usize] {
                 continue;
             }
             let (mut next, mut following) = (Some(first), listing.layout[index..].iter().copied().peekable());
             while let Some(id) = next {
                 self.order.push((id, id == first));
                 self.spans[id as usize] = (0, 0);
-                while following.next_if(|&id| self.is_placed(id)).is_some() {}
+                while following.next_if(|&id| self.is_placed(id) || self.waits[id as usize]).is_some() {}
                 let joins = |&next: &PieceId| listing[next].has_one_entry() && !self.is_placed(next);
                 next = match listing[id].exit {
                     Exit::Goto(next) => Some(next).filter(joins),
                     Exit::Branch { taken, other, .. } => {
-                        following.peek().copied().filter(|next| [taken, other].contains(next)).filter(joins)
+                        let adjacent = following.peek().copied().filter(|next| [taken, other].contains(next));
+                        let stub = [taken, other].into_iter().filter(joins).find(|&next| is_stub(listing, next));
+                        [taken, other]
+                            .into_iter()
+                            .find(|&next| self.waits[next as usize])
+                            .or(adjacent.filter(joins))
+                            .or(stub)
                     }
                     _ => None,
                 };
@@ -49,6 +58,19 @@ impl Regions {
         self.measure(f, listing, 4);
         if self.bytes > SHORT_FUNCTION {
             self.measure(f, listing, 8);
+        }
+    }
+
+    /// Marks the stubs that the layout puts before their branch, and that are not its unlikely side.
+    fn find_stubs(&mut self, listing: &Listing) {
+        refill(&mut self.waits, listing.pieces.len(), false);
+        for &id in &listing.layout {
+            let Exit::Branch { taken, other, chance, .. } = listing[id].exit else { continue };
+            let is_before = |next: PieceId| listing[next].ops.end <= listing[id].ops.start;
+            let waits = |&(next, chance): &(PieceId, f32)| chance >= 0.5 && is_stub(listing, next) && is_before(next);
+            if let Some((stub, _)) = [(taken, chance), (other, 1.0 - chance)].into_iter().find(waits) {
+                self.waits[stub as usize] = true;
+            }
         }
     }
 
@@ -91,6 +113,13 @@ impl Regions {
             _ => -((end - target) as i32) - WITHIN_PACKET,
         }
     }
+}
+
+/// Whether a piece is a few instructions on an edge, which the packets of the branch before it may absorb.
+fn is_stub(listing: &Listing, id: PieceId) -> bool {
+    let piece = &listing[id];
+    let ends_region = matches!(piece.exit, Exit::Goto(next) if !listing[next].has_one_entry());
+    piece.has_one_entry() && !piece.cold && ends_region && (1..=2).contains(&piece.ops.len())
 }
 
 fn most_bytes(op: &Op) -> u64 {

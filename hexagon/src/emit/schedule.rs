@@ -3,14 +3,15 @@
 //! Instructions are taken in program order, and each goes into the earliest packet of its region that its
 //! dependences allow and that has room. That takes one pass and no graph. An instruction passes a branch if it is
 //! harmless on the other path, or else under the opposite predicate, but only into room that is spare.
+//! One that waits only because allocation reused a register is given an idle one.
 
 use arrayvec::ArrayVec;
-use tiedown_mir::Inst;
 
-use super::listing::{Exit, Listing, PieceId};
+use super::line::Line;
+use super::listing::{Listing, PieceId};
 use super::memory::Accesses;
 use super::regions::Regions;
-use crate::isa::{self, Kind, Letter, Variant};
+use crate::isa::{self, Kind, Letter, Shape, Variant};
 use crate::packet::{Guard, MAX_WORDS, Op, Order, Referent, UNIT_COUNT, Units, Usage, each, feeds};
 
 /// How many of the latest packets may still be filled, which keeps scheduling linear.
@@ -82,51 +83,30 @@ impl Default for Scheduler {
 }
 
 impl Scheduler {
-    pub(super) fn run(&mut self, listing: &Listing, regions: &Regions) {
+    pub(super) fn run(&mut self, listing: &Listing, regions: &Regions, line: &mut Line) {
         self.ops.clear();
         self.bundles.clear();
         self.starts.clear();
         (self.written, self.read) = ([NEVER; UNIT_COUNT], [0; UNIT_COUNT]);
-        for (index, &(id, starts)) in regions.order.iter().enumerate() {
-            if starts {
-                self.close();
-                self.starts.push((id, self.floor));
-            }
-            let aimed = |op: Op, to| {
-                Op { referent: Referent::Piece(to), ..op }.with(Letter::I, regions.distance(id, to)).becomes(op.opcode)
-            };
-            for op in &listing.ops[listing[id].range()] {
-                match op.referent {
-                    Referent::Piece(to) => self.place(&aimed(*op, to)),
-                    _ if op.kind.branches() => {
-                        self.place_last(op);
+        let mut rest = regions.order.chunk_by(|_, &(_, starts)| !starts).peekable();
+        while let Some(pieces) = rest.next() {
+            line.fill(listing, regions, pieces, rest.peek().map(|next| next[0].0));
+            self.close();
+            self.starts.push((pieces[0].0, self.floor));
+            for index in 0..=line.ops.len() {
+                if line.loop_end == Some(index) {
+                    self.end_loop();
+                }
+                match line.ops.get(index) {
+                    Some(op) if op.opcode == isa::GOTO_IF => self.branch(op, line.live[index]),
+                    Some(op) if op.kind.branches() => {
+                        // Arguments and results may be made in the packet of their call or return.
+                        self.place_last(&Op { extended: op.extended, ..op.becomes(op.opcode) });
                         self.close();
                     }
-                    _ => self.place(op),
+                    Some(_) => self.place(line, index),
+                    None => {}
                 }
-            }
-            let next = regions.order.get(index + 1).map(|&(next, _)| next);
-            let rest = match listing[id].exit {
-                Exit::Stop | Exit::Table { .. } => None,
-                Exit::Goto(to) => Some(to),
-                Exit::Loop { done, .. } => {
-                    self.end_loop();
-                    Some(done)
-                }
-                Exit::Branch { mut guard, mut taken, mut other, mut chance } => {
-                    let is_likelier = chance < 0.5 || chance == 0.5 && regions.distance(id, other) < 0;
-                    if next == Some(taken) || next != Some(other) && is_likelier {
-                        (guard, taken, other, chance) = (guard.inverse(), other, taken, 1.0 - chance);
-                    }
-                    let mut jump = aimed(Op::new(isa::GOTO_IF, &[guard.predicate.into(), 0]), taken);
-                    (jump.negated, jump.likely) =
-                        (guard.negated, chance > 0.5 || chance == 0.5 && jump.get(Letter::I) < 0);
-                    self.branch(&jump, listing[taken].live, listing[other].live);
-                    Some(other)
-                }
-            };
-            if let Some(to) = rest.filter(|&to| Some(to) != next) {
-                self.place_last(&aimed(Op::new(isa::GOTO, &[0]), to));
             }
         }
     }
@@ -147,23 +127,35 @@ impl Scheduler {
         (guard, self.written[guard.unit()].version)
     }
 
-    /// The earliest packet that the registers of `op` allow, if it takes as `.new` whatever can be.
+    /// The first packet in which `op` may ignore `write`. One under the opposite predicate does not happen when it does.
     #[inline]
-    fn earliest(&self, op: &Op) -> u32 {
-        let guard = op.guard();
-        let opposite = guard.map(|guard| self.versioned(guard.inverse()));
-        // A write under the opposite predicate does not happen when `op` does.
-        let after = |write: &Write| write.ready - u32::from(opposite.is_some() && write.guard == opposite);
-        let mut early: Units = guard.map_or(0, |guard| 1 << guard.unit());
+    fn after(&self, write: &Write, op: &Op) -> u32 {
+        let excluded = op.guarded && write.guard == op.guard().map(|guard| self.versioned(guard.inverse()));
+        write.ready - u32::from(excluded)
+    }
+
+    /// The earliest packet that has the operands of `op`, if it takes as `.new` whatever can be.
+    #[inline]
+    fn ready(&self, op: &Op) -> u32 {
+        let mut early: Units = op.guard().map_or(0, |guard| 1 << guard.unit());
         if op.kind == Kind::Store && op.row().variant(Variant::New).is_some() {
             early |= 1 << op.reg(Letter::T);
         }
-        let mut packet = self.floor.max((self.bundles.len() as u32).saturating_sub(OPEN_PACKETS));
-        for unit in each(op.reads) {
+        each(op.reads).fold(self.floor.max((self.bundles.len() as u32).saturating_sub(OPEN_PACKETS)), |packet, unit| {
             let write = &self.written[unit];
-            packet = packet.max(if early >> unit & 1 != 0 { write.ready.saturating_sub(1) } else { after(write) });
-        }
-        each(op.writes).fold(packet, |packet, unit| packet.max(self.read[unit]).max(after(&self.written[unit])))
+            packet.max(if early >> unit & 1 != 0 { write.ready.saturating_sub(1) } else { self.after(write, op) })
+        })
+    }
+
+    /// The earliest packet in which `op` may overwrite its results' registers.
+    #[inline]
+    fn free_to_write(&self, op: &Op) -> u32 {
+        each(op.writes).fold(0, |packet, unit| packet.max(self.read[unit]).max(self.after(&self.written[unit], op)))
+    }
+
+    #[inline]
+    fn earliest(&self, op: &Op) -> u32 {
+        self.ready(op).max(self.free_to_write(op))
     }
 
     /// The form that `op` must have in `packet`, which is no earlier than [`earliest`](Self::earliest), if it fits.
@@ -180,9 +172,7 @@ impl Scheduler {
         {
             let value = usize::from(op.reg(Letter::T));
             let write = &self.written[value];
-            if write.ready > packet
-                && (write.guard.is_none() || write.guard != op.guard().map(|guard| self.versioned(guard.inverse())))
-            {
+            if self.after(write, op) > packet {
                 form = form.becomes(new);
                 let is_address = |field: &isa::Field| {
                     matches!(field.letter, Letter::S | Letter::U | Letter::X)
@@ -248,29 +238,79 @@ impl Scheduler {
         (blocking.map_or(0, |index| exits[index].packet + 1), blocking)
     }
 
-    fn place(&mut self, op: &Op) {
-        let mut after_accesses = 0;
-        if op.order != Order::Free {
-            after_accesses = self.accesses.earliest(op, |reg| self.written[usize::from(reg)].version);
+    fn place(&mut self, line: &mut Line, index: usize) {
+        let mut op = line.ops[index];
+        let version = |reg| self.written[usize::from(reg)].version;
+        let after_accesses = if op.order == Order::Free { 0 } else { self.accesses.earliest(&op, version) };
+        let mut ready = self.ready(&op);
+        if ready > self.floor.max(after_accesses)
+            && let Some(direct) = self.bypass(&op, ready)
+        {
+            (op, ready) = (direct, self.ready(&direct));
         }
-        let earliest = self.earliest(op).max(after_accesses);
-        let (unguarded, blocking) = Self::after_exits(&self.exits, op);
+        ready = ready.max(after_accesses);
+        if self.free_to_write(&op).max(Self::after_exits(&self.exits, &op).0) > ready
+            && let Some(to) = self.rename(line, index, ready)
+        {
+            op = op.replacing(op.reg(Letter::D), to, |letter| letter == Letter::D);
+        }
+
+        let earliest = ready.max(self.free_to_write(&op));
+        let (unguarded, blocking) = Self::after_exits(&self.exits, &op);
         if earliest < unguarded
             && matches!(op.order, Order::Free | Order::Spill | Order::Memory)
             && let Some(index) = blocking
             && let Some((stays, _)) = self.exits[index].stays.filter(|&stays| stays == self.versioned(stays.0))
             && let Some(guarded) = op.under(stays).filter(|guarded| guarded.words() == op.words())
         {
-            let start = self.earliest(&guarded).max(after_accesses).max(Self::after_exits(&self.exits[..index], op).0);
+            let start = self.earliest(&guarded).max(after_accesses).max(Self::after_exits(&self.exits[..index], &op).0);
             if let Some((form, packet)) =
                 (start..unguarded).find_map(|packet| Some((self.fit(&guarded, packet)?, packet)))
             {
                 return self.commit(form, packet);
             }
         }
-        if earliest <= unguarded || !self.place_arms(op, earliest - 1) {
-            self.place_from(op, earliest.max(unguarded));
+        if earliest <= unguarded || !self.place_arms(&op, earliest - 1) {
+            self.place_from(&op, earliest.max(unguarded));
         }
+    }
+
+    /// `op` reading the source of the move that it waits for, if that still holds the value.
+    #[inline]
+    fn bypass(&self, op: &Op, ready: u32) -> Option<Op> {
+        let (unit, by) = each(op.reads).find_map(|unit| {
+            let by = self.written[unit].by.filter(|_| self.written[unit].ready == ready)?;
+            (self.ops[by as usize].opcode == isa::MOVE).then_some((unit as u8, by))
+        })?;
+        let (source, is_plain) =
+            (self.ops[by as usize].reg(Letter::S), |op: &Op| op.order != Order::Frame && op.order != Order::Strict);
+        (is_plain(op) && is_plain(&self.ops[by as usize]) && self.written[usize::from(source)].version <= by)
+            .then(|| op.replacing(unit, source, |letter| matches!(letter, Letter::S | Letter::T | Letter::U)))
+    }
+
+    /// Gives the value that an instruction defines a register that it can write by the packet `ready`, if the
+    /// instruction can then go earlier.
+    fn rename(&self, line: &mut Line, index: usize, mut ready: u32) -> Option<u8> {
+        /// A duplex can name these.
+        const LOW: Units = 0x00ff_00ff;
+        let op = &line.ops[index];
+        if !op.row().fields().first().is_some_and(|field| field.letter == Letter::D && field.shape == Shape::Single) {
+            return None;
+        }
+        if !op.is_harmless() {
+            ready = ready.max(self.exits.last().map_or(0, |exit| exit.packet + u32::from(exit.stays.is_none())));
+        }
+        let passed = self.exits.iter().filter(|exit| exit.packet >= ready && op.is_harmless());
+        let needed = passed.fold(0, |live, exit| live | exit.live);
+        let is_free = |unit: usize| self.read[unit].max(self.written[unit].ready) <= ready && needed >> unit & 1 == 0;
+        if is_free(op.reg(Letter::D).into()) {
+            return None;
+        }
+        let (last, busy) = line.range_of(index)?;
+        let idle = !busy & Units::from(u32::MAX);
+        let to = each(idle & LOW).chain(each(idle & !LOW)).find(|&unit| is_free(unit))? as u8;
+        line.rename(index, last, to);
+        Some(to)
     }
 
     /// Puts a `mux` in `packet` as two predicated moves, if only its predicate keeps it out.
@@ -289,8 +329,9 @@ impl Scheduler {
         true
     }
 
-    /// Places a conditional jump, given what is live if it is taken and if it is not.
-    fn branch(&mut self, jump: &Op, live: Units, live_otherwise: Units) {
+    /// Places a conditional jump, given what is live if it is not taken.
+    fn branch(&mut self, jump: &Op, live_otherwise: Units) {
+        let (live, jump) = (jump.reads, &jump.becomes(jump.opcode));
         let guard = Guard { predicate: jump.reg(Letter::G), negated: jump.negated };
         let is_dead = (live | live_otherwise) >> guard.unit() & 1 == 0;
         let exit = match is_dead.then(|| self.new_value_jump(jump, guard)).flatten() {
@@ -349,7 +390,7 @@ impl Scheduler {
         };
         if last.is_none_or(|bundle| bundle.usage.ending_loop().is_none() || sets_loop(bundle)) {
             self.close();
-            self.place(&Op { inst: Inst::NONE, ..Op::new(isa::NO_OP, &[]) });
+            self.place_last(&Op::new(isa::NO_OP, &[]));
         }
         let last = self.bundles.len() - 1;
         self.bundles[last].ends_loop = true;

@@ -155,14 +155,15 @@ impl Writer<'_> {
             if op.opcode == isa::DEALLOCFRAME {
                 self.set_framed(false);
             } else if data.opcode == Opcode::PROLOGUE {
-                let Code { frame, unwind, .. } = &mut *self.code;
+                // The packet may call too, and an unwinder then asks about the byte before the return address.
+                let (within, Code { frame, unwind, .. }) = (end - 1, &mut *self.code);
                 let mut stored = if op.kind.stores() { op.reads & !(1 << SP.0 | 1 << FP.0) } else { 0 };
                 if op.opcode == isa::ALLOCFRAME {
-                    unwind.push((end, Unwind::Cfa(frame.cfa.0, frame.cfa.1)));
+                    unwind.push((within, Unwind::Cfa(frame.cfa.0, frame.cfa.1)));
                     (stored, self.framed) = (1 << FP.0 | 1 << LR.0, true);
                 }
                 let saved = frame.saved.iter().filter(|(reg, _)| stored >> reg.0 & 1 != 0);
-                unwind.extend(saved.map(|&(reg, at)| (end, Unwind::Saved(reg, at))));
+                unwind.extend(saved.map(|&(reg, at)| (within, Unwind::Saved(reg, at))));
             }
         }
         if pos != self.code.positions.last().map_or(SourcePos::default(), |&(_, last)| last) {

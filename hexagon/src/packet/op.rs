@@ -206,6 +206,15 @@ impl Op {
         self
     }
 
+    /// The same with the single register `to` for `from`, in the fields that `chosen` accepts.
+    pub(crate) fn replacing(&self, from: u8, to: u8, chosen: impl Fn(Letter) -> bool) -> Op {
+        let singles = self.row().fields().iter().filter(|field| field.shape == Shape::Single);
+        let named = singles.filter(|field| self.reg(field.letter) == from && chosen(field.letter));
+        let mut op = named.fold(*self, |op, field| op.with(field.letter, to.into())).becomes(self.opcode);
+        op.reads |= self.reads & units(SP);
+        op
+    }
+
     #[inline]
     pub(crate) fn guard(&self) -> Option<Guard> {
         self.guarded.then(|| Guard { predicate: self.reg(Letter::G), negated: self.negated })
