@@ -1,0 +1,136 @@
+//! Generated signatures, with clang on one side of each call and Tiedown on the other.
+
+use std::fmt::Write;
+
+use crate::support::{Folder, Program, llvm, settings};
+
+const FUNCTIONS: usize = 120;
+const SCALARS: [&str; 10] = [
+    "signed char",
+    "unsigned char",
+    "short",
+    "unsigned short",
+    "int",
+    "long long",
+    "float",
+    "double",
+    "_Bool",
+    "unsigned",
+];
+/// What an unnamed scalar may be, after C's promotions.
+const PROMOTED: [&str; 3] = ["int", "long long", "double"];
+/// The first of [`STRUCTS`] that a variadic function takes. With smaller or less aligned ones, clang's own callers and
+/// callees disagree.
+const FIRST_VARIADIC_STRUCT: usize = 6;
+/// Each struct is an array: its element and length.
+const STRUCTS: [(&str, usize); 10] = [
+    ("char", 1),
+    ("char", 3),
+    ("short", 3),
+    ("int", 1),
+    ("int", 2),
+    ("char", 9),
+    ("int", 3),
+    ("long long", 2),
+    ("float", 5),
+    ("int", 40),
+];
+
+struct Random(u64);
+
+impl Random {
+    fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (self.0 >> 33) as usize % bound
+    }
+
+    /// A type, a value of it, and a test that a variable called `$` holds that value.
+    fn value(&mut self, scalars: &[&str], first_struct: usize) -> [String; 3] {
+        if self.below(4) == 0 {
+            let index = first_struct + self.below(STRUCTS.len() - first_struct);
+            let items: Vec<_> = (0..STRUCTS[index].1).map(|_| self.below(100).to_string()).collect();
+            let tests: Vec<_> = items.iter().enumerate().map(|(at, item)| format!("$.a[{at}] == {item}")).collect();
+            return [format!("S{index}"), format!("(S{index}){{{{{}}}}}", items.join(",")), tests.join(" && ")];
+        }
+        let ty = scalars[self.below(scalars.len())];
+        let value = format!("({ty})({}LL * {} - 7)", self.below(1 << 30), self.below(1 << 30) as i64 - (1 << 29));
+        [ty.to_owned(), value.clone(), format!("$ == {value}")]
+    }
+}
+
+/// A file of functions that check their arguments, and one that calls them and checks their results.
+fn sources() -> [String; 2] {
+    let mut header =
+        "#include <stdarg.h>\nvoid check(int holds, int function, int argument);\nvoid touch(void *, unsigned);\n"
+            .to_owned();
+    for (index, (element, length)) in STRUCTS.iter().enumerate() {
+        writeln!(header, "typedef struct {{ {element} a[{length}]; }} S{index};").unwrap();
+    }
+    let (mut random, mut callees, mut callers, mut calls) = (Random(1), String::new(), String::new(), String::new());
+    for n in 0..FUNCTIONS {
+        let (unnamed, first_struct) = if n % 3 == 0 { (1 + random.below(7), FIRST_VARIADIC_STRUCT) } else { (0, 0) };
+        let named: Vec<_> = (0..1 + random.below(10)).map(|_| random.value(&SCALARS, first_struct)).collect();
+        let unnamed: Vec<_> = (0..unnamed).map(|_| random.value(&PROMOTED, first_struct)).collect();
+        let [result, returned, is_returned] = random.value(&SCALARS, 0);
+        let params: Vec<_> = named.iter().enumerate().map(|(at, [ty, ..])| format!("{ty} p{at}")).collect();
+        let prototype =
+            format!("{result} f{n}({}{})", params.join(", "), if unnamed.is_empty() { "" } else { ", ..." });
+        let frame = [
+            "",
+            "char large[20000]; touch(large, 1);",
+            "_Alignas(64) char aligned[8]; touch(aligned, 64);",
+            "touch(__builtin_alloca(size), 8);",
+            "_Alignas(32) char aligned[8]; touch(__builtin_alloca(size), 8); touch(aligned, 32);",
+        ];
+        let frame = frame[random.below(frame.len())];
+        writeln!(callees, "{prototype} {{ {frame}").unwrap();
+        if !unnamed.is_empty() {
+            writeln!(callees, "va_list rest; va_start(rest, p{});", named.len() - 1).unwrap();
+        }
+        for (at, [ty, _, test]) in named.iter().chain(&unnamed).enumerate() {
+            if at >= named.len() {
+                write!(callees, "{ty} p{at} = va_arg(rest, {ty}); ").unwrap();
+            }
+            writeln!(callees, "check({}, {n}, {at});", test.replace('$', &format!("p{at}"))).unwrap();
+        }
+        writeln!(callees, "return {returned}; }}").unwrap();
+        let args: Vec<_> = named.iter().chain(&unnamed).map(|[_, value, _]| value.as_str()).collect();
+        let (args, test) = (args.join(", "), is_returned.replace('$', "r"));
+        writeln!(callers, "{prototype};\n__attribute__((noinline)) void call{n}(void) {{ {frame}").unwrap();
+        writeln!(callers, "int kept = size; {result} r = f{n}({args}); check({test} && kept == size, {n}, 99); }}")
+            .unwrap();
+        write!(calls, "call{n}();").unwrap();
+    }
+    header += "extern volatile int size;\n";
+    [format!("{header}{callees}"), format!("{header}{callers}void call_all(void) {{ {calls} }}")]
+}
+
+const HARNESS: &str = r#"
+#include <stdio.h>
+volatile int size = 24;
+static unsigned results;
+void call_all(void);
+void check(int holds, int function, int argument) {
+  results += argument == 99;
+  if (!holds) printf("f%d: argument %d is wrong\n", function, argument);
+}
+void touch(char *memory, unsigned align) { check((unsigned)memory % align == 0, -1, 0); __builtin_memset(memory, 0x55, 8); }
+int main(void) { call_all(); printf("%u calls\n", results); }
+"#;
+
+#[test]
+#[ignore = "needs clang-19, lld-19 and qemu-hexagon"]
+fn signatures_pass_both_ways() {
+    let (folder, [callees, callers]) = (Folder::new(), sources());
+    folder.write("harness.c", HARNESS);
+    folder.clang(&["-O1", "-c", "harness.c"]);
+    for (ours, theirs) in [(&callees, &callers), (&callers, &callees)] {
+        folder.write("theirs.c", theirs);
+        folder.clang(&["-O1", "-c", "theirs.c"]);
+        let module = llvm(&folder.ir_of(ours));
+        for options in settings() {
+            let printed = folder.execute(&Program::new(module.clone(), options.clone()), &["theirs.o", "harness.o"]);
+            assert_eq!(printed, format!("{FUNCTIONS} calls\n"), "{options:?}");
+        }
+    }
+}
