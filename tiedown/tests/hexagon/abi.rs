@@ -19,9 +19,10 @@ const SCALARS: [&str; 10] = [
 ];
 /// What an unnamed scalar may be, after C's promotions.
 const PROMOTED: [&str; 3] = ["int", "long long", "double"];
-/// The first of [`STRUCTS`] that a variadic function takes. With smaller or less aligned ones, clang's own callers and
+/// The first of [`STRUCTS`] that a variadic function takes, named and unnamed. With the others, clang's own callers and
 /// callees disagree.
-const FIRST_VARIADIC_STRUCT: usize = 6;
+const FIRST_NAMED: usize = 8;
+const FIRST_UNNAMED: usize = 6;
 /// Each struct is an array: its element and length.
 const STRUCTS: [(&str, usize); 10] = [
     ("char", 1),
@@ -31,8 +32,8 @@ const STRUCTS: [(&str, usize); 10] = [
     ("int", 2),
     ("char", 9),
     ("int", 3),
-    ("long long", 2),
     ("float", 5),
+    ("long long", 2),
     ("int", 40),
 ];
 
@@ -68,9 +69,9 @@ fn sources() -> [String; 2] {
     }
     let (mut random, mut callees, mut callers, mut calls) = (Random(1), String::new(), String::new(), String::new());
     for n in 0..FUNCTIONS {
-        let (unnamed, first_struct) = if n % 3 == 0 { (1 + random.below(7), FIRST_VARIADIC_STRUCT) } else { (0, 0) };
+        let (unnamed, first_struct) = if n % 3 == 0 { (1 + random.below(7), FIRST_NAMED) } else { (0, 0) };
         let named: Vec<_> = (0..1 + random.below(10)).map(|_| random.value(&SCALARS, first_struct)).collect();
-        let unnamed: Vec<_> = (0..unnamed).map(|_| random.value(&PROMOTED, first_struct)).collect();
+        let unnamed: Vec<_> = (0..unnamed).map(|_| random.value(&PROMOTED, FIRST_UNNAMED)).collect();
         let [result, returned, is_returned] = random.value(&SCALARS, 0);
         let params: Vec<_> = named.iter().enumerate().map(|(at, [ty, ..])| format!("{ty} p{at}")).collect();
         let prototype =
@@ -78,11 +79,12 @@ fn sources() -> [String; 2] {
         let frame = [
             "",
             "char large[20000]; touch(large, 1);",
-            "_Alignas(64) char aligned[8]; touch(aligned, 64);",
             "touch(__builtin_alloca(size), 8);",
+            "_Alignas(64) char aligned[8]; touch(aligned, 64);",
             "_Alignas(32) char aligned[8]; touch(__builtin_alloca(size), 8); touch(aligned, 32);",
         ];
-        let frame = frame[random.below(frame.len())];
+        // A variadic function of clang's loses its arguments if it realigns its frame.
+        let frame = frame[random.below(if unnamed.is_empty() { frame.len() } else { 3 })];
         writeln!(callees, "{prototype} {{ {frame}").unwrap();
         if !unnamed.is_empty() {
             writeln!(callees, "va_list rest; va_start(rest, p{});", named.len() - 1).unwrap();
