@@ -179,6 +179,14 @@ impl Expander<'_> {
             (isa::COMPARE_SWAP | isa::COMPARE_SWAP64, _) => {
                 self.compare_swap(opcode == isa::COMPARE_SWAP64, std::array::from_fn(at));
             }
+            (isa::RECIPROCAL, _) => {
+                self.emit(isa::SFRECIPA, &[at(0), at(2), at(3), at(4)]);
+                self.emit(isa::FROM_PREDICATE, &[at(1), at(2)]);
+            }
+            (isa::SCALED_FMA, _) => {
+                self.emit(isa::TO_PREDICATE, &[at(1), at(5)]);
+                self.emit(isa::SFFMA_SCALE, &[at(0), at(3), at(4), at(1)]);
+            }
             (isa::READ_RESERVED | isa::READ_FRAME, _) => self.emit(isa::MOVE, &[at(0), at(1)]),
             (isa::WRITE_RESERVED, _) => self.push(Op::new(isa::MOVE, &[at(1), at(0)]).ordered(Order::Frame)),
             (isa::RESET_STACK, _) => self.push(Op::new(isa::MOVE, &[STACK, at(0)]).ordered(Order::Strict)),

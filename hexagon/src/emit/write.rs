@@ -56,6 +56,11 @@ impl Writer<'_> {
             }
         }
         self.assembler.finish(self.f, self.code, &Words);
+        // A branch is relative to its packet, and a relocation to its word. Relaxing may have moved the two apart.
+        let Code { relocs, bytes, .. } = self.code;
+        for reloc in relocs.iter_mut().filter(|reloc| reloc.via == Via::Call) {
+            reloc.addend += i64::from(reloc.offset - packet_start(bytes, reloc.offset));
+        }
     }
 
     fn here(&self) -> u32 {
@@ -103,7 +108,7 @@ impl Writer<'_> {
             let relocs = relocations(op);
             if op.extended && !matches!(op.referent, Referent::Piece(_)) {
                 let upper = if op.referent == Referent::Nothing { extender(op.get(Letter::I)) } else { 0 };
-                self.word(upper | more(self.here()), op, relocs[0], start);
+                self.word(upper | more(self.here()), op, relocs[0]);
             }
             let is_last = index + 1 == ops.len() && duplex.is_none();
             let word = op.encode(distance) | if is_last { LAST } else { more(self.here()) };
@@ -119,20 +124,18 @@ impl Writer<'_> {
                     };
                     self.assembler.branch(self.code, branch, &word.to_le_bytes());
                 }
-                _ => self.word(word, op, relocs[1], start),
+                _ => self.word(word, op, relocs[1]),
             }
         }
         self.code.bytes.extend(duplex.into_iter().flat_map(|word| (word | DUPLEX).to_le_bytes()));
     }
 
-    /// Appends a word of the packet at `start`, with a relocation of type `kind` if `op` refers to a symbol.
+    /// Appends a word, with a relocation of type `kind` if `op` refers to a symbol.
     #[inline]
-    fn word(&mut self, word: u32, op: &Op, kind: u32, start: u32) {
+    fn word(&mut self, word: u32, op: &Op, kind: u32) {
         if let Referent::Symbol(symbol) | Referent::Thread(symbol) = op.referent {
-            let offset = self.here();
-            // A branch is relative to its packet, and a relocation to its word.
-            let (via, within) = if reloc::is_relative(kind) { (Via::Call, offset - start) } else { (Via::Direct, 0) };
-            let addend = i64::from(op.get(Letter::I)) + i64::from(within);
+            let via = if reloc::is_relative(kind) { Via::Call } else { Via::Direct };
+            let (offset, addend) = (self.here(), op.get(Letter::I).into());
             self.code.relocs.push(Reloc { offset, kind, via, symbol, addend });
         }
         self.code.bytes.extend_from_slice(&word.to_le_bytes());
@@ -219,17 +222,21 @@ fn take_duplex(ops: &mut Ops<'_>) -> Option<u32> {
     None
 }
 
+/// The start of the packet that has a word at `offset`.
+fn packet_start(bytes: &[u8], offset: u32) -> u32 {
+    let continues = |start: u32| {
+        let before = start.checked_sub(4).and_then(|at| word_at(bytes, at));
+        before.is_some_and(|word| matches!(word & PARSE_BITS, MORE | END_OF_LOOP))
+    };
+    (0..=offset).rev().step_by(4).find(|&start| !continues(start)).unwrap_or(0)
+}
+
 /// Finishes the words that refer to other places in the function.
 struct Words;
 
 impl Encoding for Words {
     fn branch(&self, out: &mut Vec<u8>, branch: &Relaxable, draft: &[u8], long: bool, target: u32) {
-        let continues = |&start: &u32| {
-            let before = start.checked_sub(4).and_then(|at| word_at(out, at));
-            before.is_some_and(|word| matches!(word & PARSE_BITS, MORE | END_OF_LOOP))
-        };
-        let start = (0..=out.len() as u32).rev().step_by(4).find(|start| !continues(start)).unwrap_or(0);
-        let distance = target.wrapping_sub(start) as i32;
+        let distance = target.wrapping_sub(packet_start(out, out.len() as u32)) as i32;
         let mut word = word_at(draft, 0).unwrap_or(0);
         if long {
             let parse = if word & PARSE_BITS == END_OF_LOOP { END_OF_LOOP } else { MORE };

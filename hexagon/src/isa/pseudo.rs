@@ -9,6 +9,7 @@ const fn early(class: RegClass) -> Spec {
 }
 
 const WORD: Spec = Spec::read(SINGLE);
+const TIED_WORD: Spec = Spec::Reg(SINGLE, Role::TIED, None);
 const RESULT: Spec = Spec::write(SINGLE);
 const COUNT: Spec = Spec::Imm(0, u32::MAX as i64);
 const RESERVED: Spec = Spec::Imm(24, 30);
@@ -44,7 +45,12 @@ pseudos! {
     COMPARE_SWAP [early(SINGLE), early(PREDICATE), WORD, WORD, WORD] READS WRITES;
     /// The same for a pair.
     COMPARE_SWAP64 [early(PAIR), early(PREDICATE), WORD, Spec::read(PAIR), Spec::read(PAIR)] READS WRITES;
-    /// `d = READ_RESERVED n`: the value of `r<n>`, which is not allocated.
+    /// `estimate, scale, temporary = RECIPROCAL a, b`: `SFRECIPA`, with the scale in a word. A spilled predicate keeps
+/// only one bit.
+RECIPROCAL [RESULT, RESULT, Spec::write(PREDICATE), WORD, WORD];
+/// `d, temporary = SCALED_FMA sum, a, b, scale`: `SFFMA_SCALE`, with the scale in a word.
+SCALED_FMA [Spec::Reg(SINGLE, Role::DEF.union(Role::TIED), None), Spec::write(PREDICATE), TIED_WORD, WORD, WORD, WORD];
+/// `d = READ_RESERVED n`: the value of `r<n>`, which is not allocated.
     READ_RESERVED [RESULT, RESERVED] READS;
     /// `WRITE_RESERVED value, n`.
     WRITE_RESERVED [WORD, RESERVED] WRITES;

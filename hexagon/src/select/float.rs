@@ -50,8 +50,9 @@ impl Matcher<'_, '_> {
     /// Refines the processor's estimate of the reciprocal twice, and the quotient with it, which rounds correctly.
     fn divide_singles(&mut self, d: Operand, a: Operand, b: Operand) {
         let [a, b] = [a, b].map(|value| self.cx.in_register(value));
-        let (mut reciprocal, scale) = (self.cx.temp(Type::F32), self.cx.temp(Type::I1));
-        self.emit(isa::SFRECIPA, &[reciprocal, scale, a, b]);
+        let [mut reciprocal, scale, first, second] =
+            [Type::F32, Type::I32, Type::I1, Type::I1].map(|ty| self.cx.temp(ty));
+        self.emit(isa::RECIPROCAL, &[reciprocal, scale, first, a, b]);
         let (top, bottom) = (self.word(isa::SFFIXUPN, &[a, b]), self.word(isa::SFFIXUPD, &[a, b]));
         let mut quotient = self.word(isa::ANDI, &[top, imm(i32::MIN)]);
         let mut rest = top;
@@ -62,7 +63,7 @@ impl Matcher<'_, '_> {
             quotient = self.word(isa::SFFMA_LIB, &[quotient, rest, reciprocal]);
             rest = self.word(isa::SFFMS_LIB, &[top, bottom, quotient]);
         }
-        self.emit(isa::SFFMA_SCALE, &[d, quotient, rest, reciprocal, scale]);
+        self.emit(isa::SCALED_FMA, &[d, second, quotient, rest, reciprocal, scale]);
     }
 
     pub(super) fn convert(&mut self, opcode: Opcode, d: Operand, value: Operand, unchecked: bool) {

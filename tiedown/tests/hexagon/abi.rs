@@ -6,14 +6,14 @@ use crate::support::{Folder, Program, llvm, settings};
 
 const FUNCTIONS: usize = 120;
 const SCALARS: [&str; 10] = [
+    "long long",
+    "double",
     "signed char",
     "unsigned char",
     "short",
     "unsigned short",
     "int",
-    "long long",
     "float",
-    "double",
     "_Bool",
     "unsigned",
 ];
@@ -70,7 +70,9 @@ fn sources() -> [String; 2] {
     let (mut random, mut callees, mut callers, mut calls) = (Random(1), String::new(), String::new(), String::new());
     for n in 0..FUNCTIONS {
         let (unnamed, first_struct) = if n % 3 == 0 { (1 + random.below(7), FIRST_NAMED) } else { (0, 0) };
-        let named: Vec<_> = (0..1 + random.below(10)).map(|_| random.value(&SCALARS, first_struct)).collect();
+        // Clang's callers and callees also disagree when a named pair skips r5.
+        let scalars = |at| if unnamed > 0 && at >= 2 { &SCALARS[2..] } else { &SCALARS[..] };
+        let named: Vec<_> = (0..1 + random.below(10)).map(|at| random.value(scalars(at), first_struct)).collect();
         let unnamed: Vec<_> = (0..unnamed).map(|_| random.value(&PROMOTED, FIRST_UNNAMED)).collect();
         let [result, returned, is_returned] = random.value(&SCALARS, 0);
         let params: Vec<_> = named.iter().enumerate().map(|(at, [ty, ..])| format!("{ty} p{at}")).collect();
@@ -83,8 +85,7 @@ fn sources() -> [String; 2] {
             "_Alignas(64) char aligned[8]; touch(aligned, 64);",
             "_Alignas(32) char aligned[8]; touch(__builtin_alloca(size), 8); touch(aligned, 32);",
         ];
-        // A variadic function of clang's loses its arguments if it realigns its frame.
-        let frame = frame[random.below(if unnamed.is_empty() { frame.len() } else { 3 })];
+        let frame = frame[random.below(frame.len())];
         writeln!(callees, "{prototype} {{ {frame}").unwrap();
         if !unnamed.is_empty() {
             writeln!(callees, "va_list rest; va_start(rest, p{});", named.len() - 1).unwrap();

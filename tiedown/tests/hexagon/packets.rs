@@ -217,3 +217,11 @@ fn the_validator_refuses_a_cut_packet() {
     let bytes = &optimised("function @f(%a: i32) -> i32 {\n%r = add %a, 99999\nret %r\n}").compiled[0].code.bytes;
     assert!(validate_packets(&bytes[..bytes.len() - 4]).unwrap_err().to_string().contains("past the end"));
 }
+
+#[test]
+fn a_call_counts_from_its_packet_when_a_neighbour_grows() {
+    let text = "function @f() {\ne:\n%to:ptr = call @g(&next)\nindirect_br %to, {next}\nnext:\nret\n}\nlocal function @g(%p: ptr) -> ptr {\nret %p\n}";
+    assert_together(text, &["add(pc,##", "call"]);
+    let code = optimised(text).compiled.remove(0).code;
+    assert!(code.relocs.iter().all(|reloc| reloc.addend == i64::from(reloc.offset - code.calls[0].start)));
+}
