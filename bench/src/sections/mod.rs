@@ -3,6 +3,7 @@
 mod breadth;
 mod code;
 mod compile;
+mod hexagon;
 mod pressure;
 mod scaling;
 mod shapes;
@@ -32,4 +33,5 @@ pub const ALL: &[Section] = &[
     Section { name: "scaling", title: "Ten times the size", run: scaling::size },
     Section { name: "breadth", title: "Each step, on tiny and huge inputs", run: breadth::run },
     Section { name: "pressure", title: "Register pressure", run: pressure::run },
+    Section { name: "hexagon", title: "Hexagon", run: hexagon::run },
 ];
