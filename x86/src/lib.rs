@@ -6,7 +6,6 @@ mod emit;
 mod encode;
 mod features;
 mod listing;
-mod prepare;
 pub mod registers;
 mod select;
 mod table;
@@ -118,12 +117,10 @@ impl Target for X86 {
         (GENERAL | XMM) - RegSet::of(&[RSP])
     }
 
-    fn passes(&self, phase: Phase, level: OptLevel) -> Vec<Box<dyn Pass>> {
-        let select = || Box::new(Select::new(select::Patterns::new(self.features)));
-        match (phase, level) {
-            (Phase::Select, OptLevel::O0) => vec![select()],
-            (Phase::Select, _) => vec![Box::<prepare::Prepare>::default(), select()],
-            (Phase::BeforeAllocation | Phase::AfterAllocation, _) => Vec::new(),
+    fn passes(&self, phase: Phase, _: OptLevel) -> Vec<Box<dyn Pass>> {
+        match phase {
+            Phase::Select => vec![Box::new(Select::new(select::Patterns::new(self.features)))],
+            Phase::BeforeAllocation | Phase::AfterAllocation => Vec::new(),
         }
     }
 

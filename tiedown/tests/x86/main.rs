@@ -14,7 +14,7 @@ use generate::Random;
 
 /// Drops the passes that would tidy away the shapes under test.
 fn bare(mut pipeline: Pipeline) -> Pipeline {
-    let tidying: Vec<_> = pipeline.passes().take_while(|&pass| pass != "x86-prepare").collect();
+    let tidying: Vec<_> = pipeline.passes().take_while(|&pass| pass != "select").collect();
     for pass in tidying.into_iter().filter(|pass| !["scalarise", "statepoints", "legalise"].contains(pass)) {
         pipeline.disable(pass).unwrap();
     }
