@@ -67,6 +67,7 @@ impl Emit<'_> {
     /// Goes to `target`, unless it comes next.
     #[inline]
     pub(super) fn jump(&mut self, target: Block) {
+        self.hand_on_flags(target);
         if Some(target) != self.next {
             self.jump_to(target.into());
         }
@@ -102,6 +103,7 @@ impl Emit<'_> {
             || (Some(if_false) != self.next && (cond == Cond::E_AND_NP || false_weight > true_weight));
         let (cond, taken, other) = if swap { (cond.inverse(), if_false, if_true) } else { (cond, if_true, if_false) };
         if taken != other {
+            self.hand_on_flags(taken);
             self.jump_if(cond, taken.into());
         }
         self.jump(other);

@@ -1,5 +1,7 @@
 //! Calls, tail calls and returns.
 
+use std::cmp::Reverse;
+
 use tiedown_mir::code::{CallRecord, Unwind, Via};
 use tiedown_mir::lower::{emitter_makes_epilogue, incoming_bytes};
 use tiedown_mir::{Block, CallSite, Conv, Error, Inst, MachineFunction, Opcode, Operand, PReg, Reach, Result};
@@ -15,16 +17,21 @@ const CALL: u8 = 0xE8;
 const RET: u8 = 0xC3;
 const RET_AND_POP: u8 = 0xC2;
 
-/// Lists the pads of invokes whose callees pop, in order, each with the most that is popped.
-pub(super) fn find_unsettled_pads(f: &MachineFunction, pads: &mut Vec<(Block, u32)>) {
+/// Lists the pads of invokes whose callees pop, in order, each with the most that is popped if the stack
+/// pointer cannot be computed afresh.
+pub(super) fn find_unsettled_pads(f: &MachineFunction, pads: &mut Vec<(Block, Option<u32>)>) {
     pads.clear();
     let pops = |site: &CallSite| convention(site.conv).callee_pops;
     if f.frame_pointer && f.sites.values().any(pops) {
+        let mut insts = f.layout.iter().flat_map(|&block| f.insts(block));
+        let allocates = insts.any(|&inst| f.opcode(inst) == Op::ALLOCA.at(W64));
         for call in f.layout.iter().filter_map(|&block| f.call_parts(f.terminator(block))) {
             let site = &f.sites[call.site];
-            pads.extend(call.successors.filter(|_| pops(site)).map(|(_, pad)| (pad, site.stack_bytes)));
+            pads.extend(
+                call.successors.filter(|_| pops(site)).map(|(_, pad)| (pad, allocates.then_some(site.stack_bytes))),
+            );
         }
-        pads.sort_unstable_by_key(|&(pad, popped)| (pad, !popped));
+        pads.sort_unstable_by_key(|&(pad, popped)| (pad, Reverse(popped)));
         pads.dedup_by_key(|(pad, _)| *pad);
     }
 }

@@ -157,8 +157,8 @@ impl Emit<'_> {
 
     /// Puts the stack pointer back in a landing pad, where a callee that pops may have left it `popped` too high, or
     /// lower after tail calls of its own.
-    pub(super) fn settle_stack(&mut self, popped: u32) {
-        if self.f.dynamic_stack {
+    pub(super) fn settle_stack(&mut self, popped: Option<u32>) {
+        if let Some(popped) = popped {
             return self.lower_stack(popped as i32);
         }
         let [address, base, none] = self.in_frame(-(self.code.frame.size as i32));

@@ -1,20 +1,21 @@
 //! The emitter: turns an allocated function into bytes, with its relocations, unwind changes, traps and positions.
 //!
-//! It expands copies and pseudo-instructions, and makes the choices that depend on registers or on the layout. It
-//! also remembers what the flags hold, and drops a test or comparison that would set them the same way again.
+//! It expands copies and pseudo-instructions, and makes the choices that depend on registers or on the layout.
 
 mod branch;
 mod call;
 mod copy;
+mod flags;
 mod frame;
 mod pseudo;
 
 use std::ops::Range;
 
 use tiedown_mir::code::{Reloc, Via};
+use tiedown_mir::entities::Table;
 use tiedown_mir::lower::{Assembler, Fixup, FrameStyle, Mark, lay_out_frame};
 use tiedown_mir::{
-    Block, Code, Conv, Effects, Emitter, Error, Inst, MachineFunction, Opcode, Operand, PReg, PassContext, RegSet,
+    Block, Code, Conv, Emitter, Error, Inst, MachineFunction, Opcode, Operand, OptLevel, PReg, PassContext, RegSet,
     Result, Role, SourcePos, Stage, Symbol, Symbols, Target,
 };
 
@@ -22,26 +23,21 @@ use crate::abi::reloc;
 use crate::encode::encode;
 use crate::registers::XMM15;
 use crate::table::{Op, ROWS, Row, Width};
+use flags::{Entry, Known};
 use frame::Unwinding;
 
 /// The offsets that may be added to a symbol or a stack object within one 32-bit displacement.
 pub(crate) const NEAR_OFFSETS: Range<i64> = -(1 << 24)..1 << 24;
 
+/// One no-op.
+const MAX_EXECUTED_PADDING: u32 = 10;
+
 /// The buffers that are kept between functions.
 #[derive(Default)]
 pub(crate) struct X86Emitter {
     assembler: Assembler,
-    pads: Vec<(Block, u32)>,
-}
-
-/// What the flags are known to hold.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Known {
-    Nothing,
-    /// The zero and sign flags of the register that was computed last.
-    Result(PReg, Width),
-    /// A comparison of registers and immediates.
-    Comparison(Op, Width, [Operand; 2]),
+    pads: Vec<(Block, Option<u32>)>,
+    entries: Table<Block, Entry>,
 }
 
 /// The emission of one function.
@@ -55,8 +51,10 @@ struct Emit<'a> {
     /// The instructions of the block that are still to come.
     rest: &'a [Inst],
     known: Known,
-    /// The registers that `known` speaks of.
-    known_of: RegSet,
+    /// Empty at `-O0`.
+    entries: &'a mut Table<Block, Entry>,
+    /// The `SET_WIDE` whose register has been cleared.
+    cleared_for: Inst,
     unwinding: Unwinding,
 }
 
@@ -73,6 +71,10 @@ impl Emitter for X86Emitter {
         }
         lay_out_frame(f, cx.target, style, &mut code.frame)?;
         call::find_unsettled_pads(f, &mut self.pads);
+        match cx.options.level {
+            OptLevel::O0 => self.entries = Table::default(),
+            OptLevel::O2 => flags::count_edges(f, &mut self.entries),
+        }
         code.align = 16;
         self.assembler.begin(f);
         let mut emit = Emit {
@@ -83,7 +85,8 @@ impl Emitter for X86Emitter {
             next: None,
             rest: &[],
             known: Known::Nothing,
-            known_of: RegSet::EMPTY,
+            entries: &mut self.entries,
+            cleared_for: Inst::NONE,
             unwinding: Unwinding::Bare,
         };
         emit.function(&self.pads)?;
@@ -107,17 +110,19 @@ const fn at(offset: i32) -> Operand {
 }
 
 impl Emit<'_> {
-    fn function(&mut self, pads: &[(Block, u32)]) -> Result<()> {
+    fn function(&mut self, pads: &[(Block, Option<u32>)]) -> Result<()> {
         let (f, mut pos) = (self.f, SourcePos::default());
         for (index, &block) in f.layout.iter().enumerate() {
             self.next = f.layout.get(index + 1).copied();
             if f.blocks[block].align_log2 > 0 && index > 0 {
                 let align = 1 << f.blocks[block].align_log2.min(6);
-                self.asm.align(self.code, align, 0, align);
+                // Padding that runs is worth less.
+                let falls_in = f.uses(f.terminator(f.layout[index - 1])).iter().any(|to| to.as_block() == Some(block));
+                self.asm.align(self.code, align, 0, if falls_in { MAX_EXECUTED_PADDING } else { align });
             }
             self.asm.bind(block.into(), self.code);
             self.describe_frame(f.blocks[block].framed);
-            self.forget_flags();
+            self.enter_with_flags(block);
             if let Ok(found) = pads.binary_search_by_key(&block, |&(pad, _)| pad) {
                 self.settle_stack(pads[found].1);
             }
@@ -177,18 +182,6 @@ impl Emit<'_> {
     }
 
     #[inline]
-    fn forget_flags(&mut self) {
-        (self.known, self.known_of) = (Known::Nothing, RegSet::EMPTY);
-    }
-
-    /// The instructions that read the flags as they are now.
-    fn flag_readers(&self) -> impl Iterator<Item = Inst> {
-        let others = self.rest.iter().copied().filter(|&inst| self.f.opcode(inst) != Opcode::COPY);
-        let reads = |row: usize| ROWS[row].effects.contains(Effects::READS_FLAGS);
-        others.take_while(move |&inst| self.f.opcode(inst).row().is_some_and(reads))
-    }
-
-    #[inline]
     fn put(&mut self, op: Op, width: Width, operands: &[Operand]) {
         self.put_row(op.row(width), operands);
     }
@@ -202,15 +195,7 @@ impl Emit<'_> {
             let (field, address) = (start as u32 + u32::from(encoded.displacement_at), usize::from(encoded.address));
             self.refer(field, operands[address], operands[address + 1]);
         }
-        let defined = operands.first().and_then(|first| first.preg()).filter(|_| row.defines);
-        match defined {
-            Some(reg) if row.tests_result => {
-                (self.known, self.known_of) = (Known::Result(reg, row.width), RegSet::EMPTY.with(reg));
-            }
-            Some(reg) if self.known_of.contains(reg) => self.forget_flags(),
-            _ if row.effects.contains(Effects::SETS_FLAGS) => self.forget_flags(),
-            _ => {}
-        }
+        self.track_flags(row, operands);
     }
 
     /// Makes the displacement at `field`, in the instruction that was just emitted, lead to `base`.

@@ -1,9 +1,9 @@
 //! Target instructions whose bytes depend on their registers or their neighbours.
 
 use tiedown_mir::code::Via;
-use tiedown_mir::{Inst, Libcall, Operand, PReg, RegSet};
+use tiedown_mir::{Inst, Libcall, Operand, PReg};
 
-use super::{Emit, Known, at, reg};
+use super::{Emit, at, reg};
 use crate::abi::reloc;
 use crate::registers::{RAX, RDX};
 use crate::table::{Cond, Op, Row, Width, Width::*};
@@ -17,7 +17,13 @@ impl Emit<'_> {
             (Op::SUM_RI, &[d, a, Operand::Imm(number)]) => self.add_number(row.width, d, a, number),
             (Op::SUM, [d, a, b @ ..]) => self.add(row.width, *d, *a, b),
             (Op::TEST_ZERO, _) => self.test_zero(row.width, operands),
-            (Op::CMP | Op::CMP_RI | Op::TEST | Op::TEST_RI | Op::UCOMIS, &[a, b]) => self.compare(row, a, b),
+            (Op::CMP | Op::CMP_MR | Op::CMP_RI | Op::TEST | Op::TEST_RI | Op::UCOMIS, _) => self.compare(row, operands),
+            (Op::SET_WIDE, &[d, _]) => {
+                self.put(Op::SET, W8, operands);
+                if self.cleared_for != inst {
+                    self.put(Op::MOVZX_8, W32, &[d, d]);
+                }
+            }
             (Op::MOVSXD, &[Operand::Phys(RAX, _), Operand::Phys(RAX, _)]) => self.put(Op::CDQE, W64, &operands[..1]),
             (Op::JMP_TABLE, &[index, table]) => self.jump_through_table(index, table),
             (Op::UDIVREM | Op::SDIVREM, _) => self.divide(inst, row, operands),
@@ -77,36 +83,6 @@ impl Emit<'_> {
             None => {
                 self.put(Op::MOV, width, &with(&[d]));
                 self.put(Op::ADD, width, &[d, d, a]);
-            }
-        }
-    }
-
-    fn test_zero(&mut self, width: Width, operands: &[Operand]) {
-        let Some(tested) = operands[0].preg() else {
-            let operands: arrayvec::ArrayVec<_, 4> = operands.iter().copied().chain([Operand::Imm(0)]).collect();
-            return self.put(Op::CMP_RI, width, &operands);
-        };
-        let reads_zero_or_sign = |inst| {
-            let operands = self.f.operands(inst);
-            let cond = match self.f.opcode(inst).row().map(|row| crate::table::ROWS[row].op) {
-                Some(Op::JCC) => operands[0],
-                Some(Op::CMOV | Op::SET | Op::FCMOV | Op::VCMOV) => operands[operands.len() - 1],
-                _ => return false,
-            };
-            matches!(Cond::of(cond), Cond::E | Cond::NE | Cond::S | Cond::NS)
-        };
-        if self.known != Known::Result(tested, width) || !self.flag_readers().all(reads_zero_or_sign) {
-            self.compare(Op::TEST.row(width), operands[0], operands[0]);
-        }
-    }
-
-    fn compare(&mut self, row: &Row, a: Operand, b: Operand) {
-        let comparison = Known::Comparison(row.op, row.width, [a.plain(), b.plain()]);
-        if self.known != comparison {
-            self.put_row(row, &[a, b]);
-            if a.preg().is_some() && !matches!(b, Operand::Slot(..)) {
-                self.known = comparison;
-                self.known_of = a.preg().into_iter().chain(b.preg()).collect::<RegSet>();
             }
         }
     }

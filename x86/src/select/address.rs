@@ -87,22 +87,18 @@ impl Lower<'_, '_> {
         Some(if opcode == Opcode::ADD { number_last(a, b) } else { (a, b) })
     }
 
-    /// Whether `sum` is the next value of the loop variable `old`. Reading `old` in its place would keep both alive.
-    fn steps(&self, old: Operand, sum: Operand) -> bool {
-        let (f, Some(old)) = (&*self.cx.f, old.vreg()) else { return false };
-        let def = f.vregs[old].def;
-        f.opcode(def) == Opcode::PHI && f.uses(def).iter().take(8).any(|&entry| entry == sum)
-    }
-
     /// Whether to compute the `sum` of `a` and `b` within an address.
     fn absorbs(&self, sum: Operand, a: Operand, b: Operand, folding: Folding) -> bool {
         if self.is_sole(sum) {
             return true;
         }
-        let here = |vreg| self.cx.f[self.cx.f.vregs[vreg].def].block() == self.cx.block();
-        folding == Folding::Access
-            && !self.steps(a, sum)
-            && (b.number().is_some() || matches!(a, Operand::Stack(..)) || sum.vreg().is_some_and(here))
+        // Reading a loop variable in place of its next value would keep both alive.
+        if folding == Folding::Sum || self.steps(a, sum) {
+            return false;
+        }
+        // Two registers in place of one pay only if the sum is then never made.
+        let one_register = b.number().is_some() || matches!(a, Operand::Stack(..));
+        one_register || !(self.rules.survey.usage(sum).escapes || self.is_invariant(sum))
     }
 
     pub(super) fn fold_base(&self, address: &mut Address, folding: Folding) {

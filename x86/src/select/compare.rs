@@ -97,7 +97,7 @@ impl Lower<'_, '_> {
         if alone || value.is_constant() { self.source(value, width) } else { Source::Value(value) }
     }
 
-    fn compare(&mut self, comparison: Inst, alone: bool) -> Cond {
+    pub(super) fn compare(&mut self, comparison: Inst, alone: bool) -> Cond {
         match self.uses(comparison) {
             [a, b, Operand::IntCond(cond)] => self.compare_integers(a, b, cond, alone),
             [a, b, Operand::FloatCond(cond)] => self.compare_floats(a, b, cond, alone),
@@ -123,6 +123,11 @@ impl Lower<'_, '_> {
             (Some(0), Sge) | (Some(-1), Sgt) => Cond::NS,
             (Some(0), Sgt) | (Some(1), Sge) => Cond::G,
             (Some(0), Sle) | (Some(1), Slt) => Cond::LE,
+            // One less fits in a byte.
+            (Some(128), Ult | Uge | Slt | Sge) => {
+                let or_equal = [(Ult, Ule), (Uge, Ugt), (Slt, Sle), (Sge, Sgt)].into_iter().find(|pair| pair.0 == cond);
+                return self.compare_values(a, Operand::Imm(127), or_equal.map_or(cond, |pair| pair.1), width, alone);
+            }
             (number, _) => {
                 // A 16-bit immediate stalls Intel's decoders.
                 if let Some(number) = number.filter(|&number| width == W16 && i8::try_from(number).is_err())
@@ -140,7 +145,7 @@ impl Lower<'_, '_> {
         against_zero
     }
 
-    fn compare_values(&mut self, a: Operand, b: Operand, cond: IntCond, width: Width, alone: bool) -> Cond {
+    pub(super) fn compare_values(&mut self, a: Operand, b: Operand, cond: IntCond, width: Width, alone: bool) -> Cond {
         match (self.compared(a, width, alone), immediate(b)) {
             (source, Some(number)) => self.op_with(Op::CMP_RI, width, &[], source, &[Operand::Imm(number)]),
             (memory @ Source::Memory(_), _) => self.op_with(Op::CMP_MR, width, &[], memory, &[b]),

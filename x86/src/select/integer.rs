@@ -3,6 +3,7 @@
 use tiedown_mir::{Inst, IntCond, Opcode, Operand, Role, Type};
 
 use super::address::{Address, Folding, Source};
+use super::memory::SIGN_EXTENSIONS;
 use super::zeros::unsigned;
 use super::{Lower, immediate, number_last};
 use crate::table::{Cond, Op, Width, Width::*};
@@ -10,11 +11,14 @@ use crate::table::{Cond, Op, Width, Width::*};
 impl Lower<'_, '_> {
     /// How many low bits of the register that holds `value` may be set.
     pub(super) fn bits(&mut self, value: Operand) -> u32 {
-        self.rules.zeros.bits(self.cx.f, value)
+        self.rules.zeros.bits(self.cx.f, &self.rules.survey, value)
     }
 
     pub(super) fn add(&mut self, d: Operand, a: Operand, b: Operand) {
         let width = self.width(d).wide();
+        if self.add_truth(d, a, b, false) || self.add_truth(d, b, a, false) {
+            return;
+        }
         let (mut a, mut b) = number_last(a, b);
         if self.scaled(a).is_some() && b.vreg().is_some() {
             (a, b) = (b, a);
@@ -44,6 +48,25 @@ impl Lower<'_, '_> {
         }
     }
 
+    /// Adds or subtracts `truth` as the carry flag, if it is an extended unsigned comparison.
+    #[inline]
+    fn add_truth(&mut self, d: Operand, a: Operand, truth: Operand, subtract: bool) -> bool {
+        let Some((truth, _)) = self.sole(truth, Opcode::ZEXT) else { return false };
+        let Some(&[x, y, Operand::IntCond(cond)]) = self.cx.matching(truth, Opcode::ICMP) else { return false };
+        let (x, y, cond) = match cond {
+            IntCond::Ult | IntCond::Uge => (x, y, cond),
+            IntCond::Ugt | IntCond::Ule if y.vreg().is_some() => (y, x, cond.swapped()),
+            IntCond::Eq if y.number() == Some(0) => (x, Operand::Imm(1), IntCond::Ult),
+            IntCond::Ne if y.number() == Some(0) => (x, Operand::Imm(1), IntCond::Uge),
+            _ => return false,
+        };
+        self.compare_values(x, y, cond, self.width(x), self.is_sole(truth));
+        // The opposite of the carry is one less the carry.
+        let op = if (cond == IntCond::Ult) == subtract { Op::SBB_RI } else { Op::ADC_RI };
+        self.op(op, self.width(d).wide(), &[d, a, Operand::Imm(-i64::from(cond == IntCond::Uge))]);
+        true
+    }
+
     fn lea(&mut self, d: Operand, sum: Address) {
         self.op_with(Op::LEA, self.width(d).wide(), &[d], Source::Memory(sum), &[]);
     }
@@ -51,6 +74,7 @@ impl Lower<'_, '_> {
     pub(super) fn subtract(&mut self, d: Operand, a: Operand, b: Operand) {
         let width = self.width(d).wide();
         match (a.number(), immediate(b)) {
+            _ if self.add_truth(d, a, b, true) => {}
             (Some(0), _) => self.op(Op::NEG, width, &[d, b]),
             (Some(-1), _) => self.op(Op::NOT, width, &[d, b]),
             (_, Some(number)) => self.add(d, a, self.cx.f.constant(width.int(), -number)),
@@ -63,18 +87,12 @@ impl Lower<'_, '_> {
 
     pub(super) fn multiply(&mut self, d: Operand, a: Operand, b: Operand) {
         let (width, (a, b)) = (self.width(d).wide(), number_last(a, b));
-        let times = |value, factor: i64| Address { index: value, scale: factor as u8 - 1, ..Address::at(value) };
-        let factor = b.number().filter(|&factor| factor > 1 && a.vreg().is_some()).unwrap_or(0);
-        let shift = factor.trailing_zeros() & 63;
-        match (factor >> shift, shift, immediate(b)) {
-            (1, ..) => self.shift_left(d, a, shift.into()),
-            (odd @ (3 | 5 | 9), 0, _) => self.lea(d, times(a, odd)),
-            (odd @ (3 | 5 | 9), ..) => {
-                let partial = self.cx.temp(width.int());
-                self.lea(partial, times(a, odd));
-                self.shift_left(d, partial, shift.into());
+        match (b.number().filter(|_| a.vreg().is_some()), immediate(b)) {
+            (Some(factor @ 2..), _) if factor.count_ones() == 1 => self.shift_left(d, a, factor.ilog2().into()),
+            (Some(factor @ (3 | 5 | 9)), _) => {
+                self.lea(d, Address { index: a, scale: factor as u8 - 1, ..Address::at(a) })
             }
-            (.., Some(number)) => {
+            (_, Some(number)) => {
                 let source = self.source(a, width);
                 self.op_with(Op::IMUL_RI, width, &[d], source, &[Operand::Imm(number)]);
             }
@@ -175,7 +193,15 @@ impl Lower<'_, '_> {
             (_, Some(bit)) if bit.count_ones() == 1 => {
                 self.op(with_bit, W64, &[d, a, Operand::Imm(bit.trailing_zeros().into())]);
             }
-            _ => self.commutative(op, width, d, a, b),
+            _ => {
+                for (word, bit) in [(a, b), (b, a)] {
+                    if let Some((Operand::Const(Type::I64, 1), index)) = self.sole(bit, Opcode::SHL) {
+                        let op = if op == Op::OR { Op::BTS } else { Op::BTC };
+                        return self.op(op, width, &[d, word, self.shift_amount(index, 63)]);
+                    }
+                }
+                self.commutative(op, width, d, a, b);
+            }
         }
     }
 
@@ -192,6 +218,10 @@ impl Lower<'_, '_> {
         if let Operand::Const(ty, number) = value {
             return self.cx.copy(d, self.cx.f.constant(self.type_of(d), unsigned(ty, number) as i64));
         }
+        if let Some(def) = self.cx.sole_def(value).filter(|&def| self.cx.f.opcode(def) == Opcode::ICMP) {
+            let cond = self.compare(def, true);
+            return self.define_low(d, |this, low| this.op(Op::SET_WIDE, W32, &[low, cond.imm()]));
+        }
         let part = self.width(value);
         self.extend_part([Op::MOVZX_8, Op::MOVZX_16, Op::MOV][part as usize], part, d, value);
     }
@@ -202,11 +232,13 @@ impl Lower<'_, '_> {
             let extended = self.cx.temp(width.int());
             self.zero_extend(extended, value);
             self.op(Op::NEG, width, &[d, extended]);
-        } else if self.bits(value) < part.bits() {
+        } else if self.bits(value) < part.bits()
+            || (self.loaded_signed(value).is_some() && self.foldable(value, part).is_none())
+        {
             self.alias(d, value);
         } else {
             let source = self.source(value, part);
-            self.op_with([Op::MOVSX_8, Op::MOVSX_16, Op::MOVSXD][part as usize], width, &[d], source, &[]);
+            self.op_with(SIGN_EXTENSIONS[part as usize], width, &[d], source, &[]);
         }
     }
 

@@ -1,11 +1,24 @@
 //! Loads, stores and atomic operations. x86 orders every access but a store before a load, so only that needs a fence.
 
-use tiedown_mir::{Error, Flags, Opcode, Operand, Ordering, Result, RmwOp, Role};
+use arrayvec::ArrayVec;
+use tiedown_mir::{Error, Flags, Opcode, Operand, Ordering, Result, RmwOp, Role, Type};
 
 use super::address::{Address, Source};
-use super::{Lower, immediate, number_last};
+use super::stores::split_offset;
+use super::{Lower, immediate};
 use crate::registers::RSP;
 use crate::table::{Op, Width, Width::*};
+
+/// By the width of the source.
+pub(super) const SIGN_EXTENSIONS: [Op; 3] = [Op::MOVSX_8, Op::MOVSX_16, Op::MOVSXD];
+
+/// A loaded byte, shifted left.
+#[derive(Clone, Copy, PartialEq)]
+struct Byte {
+    pointer: Operand,
+    offset: i64,
+    shift: i64,
+}
 
 impl Lower<'_, '_> {
     fn memory(&mut self, pointer: Operand, offset: Operand) -> Source {
@@ -13,7 +26,12 @@ impl Lower<'_, '_> {
     }
 
     pub(super) fn load(&mut self, d: Operand, pointer: Operand, offset: Operand, flags: Flags) {
-        let ty = self.type_of(d);
+        let (ty, memory) = (self.type_of(d), self.memory(pointer, offset));
+        if let Some(width) = self.loaded_signed(d) {
+            let extended = self.cx.temp(width.int());
+            self.access(SIGN_EXTENSIONS[Width::of(ty) as usize].at(width), &[extended], memory, &[], flags);
+            return self.alias(d, extended);
+        }
         let opcode = match Width::of(ty) {
             _ if ty.is_vector() => Op::MOVUPS.at(W32),
             width if ty.is_float() => Op::MOVS.at(width),
@@ -21,11 +39,62 @@ impl Lower<'_, '_> {
             W16 => Op::MOVZX_16.at(W32),
             width => Op::MOV.at(width),
         };
-        let memory = self.memory(pointer, offset);
         self.access(opcode, &[d], memory, &[], flags);
     }
 
+    /// The width that `value` is sign-extended to as it is loaded, if it is.
+    pub(super) fn loaded_signed(&self, value: Operand) -> Option<Width> {
+        let is_load = self.inst_of(value).is_some_and(|def| self.cx.f.opcode(def) == Opcode::LOAD);
+        self.rules.survey.usage(value).loaded_signed().filter(|_| is_load && self.type_of(value) != Type::I1)
+    }
+
+    /// Selects an `or` of shifted bytes from consecutive addresses as one load, if it is that.
+    pub(super) fn load_whole(&mut self, d: Operand, a: Operand, b: Operand) -> bool {
+        let (mut pending, mut bytes) = (ArrayVec::<_, 8>::from_iter([a, b]), ArrayVec::<_, 8>::new());
+        while let Some(value) = pending.pop() {
+            let fits = match (self.sole(value, Opcode::OR), self.shifted_byte(value)) {
+                (Some((a, b)), _) => pending.try_extend_from_slice(&[a, b]).is_ok(),
+                (_, Some(byte)) => bytes.try_push(byte).is_ok(),
+                _ => false,
+            };
+            if !fits {
+                return false;
+            }
+        }
+        bytes.sort_unstable_by_key(|byte| byte.offset);
+        let (first, count) = (bytes[0], bytes.len() as i64);
+        let in_order = |shift: fn(i64, i64) -> i64| {
+            let expected = |n| Byte { offset: first.offset + n, shift: 8 * shift(n, count), ..first };
+            (0..).zip(&bytes).all(|(n, &byte)| byte == expected(n))
+        };
+        let swapped = in_order(|n, count| count - 1 - n);
+        let ty = Type::int(8 * count as u32).filter(|_| swapped || in_order(|n, _| n));
+        let (Some(ty), Ok(offset)) = (ty, i32::try_from(first.offset)) else { return false };
+        if ty.bytes(Type::I64) > self.type_of(d).bytes(Type::I64) {
+            return false;
+        }
+        let mut whole = self.cx.temp(ty);
+        self.load(whole, first.pointer, Operand::Imm(offset.into()), Flags::NONE);
+        if swapped {
+            let loaded = std::mem::replace(&mut whole, self.cx.temp(ty));
+            // A 16-bit rotation leaves the zeros above it.
+            self.swap_bytes(whole, loaded);
+        }
+        self.alias(d, whole);
+        true
+    }
+
+    fn shifted_byte(&self, value: Operand) -> Option<Byte> {
+        let (value, shift) = self.sole(value, Opcode::SHL).map_or((value, Some(0)), |(value, by)| (value, by.number()));
+        let (byte, _) = self.sole(value, Opcode::ZEXT)?;
+        let [pointer, offset, _] = self.uses(self.foldable(byte, W8).filter(|_| self.type_of(byte) == Type::I8)?);
+        let (pointer, within) = split_offset(pointer);
+        Some(Byte { pointer, offset: offset.number()? + within, shift: shift? })
+    }
+
     pub(super) fn store(&mut self, mut value: Operand, pointer: Operand, offset: Operand, flags: Flags) {
+        let plain = |(from, _): &(Operand, Operand)| !self.type_of(*from).is_ref() && !self.type_of(value).is_ref();
+        value = self.sole(value, Opcode::BITCAST).filter(plain).map_or(value, |(from, _)| from);
         let ty = self.type_of(value);
         let width = Width::of(ty);
         if !ty.is_vector() && !flags.is_pinned() && self.update_in_place(value, pointer, offset) {
@@ -63,9 +132,9 @@ impl Lower<'_, '_> {
             _ => return false,
         };
         let loaded = |value| self.foldable(value, width).is_some_and(|load| self.cx.f.uses(load) == [pointer, offset]);
-        let (_, other) = match (loaded(a), opcode != Opcode::SUB && loaded(b)) {
-            (true, _) => (a, b),
-            (_, true) => number_last(b, a),
+        let other = match (loaded(a), opcode != Opcode::SUB && loaded(b)) {
+            (true, _) => b,
+            (_, true) => a,
             _ => return false,
         };
         let memory = self.memory(pointer, offset);

@@ -9,22 +9,29 @@ mod float;
 mod integer;
 mod memory;
 mod shift;
+mod stores;
+mod survey;
 mod zeros;
 
 use arrayvec::ArrayVec;
 use tiedown_mir::lower::{Rules, Selector};
-use tiedown_mir::{Error, Flags, Inst, IntCond, Opcode, Operand, PReg, Result, Role, StackKind, StackObjectData, Type};
+use tiedown_mir::{
+    Error, Flags, Inst, IntCond, MachineFunction, Opcode, Operand, OptLevel, PReg, PassContext, Result, Role,
+    StackKind, StackObjectData, Type,
+};
 
 use crate::Features;
 use crate::abi::ABI;
 use crate::registers::{RAX, RBP, RSP, SUB32};
 use crate::table::{Op, Width, Width::*};
 use address::Source;
+use survey::Survey;
 use zeros::Zeros;
 
 /// The rules, and what they remember within a function.
 pub(crate) struct Patterns {
     features: Features,
+    survey: Survey,
     zeros: Zeros,
     /// An operation with an overflow result, which its branch has emitted.
     fused: Inst,
@@ -34,11 +41,19 @@ pub(crate) struct Patterns {
 
 impl Patterns {
     pub fn new(features: Features) -> Self {
-        Patterns { features, zeros: Zeros::default(), fused: Inst::NONE, division: None }
+        Patterns { features, survey: Survey::default(), zeros: Zeros::default(), fused: Inst::NONE, division: None }
     }
 }
 
 impl Rules for Patterns {
+    fn survey(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) {
+        if cx.options.level == OptLevel::O0 {
+            return self.survey.clear();
+        }
+        let (cfg, _, loops) = cx.analyses.loops(f);
+        self.survey.walk(f, cfg.rpo(), loops);
+    }
+
     fn begin(&mut self, cx: &mut Selector<'_>) -> Result<()> {
         self.zeros.begin(cx.f);
         (self.fused, self.division) = (Inst::NONE, None);
@@ -46,7 +61,7 @@ impl Rules for Patterns {
     }
 
     fn select(&mut self, cx: &mut Selector<'_>, inst: Inst) -> Result<()> {
-        Lower { cx, rules: self }.select(inst)
+        Lower { cx, rules: self, inst }.select(inst)
     }
 
     fn bulk_access(&self) -> (Type, usize) {
@@ -62,6 +77,7 @@ impl Rules for Patterns {
 struct Lower<'a, 'f> {
     cx: &'a mut Selector<'f>,
     rules: &'a mut Patterns,
+    inst: Inst,
 }
 
 impl Lower<'_, '_> {
@@ -78,6 +94,7 @@ impl Lower<'_, '_> {
             O::SUB => self.subtract(d, a, b),
             O::MUL => self.multiply(d, a, b),
             O::AND => self.and(d, a, b),
+            O::OR if self.load_whole(d, a, b) => {}
             O::OR => self.or_xor(Op::OR, d, a, b),
             O::XOR => self.or_xor(Op::XOR, d, a, b),
             O::SHL | O::LSHR | O::ASHR | O::ROTL | O::ROTR => self.shift(opcode, d, a, b, flags.unchecked),
@@ -175,6 +192,11 @@ impl Lower<'_, '_> {
     }
 
     #[inline]
+    fn inst_of(&self, value: Operand) -> Option<Inst> {
+        value.vreg().map(|vreg| self.cx.f.vregs[vreg].def).filter(|&def| def != Inst::NONE)
+    }
+
+    #[inline]
     fn type_of(&self, value: Operand) -> Type {
         self.cx.f.type_of(value)
     }
@@ -259,15 +281,32 @@ impl Lower<'_, '_> {
         self.alias(d, low);
     }
 
+    /// Whether `value` is made outside a loop that the current block is in.
+    #[inline]
+    fn is_invariant(&self, value: Operand) -> bool {
+        let (f, survey) = (&*self.cx.f, &self.rules.survey);
+        value.vreg().is_some_and(|vreg| survey.depth(f[f.vregs[vreg].def].block()) < survey.depth(self.cx.block()))
+    }
+
+    /// Whether `next` is the next value of the loop variable `old`.
+    fn steps(&self, old: Operand, next: Operand) -> bool {
+        let (f, Some(old)) = (&*self.cx.f, old.vreg()) else { return false };
+        let def = f.vregs[old].def;
+        f.opcode(def) == Opcode::PHI && f.uses(def).iter().take(8).any(|&entry| entry == next)
+    }
+
     /// How likely it is that tying `value` to `d` costs no move, because it dies here or goes round a loop as `d`.
     fn fitness_to_tie(&self, value: Operand, d: Operand) -> u32 {
-        let Some(vreg) = value.vreg() else { return 2 };
-        let (f, def) = (&*self.cx.f, self.cx.f.vregs[vreg].def);
-        let (once, phi) = (self.cx.use_count(value) == 1, f.opcode(def) == Opcode::PHI);
-        if phi && f.uses(def).iter().take(8).any(|&entry| entry == d) {
-            return 5;
+        let usage = self.rules.survey.usage(value);
+        match value.vreg() {
+            None => 2,
+            Some(_) if self.steps(value, d) => 5,
+            Some(_) if self.is_invariant(value) => 0,
+            Some(vreg) if self.cx.use_count(value) <= 1 || (usage.last == self.inst && !usage.feeds_phi) => {
+                3 + u32::from(self.cx.f.opcode(self.cx.f.vregs[vreg].def) == Opcode::PHI)
+            }
+            Some(_) => 1,
         }
-        if once { 1 + u32::from(f[def].block() == self.cx.block()) * (2 + u32::from(phi)) } else { 0 }
     }
 
     /// The operands of a commutative operation: the one to tie to `d`, and the other, which may be in memory.

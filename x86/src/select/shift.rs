@@ -53,12 +53,29 @@ impl Lower<'_, '_> {
 
     pub(super) fn shift_left(&mut self, d: Operand, a: Operand, amount: i64) {
         let width = self.width(d).wide();
-        if amount == 1 {
+        if let Some((source, right, mask)) = self.field(a).filter(|&(_, right, _)| amount <= right)
+            && mask.leading_zeros() > 32 + amount as u32
+        {
+            // Moving a bit field takes one shift.
+            let moved = match right - amount {
+                0 => source,
+                rest => self.compute(Op::SHR_RI, self.width(source), &[source, Operand::Imm(rest)]),
+            };
+            self.define_low(d, |this, low| this.op(Op::AND_RI, W32, &[low, moved, Operand::Imm(mask << amount)]));
+        } else if amount == 1 {
             let a = self.cx.in_register(a);
             self.op(Op::SUM, width, &[d, a, a]);
         } else {
             self.op(Op::SHL_RI, width, &[d, a, Operand::Imm(amount)]);
         }
+    }
+
+    /// `value` as `source >> amount & mask`, where nothing else needs the steps.
+    fn field(&self, value: Operand) -> Option<(Operand, i64, i64)> {
+        let value = self.sole(value, Opcode::ZEXT).map_or(value, |(narrow, _)| narrow);
+        let (shifted, mask) = self.sole(value, Opcode::AND)?;
+        let (source, amount) = self.sole(shifted, Opcode::LSHR).filter(|_| self.width(value) >= W32)?;
+        Some((source, amount.number()? & (i64::from(self.width(value).bits()) - 1), mask.number()?))
     }
 
     /// A value that agrees with `amount` in the bits of `read`, which are all that the instruction looks at.

@@ -6,6 +6,7 @@
 use tiedown_mir::entities::Table;
 use tiedown_mir::{Inst, MachineFunction, Opcode, Operand, Type, VReg};
 
+use super::survey::Survey;
 use crate::table::Width;
 
 /// How many defs deep a question goes.
@@ -41,8 +42,8 @@ impl Zeros {
     }
 
     /// How many low bits of the register that holds `value` may be set.
-    pub fn bits(&mut self, f: &MachineFunction, value: Operand) -> u32 {
-        self.within(f, value, MAX_DEPTH).into()
+    pub fn bits(&mut self, f: &MachineFunction, survey: &Survey, value: Operand) -> u32 {
+        self.within(f, survey, value, MAX_DEPTH).into()
     }
 
     fn origin(&self, value: Operand) -> Option<(VReg, Inst)> {
@@ -50,7 +51,7 @@ impl Zeros {
         self.origins.get(vreg.as_u32() as usize).filter(|&&def| def != Inst::NONE).map(|&def| (vreg, def))
     }
 
-    fn within(&mut self, f: &MachineFunction, value: Operand, depth: u32) -> u8 {
+    fn within(&mut self, f: &MachineFunction, survey: &Survey, value: Operand, depth: u32) -> u8 {
         use Opcode as O;
         if let Operand::Const(ty, number) = value {
             return length(unsigned(ty, number));
@@ -62,29 +63,31 @@ impl Zeros {
             // As an immediate it is sign-extended.
             Operand::Const(_, number) => length(number as u64),
             _ if depth == 0 => UNKNOWN,
-            operand => self.within(f, operand, depth - 1),
+            operand => self.within(f, survey, operand, depth - 1),
         };
         match f.opcode(def) {
-            O::LOAD => own,
+            O::LOAD => survey.usage(value).loaded_signed().map_or(own, |width| width.bits() as u8),
             O::ZEXT => of(0).min(f.bits(f.type_of(uses[0])) as u8),
             O::TRUNC if ty == Type::I1 => 1,
             O::TRUNC if uses[0].vreg().is_some() => of(0),
             O::AND => of(1).min(of(0)).min(computed),
             O::OR | O::XOR => of(1).max(of(0)).min(computed),
             O::LSHR => of(0).min(own).saturating_sub(uses[1].number().map_or(0, |amount| amount as u8 & (own - 1))),
+            O::SHL if let Some(amount) = uses[1].number() => (of(0) + (amount as u8 & (own - 1))).min(computed),
             O::ADD if ty != Type::I64 => (of(1).max(of(0)) + 1).min(computed),
+            O::SEXT if survey.usage(uses[0]).loaded_signed() == Some(Width::W64) => UNKNOWN,
             O::SUB | O::MUL | O::SHL | O::ASHR | O::SEXT | O::SELECT | O::ABS | O::UMULH | O::SMULH => computed,
             O::UDIV | O::SDIV | O::UREM | O::SREM | O::SMIN | O::SMAX | O::UMIN | O::UMAX | O::FPTOSI => computed,
             O::CLZ | O::CTZ | O::POPCNT => computed,
             O::ROTL | O::ROTR | O::BSWAP | O::SADDO | O::UADDO | O::SSUBO | O::USUBO if ty == Type::I32 => computed,
             O::PHI if self.phis[vreg] != UNASKED => self.phis[vreg],
-            O::PHI if self.web.is_empty() && ty != Type::I64 => self.through_phis(f, vreg),
+            O::PHI if self.web.is_empty() && ty != Type::I64 => self.through_phis(f, survey, vreg),
             _ => UNKNOWN,
         }
     }
 
     /// The most that any value that reaches `root` through phis has.
-    fn through_phis(&mut self, f: &MachineFunction, root: VReg) -> u8 {
+    fn through_phis(&mut self, f: &MachineFunction, survey: &Survey, root: VReg) -> u8 {
         self.web.push(root);
         let (mut most, mut next, mut seen) = (0, 0, 0);
         while most < UNKNOWN && next < self.web.len() {
@@ -100,7 +103,7 @@ impl Zeros {
                             self.web.push(vreg);
                         }
                     }
-                    _ => most = most.max(self.within(f, value, 1)),
+                    _ => most = most.max(self.within(f, survey, value, 1)),
                 }
             }
             next += 1;

@@ -103,6 +103,7 @@ const fn count(opcode: u32) -> Family {
     int(WIDE, opcode, &[DST, RM]).flags()
 }
 
+const BIT_UPDATE: &[Arg] = &[TIED_RM, TIED, SRC.class(GR32)];
 const WIDE_PRODUCT: &[Arg] = &[DST.fixed(RAX), DST.fixed(RDX), SRC.fixed(RAX), RM];
 const DIVISION: &[Arg] = &[DST.fixed(RAX), DST.fixed(RDX), SRC.fixed(RAX), SRC.fixed(RDX), RM];
 const WHOLE_DIVISION: &[Arg] = &[DST.fixed(RAX), EARLY.fixed(RDX), SRC.fixed(RAX), RM];
@@ -167,6 +168,8 @@ table! {
     /// Registers only: in memory the index would not wrap.
     BT = int(WIDE, 0x0FA3, &[RM_REG, SRC.class(GR32)]).flags();
     BT_RI = int(WIDE, 0x0FBA, &[RM, BYTE]).digit(4).flags();
+    BTS = int(WIDE, 0x0FAB, BIT_UPDATE).flags();
+    BTC = int(WIDE, 0x0FBB, BIT_UPDATE).flags();
     BTS_RI = bit_ri(5);
     BTR_RI = bit_ri(6);
     BTC_RI = bit_ri(7);
@@ -246,6 +249,8 @@ table! {
     SUM_RI = pseudo(WIDE, &[DST, SRC, IMM]).flags();
     /// `test r, r`, or `cmp` with zero in memory, or nothing if the flags already describe the register.
     TEST_ZERO = pseudo(ALL, &[RM]).flags();
+    /// `set` into a whole register.
+    SET_WIDE = pseudo(ONLY_32, &[DST, COND]).with(READS_FLAGS);
     /// The second byte of a register, zero-extended.
     MOVZX_HIGH = pseudo(ONLY_32, &[DST.class(GR32_NOREX), SRC.class(GR32_ABCD)]);
     /// The quotient and the remainder. It fills `rdx` itself.

@@ -1,0 +1,120 @@
+//! One walk over the generic function, before it is selected at `-O2`. It notes how each value is used, which the
+//! patterns cannot see from one instruction, and makes the few rewrites that span several.
+
+use tiedown_mir::analysis::Loops;
+use tiedown_mir::entities::Table;
+use tiedown_mir::{Block, Effects, Flags, Inst, MachineFunction, Opcode, Operand, Role, VReg};
+
+use super::stores::Run;
+use crate::table::Width;
+
+/// How one value is used.
+#[derive(Clone, Copy)]
+pub(super) struct Usage {
+    /// Its last user in reverse postorder.
+    pub last: Inst,
+    /// Something other than an address needs it.
+    pub escapes: bool,
+    pub feeds_phi: bool,
+    /// The widest that it is sign-extended to.
+    signed: Option<Width>,
+    zero_extended: bool,
+}
+
+impl Usage {
+    const NONE: Usage =
+        Usage { last: Inst::NONE, escapes: false, feeds_phi: false, signed: None, zero_extended: false };
+    const ANY: Usage = Usage { escapes: true, ..Usage::NONE };
+
+    /// The width that a load of the value sign-extends it to, so that no later instruction has to.
+    pub fn loaded_signed(self) -> Option<Width> {
+        self.signed.filter(|_| !self.zero_extended)
+    }
+}
+
+/// What the walk found. Without it, nothing is known.
+#[derive(Default)]
+pub(super) struct Survey {
+    values: Table<VReg, Usage>,
+    depths: Table<Block, u32>,
+    insts: Vec<Inst>,
+    run: Run,
+}
+
+impl Survey {
+    pub fn clear(&mut self) {
+        self.values.reset(0, Usage::NONE);
+        self.depths.reset(0, 0);
+    }
+
+    #[inline]
+    pub fn usage(&self, value: Operand) -> Usage {
+        value.vreg().and_then(|vreg| self.values.get(vreg)).copied().unwrap_or(Usage::ANY)
+    }
+
+    /// How many loops `block` is in.
+    #[inline]
+    pub fn depth(&self, block: Block) -> u32 {
+        self.depths.get(block).copied().unwrap_or(0)
+    }
+
+    pub fn walk(&mut self, f: &mut MachineFunction, order: &[Block], loops: &Loops) {
+        self.values.reset(f.vregs.len(), Usage::NONE);
+        self.depths.reset(f.blocks.len(), 0);
+        for &block in order {
+            self.depths[block] = loops.depth(block);
+            self.insts.clear();
+            let count = f.insts(block).len();
+            for index in 0..count {
+                let inst = f.insts(block)[index];
+                match f.opcode(inst) {
+                    Opcode::STORE => self.run.add(f, inst),
+                    Opcode::MUL => self.expose_scale(f, inst),
+                    opcode if opcode.desc(&[]).effects.intersects(!Effects::COMMUTES) => self.run.merge(f),
+                    _ => {}
+                }
+                self.note(f, inst);
+            }
+            if self.insts.len() > count {
+                f.set_insts(block, &self.insts);
+            }
+        }
+    }
+
+    #[inline]
+    fn note(&mut self, f: &MachineFunction, inst: Inst) {
+        let (opcode, uses) = (f.opcode(inst), f.uses(inst));
+        let address = match (opcode, uses) {
+            (Opcode::LOAD, _) | (Opcode::PTR_ADD, [_, Operand::Const(..)]) => 0,
+            (Opcode::STORE, _) => 1,
+            _ => usize::MAX,
+        };
+        for (index, operand) in uses.iter().enumerate() {
+            let Some(vreg) = operand.vreg() else { continue };
+            let usage = &mut self.values[vreg];
+            usage.last = inst;
+            usage.escapes |= index != address;
+            match opcode {
+                Opcode::PHI => usage.feeds_phi = true,
+                Opcode::ZEXT => usage.zero_extended = true,
+                Opcode::SEXT => usage.signed = usage.signed.max(Some(Width::of(f.vregs[f.result(inst)].ty).wide())),
+                _ => {}
+            }
+        }
+        self.insts.push(inst);
+    }
+
+    /// Turns a product by 3, 5 or 9 times a power of two into a `lea` and a shift, which an address may take over.
+    fn expose_scale(&mut self, f: &mut MachineFunction, inst: Inst) {
+        let &[d, a @ Operand::Reg(_), Operand::Const(ty, factor @ 1..)] = f.operands(inst) else { return };
+        let shift = i64::from(factor.trailing_zeros());
+        if shift > 0 && matches!(factor >> shift, 3 | 5 | 9) {
+            let odd = Operand::reg(f.new_vreg(ty));
+            let operands = [odd.with_role(Role::DEF), a, Operand::Const(ty, factor >> shift)];
+            let product = f.new_inst(Opcode::MUL, &operands, Flags::NONE, f[inst].pos);
+            f.replace(inst, Opcode::SHL, &[d, odd, Operand::Const(ty, shift)]);
+            self.values.grow(f.vregs.len(), Usage::NONE);
+            self.note(f, product);
+        }
+    }
+}
