@@ -126,6 +126,7 @@ impl Generator {
                     let new = self.def(&ty, format!("{op} {a}, {b}"));
                     self.line(format!("store {new}, {place}"));
                 }
+                2 => self.store_constants(),
                 6 | 7 => self.diamond(bits, depth - 1),
                 8 => self.repeat(bits, depth - 1),
                 _ => {
@@ -220,7 +221,7 @@ impl Generator {
 
     fn operation(&mut self, bits: u32, depth: u32) -> String {
         let (ty, a) = (format!("i{bits}"), self.int(bits, depth));
-        let (op, b) = match self.random.below(20) {
+        let (op, b) = match self.random.below(24) {
             0..=2 => (self.random.pick(&["add", "add", "sub", "mul", "and", "or", "xor"]), self.constant(bits)),
             3..=5 => (self.random.pick(&["add", "add", "sub", "mul", "and", "or", "xor"]), self.int(bits, depth)),
             6 | 7 => {
@@ -264,6 +265,21 @@ impl Generator {
                 };
                 return format!("{op} {}", self.int(other, depth));
             }
+            20 => return self.assemble_bytes(bits),
+            21 => {
+                let up = self.random.pick(&[bits / 2, bits - 8, bits * 3 / 4]);
+                let down = self.random.pick(&[up, up, up.saturating_sub(2), up + 1]);
+                return format!("ashr {}, {down}", self.def(&ty, format!("shl {a}, {up}")));
+            }
+            22 => {
+                let (down, mask) = (self.random.below(bits.into()), (1u64 << self.random.below(bits.min(32).into())) - 1);
+                let shifted = self.def(&ty, format!("lshr {a}, {down}"));
+                return format!("shl {}, {}", self.def(&ty, format!("and {shifted}, {mask}")), self.random.below(9));
+            }
+            23 => {
+                let condition = self.condition(1);
+                (self.random.pick(&["add", "sub"]), self.def(&ty, format!("zext {condition}")))
+            }
             17 => ("and", self.mask(bits, &a)),
             18 if bits == 32 => return format!("call @same({a})"),
             _ if bits < 32 => return format!("fptosi {}", self.float(64, depth)),
@@ -278,6 +294,31 @@ impl Generator {
             }
         };
         format!("{op} {a}, {b}")
+    }
+
+    /// Stores that are mostly side by side, and sometimes overlap.
+    fn store_constants(&mut self) {
+        let (buffer, mut offset) = (self.random.pick(&["local", "@global"]), self.random.below(32));
+        for _ in 0..2 + self.random.below(5) {
+            let bits = self.random.pick(&WIDTHS);
+            let value = if self.random.below(2) == 0 { format!("i{bits} 0") } else { self.constant(bits) };
+            self.line(format!("store {value}, {buffer}, {offset}"));
+            offset += u64::from(bits / 8 - u32::from(self.random.below(6) == 0));
+        }
+    }
+
+    /// An integer from bytes in either order, sometimes with one out of place.
+    fn assemble_bytes(&mut self, bits: u32) -> String {
+        let (ty, count, big) =
+            (format!("i{bits}"), u64::from(bits / 8) >> self.random.below(2), self.random.below(2) == 0);
+        let parts = (0..count).filter(|_| bits > 8).map(|n| {
+            let offset = n + u64::from(self.random.below(12) == 0);
+            let byte = self.def("i8", format!("load local, {offset}"));
+            let (wide, shift) = (self.def(&ty, format!("zext {byte}")), 8 * if big { count - 1 - n } else { n });
+            if shift == 0 { wide } else { self.def(&ty, format!("shl {wide}, {shift}")) }
+        });
+        let whole = parts.collect::<Vec<_>>().into_iter().reduce(|a, b| self.def(&ty, format!("or {a}, {b}")));
+        format!("copy {}", whole.as_deref().unwrap_or("0"))
     }
 
     fn amount(&mut self, bits: u32) -> String {
@@ -362,7 +403,12 @@ impl Generator {
             10 => format!("fma {}, {}, {}", self.float(bits, 0), self.float(bits, 0), self.float(bits, 0)),
             _ => {
                 let (a, b, cond) = (self.float(bits, inner), self.float(bits, inner), self.random.pick(&FLOAT_CONDS));
-                let (x, y) = self.random.pick(&[(&a, &b), (&b, &a)]);
+                let other = self.float(bits, 0);
+                let (x, y) = self.random.pick(&[(&a, &b), (&b, &a), (&a, &other), (&other, &b)]);
+                if self.random.below(4) == 0 {
+                    let condition = self.condition(0);
+                    return self.def(&ty, format!("select {condition}, {x}, {y}"));
+                }
                 format!("select {}, {x}, {y}", self.def("i1", format!("fcmp {a}, {b}, {cond}")))
             }
         };

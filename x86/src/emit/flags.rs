@@ -12,8 +12,27 @@ pub(super) enum Known {
     Nothing,
     /// The zero and sign flags of a register.
     Result(PReg, Width),
-    /// A comparison of two registers, or of the first, twice, and an immediate.
-    Comparison(Op, Width, [PReg; 2], i32),
+    Comparison(Op, Width, [Term; 2]),
+}
+
+/// An operand of a comparison.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Term {
+    Reg(PReg),
+    Slot(u32),
+    Number(i32),
+}
+
+impl Term {
+    #[inline]
+    fn of(operand: Operand) -> Option<Term> {
+        match operand {
+            Operand::Phys(reg, _) => Some(Term::Reg(reg)),
+            Operand::Slot(slot, _) => Some(Term::Slot(slot.offset)),
+            Operand::Imm(number) => Some(Term::Number(number as i32)),
+            _ => None,
+        }
+    }
 }
 
 /// How a block is entered.
@@ -60,7 +79,12 @@ impl Emit<'_> {
             (Some(reg), _) if row.tests_result => Known::Result(reg, row.width),
             _ if row.effects.contains(Effects::SETS_FLAGS) => Known::Nothing,
             (Some(reg), Known::Result(of, _)) if reg == of => Known::Nothing,
-            (Some(reg), Known::Comparison(_, _, of, _)) if of.contains(&reg) => Known::Nothing,
+            (Some(reg), Known::Comparison(.., terms)) if terms.contains(&Term::Reg(reg)) => Known::Nothing,
+            (_, Known::Comparison(.., [Term::Slot(_), _] | [_, Term::Slot(_)]))
+                if row.effects.contains(Effects::WRITES) =>
+            {
+                Known::Nothing
+            }
             _ => return,
         };
     }
@@ -97,8 +121,9 @@ impl Emit<'_> {
     #[inline]
     pub(super) fn compare(&mut self, row: &Row, operands: &[Operand]) {
         let known = match *operands {
-            [Operand::Phys(a, _), Operand::Phys(b, _)] => Known::Comparison(row.op, row.width, [a, b], 0),
-            [Operand::Phys(a, _), Operand::Imm(b)] => Known::Comparison(row.op, row.width, [a, a], b as i32),
+            [a, b] if let Some(terms) = Term::of(a).zip(Term::of(b)) => {
+                Known::Comparison(row.op, row.width, terms.into())
+            }
             _ => Known::Nothing,
         };
         if known != Known::Nothing && known == self.known {

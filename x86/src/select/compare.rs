@@ -48,7 +48,7 @@ impl Lower<'_, '_> {
     /// Selects a `select`.
     pub(super) fn choose(&mut self, d: Operand, condition: Operand, if_true: Operand, if_false: Operand) {
         let (ty, width) = (self.type_of(d), self.width(d).wide());
-        if ty.is_float() && self.choose_extreme(d, condition, if_true, if_false) {
+        if ty.is_float() && !ty.is_vector() && self.choose_by_floats(d, condition, if_true, if_false) {
             return;
         }
         let in_xmm = ty.is_float() || ty.is_vector();
@@ -204,6 +204,7 @@ impl Lower<'_, '_> {
         let in_one_byte = mask >> (byte * 8) <= 0xFF;
         let mut width = match mask {
             0..=0xFF => W8,
+            0xFFFF => W16,
             _ if in_one_byte && alone && self.foldable(value, own).is_some() => W8,
             0x100..=0xFFFF_FFFF => W32,
             _ => W64,
@@ -221,8 +222,10 @@ impl Lower<'_, '_> {
             self.op_with(Op::BT_RI, W64, &[], source, &[Operand::Imm(mask.trailing_zeros().into())]);
             return Cond::B;
         }
-        let mask = Operand::Imm(width.int().wrap(mask as i64, Type::I64));
-        self.op_with(Op::TEST_RI, width, &[], source, &[mask]);
+        match width.int().wrap(mask as i64, Type::I64) {
+            -1 => self.op_with(Op::TEST_ZERO, width, &[], source, &[]),
+            mask => self.op_with(Op::TEST_RI, width, &[], source, &[Operand::Imm(mask)]),
+        }
         Cond::NE
     }
 

@@ -18,6 +18,7 @@ impl Lower<'_, '_> {
             Op::MINS => Op::VMINS,
             Op::MAXS => Op::VMAXS,
             Op::ANDPS => Op::VANDPS,
+            Op::ANDNPS => Op::VANDNPS,
             Op::ORPS => Op::VORPS,
             _ => Op::VXORPS,
         };
@@ -61,16 +62,32 @@ impl Lower<'_, '_> {
         self.op(Op::FCMOV, W64, &[d, extreme, b, Cond::P.imm()]);
     }
 
-    /// Selects `x < y ? x : y` or `x > y ? x : y` as one instruction, if the `select` is one of them.
-    pub(super) fn choose_extreme(&mut self, d: Operand, condition: Operand, x: Operand, y: Operand) -> bool {
+    /// Selects a `select` between floats with no branch, if its condition is a suitable comparison of floats.
+    pub(super) fn choose_by_floats(&mut self, d: Operand, condition: Operand, x: Operand, y: Operand) -> bool {
+        use FloatCond::*;
+        /// In the order of their numbers in `cmpsd`.
+        const PREDICATES: [FloatCond; 8] = [Oeq, Olt, Ole, Uno, Une, Uge, Ugt, Ord];
         let Some(&[a, b, Operand::FloatCond(cond)]) = self.cx.matching(condition, Opcode::FCMP) else { return false };
-        let op = match if (a, b) == (y, x) { cond.swapped() } else { cond } {
-            _ if ![(x, y), (y, x)].contains(&(a, b)) => return false,
-            FloatCond::Olt => Op::MINS,
-            FloatCond::Ogt => Op::MAXS,
-            _ => return false,
-        };
-        self.float_op(op, self.width(d), d, x, Source::Value(y));
+        let (a, b, cond) = if PREDICATES.contains(&cond) { (a, b, cond) } else { (b, a, cond.swapped()) };
+        let (ty, width) = (self.type_of(d), self.width(a));
+        let predicate = PREDICATES.iter().position(|&known| known == cond).filter(|_| width >= Width::of(ty));
+        let Some(predicate) = predicate else { return false };
+        if cond == Olt && [(x, y), (y, x)].contains(&(a, b)) {
+            self.float_op(if (a, b) == (x, y) { Op::MINS } else { Op::MAXS }, width, d, x, Source::Value(y));
+            return true;
+        }
+        let (mask, predicate) = (self.cx.temp(self.type_of(a)), Operand::Imm(predicate as i64));
+        self.op(if self.rules.features.avx { Op::VCMPS } else { Op::CMPS }, width, &[mask, a, b, predicate]);
+        match (x.number(), y.number()) {
+            (_, Some(0)) => self.float_op(Op::ANDPS, W32, d, mask, Source::Value(x)),
+            (Some(0), _) => self.float_op(Op::ANDNPS, W32, d, mask, Source::Value(y)),
+            _ => {
+                let [if_true, if_false] = [ty; 2].map(|ty| self.cx.temp(ty));
+                self.float_op(Op::ANDPS, W32, if_true, x, Source::Value(mask));
+                self.float_op(Op::ANDNPS, W32, if_false, mask, Source::Value(y));
+                self.float_op(Op::ORPS, W32, d, if_true, Source::Value(if_false));
+            }
+        }
         true
     }
 

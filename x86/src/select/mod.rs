@@ -17,7 +17,7 @@ use arrayvec::ArrayVec;
 use tiedown_mir::lower::{Rules, Selector};
 use tiedown_mir::{
     Error, Flags, Inst, IntCond, MachineFunction, Opcode, Operand, OptLevel, PReg, PassContext, Result, Role,
-    StackKind, StackObjectData, Type,
+    StackKind, StackObjectData, Type, VRegData,
 };
 
 use crate::Features;
@@ -55,6 +55,7 @@ impl Rules for Patterns {
     }
 
     fn begin(&mut self, cx: &mut Selector<'_>) -> Result<()> {
+        define_truth_values(cx.f);
         self.zeros.begin(cx.f);
         (self.fused, self.division) = (Inst::NONE, None);
         Ok(())
@@ -70,6 +71,24 @@ impl Rules for Patterns {
 
     fn float_count_register(&self) -> Option<PReg> {
         Some(RAX)
+    }
+}
+
+/// An undefined `i1` must still be 0 or 1, which a register that nothing wrote need not be.
+#[inline]
+fn defined(value: Operand) -> Operand {
+    if matches!(value, Operand::Undef(Type::I1)) { Operand::Const(Type::I1, 0) } else { value }
+}
+
+/// Does the same for the instructions that make an `i1` and outlive selection.
+fn define_truth_values(f: &mut MachineFunction) {
+    for vreg in f.vregs.keys() {
+        let VRegData { ty: Type::I1, def, .. } = f.vregs[vreg] else { continue };
+        match if def == Inst::NONE { Opcode::NOP } else { f.opcode(def) } {
+            Opcode::PHI | Opcode::COPY => f.uses_mut(def).iter_mut().for_each(|value| *value = defined(*value)),
+            Opcode::IMPLICIT_DEF => f.replace(def, Opcode::COPY, &[Operand::def(vreg), Operand::Const(Type::I1, 0)]),
+            _ => {}
+        }
     }
 }
 
@@ -188,7 +207,7 @@ impl Lower<'_, '_> {
     #[inline]
     fn uses(&self, inst: Inst) -> [Operand; 3] {
         let uses = self.cx.f.uses(inst);
-        std::array::from_fn(|index| uses.get(index).copied().unwrap_or(Operand::None))
+        std::array::from_fn(|index| uses.get(index).copied().map_or(Operand::None, defined))
     }
 
     #[inline]

@@ -3,10 +3,14 @@
 use tiedown_mir::{Opcode, Operand, Type};
 
 use super::Lower;
+use super::memory::SIGN_EXTENSIONS;
 use crate::table::{Op, Width::*};
 
 impl Lower<'_, '_> {
     pub(super) fn shift(&mut self, opcode: Opcode, d: Operand, mut a: Operand, amount: Operand, unchecked: bool) {
+        if opcode == Opcode::ASHR && self.extend_in_place(d, a, amount) {
+            return;
+        }
         let (own, bmi2) = (self.width(d), self.rules.features.bmi2);
         let (by_register, by_number, by_any) = match opcode {
             Opcode::SHL => (Op::SHL, Op::SHL_RI, Some(Op::SHLX)),
@@ -49,6 +53,24 @@ impl Lower<'_, '_> {
                 }
             }
         }
+    }
+
+    /// Selects a shift up and an arithmetic one down as a sign extension, if the first keeps a whole part.
+    fn extend_in_place(&mut self, d: Operand, shifted: Operand, down: Operand) -> bool {
+        let (Some((value, Operand::Const(_, up))), Some(down)) = (self.matching(shifted, Opcode::SHL), down.number())
+        else {
+            return false;
+        };
+        let (width, bits) = (self.width(d), i64::from(self.width(d).bits()));
+        let part =
+            [W8, W16, W32].into_iter().find(|&part| part < width && i64::from(part.bits()) == bits.wrapping_sub(up));
+        let Some(part) = part.filter(|_| width >= W32 && (1..=up).contains(&down)) else { return false };
+        let extended = if down == up { d } else { self.cx.temp(width.int()) };
+        self.op(SIGN_EXTENSIONS[part as usize], width, &[extended, value]);
+        if down < up {
+            self.op(Op::SHL_RI, width, &[d, extended, Operand::Imm(up - down)]);
+        }
+        true
     }
 
     pub(super) fn shift_left(&mut self, d: Operand, a: Operand, amount: i64) {

@@ -30,6 +30,7 @@ const IMM: Arg = Arg::other(Field::Imm, Spec::Constant);
 const SHORT_IMM: Arg = IMM.field(Field::ShortImm);
 const COUNT: Arg = IMM.field(Field::Count);
 const BYTE: Arg = Arg::other(Field::Byte, Spec::Imm(0, 63));
+const PREDICATE: Arg = Arg::other(Field::Byte, Spec::Imm(0, 7));
 const COND: Arg = Arg::other(Field::Cond, Spec::Imm(0, 15));
 const ANY_COND: Arg = Arg::other(Field::Implied, Spec::Imm(0, 17));
 const BLOCK: Arg = Arg::other(Field::Implied, Spec::Block);
@@ -228,6 +229,7 @@ table! {
     DIVS = scalar(0x0F5E, FLOAT_TIED);  VDIVS = scalar(0x0F5E, FLOAT_THREE).vex();
     MAXS = scalar(0x0F5F, FLOAT_TIED);  VMAXS = scalar(0x0F5F, FLOAT_THREE).vex();
     ANDPS = fixed(ONLY_32, 0x0F54, BITS_TIED);  VANDPS = fixed(ONLY_32, 0x0F54, BITS_THREE).vex();
+    ANDNPS = fixed(ONLY_32, 0x0F55, BITS_TIED); VANDNPS = fixed(ONLY_32, 0x0F55, BITS_THREE).vex();
     ORPS = fixed(ONLY_32, 0x0F56, BITS_TIED);   VORPS = fixed(ONLY_32, 0x0F56, BITS_THREE).vex();
     XORPS = fixed(ONLY_32, 0x0F57, BITS_TIED);  VXORPS = fixed(ONLY_32, 0x0F57, BITS_THREE).vex();
     VFMADD213S = Family::new(Sizing::Fused, WIDE, 0x0F38A9, &[TIED_DST.xmm(), TIED.xmm(), VVVV.xmm(), RM.xmm()])
@@ -235,6 +237,8 @@ table! {
     VFMADD231S = Family::new(Sizing::Fused, WIDE, 0x0F38B9, &[TIED_DST.xmm(), TIED.xmm(), VVVV.xmm(), RM.xmm()])
         .prefix(0x66).vex();
     UCOMIS = Family::new(Sizing::Packed, WIDE, 0x0F2E, &[SRC.xmm(), RM.xmm()]).flags();
+    CMPS = scalar(0x0FC2, &[TIED_DST.xmm(), TIED.xmm(), RM.xmm(), PREDICATE]);
+    VCMPS = scalar(0x0FC2, &[DST.xmm(), VVVV.xmm(), RM.xmm(), PREDICATE]).vex();
     SQRTS = scalar(0x0F51, FLOAT_UNARY);
     ROUNDS = Family::new(Sizing::Next, WIDE, 0x0F3A0A, &[DST.xmm(), RM.xmm(), BYTE]).prefix(0x66);
     CVTSS2SD = fixed(ONLY_32, 0x0F5A, FLOAT_UNARY).prefix(0xF3);
