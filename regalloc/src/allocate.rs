@@ -1,16 +1,18 @@
 //! The `allocate` pass: takes a selected function and leaves an allocated one, whose layout keeps loops together.
 
-use regalloc2::{Algorithm, MachineEnv, RegallocOptions};
-use tiedown_mir::collections::SparseSet;
+use regalloc2::{Algorithm, MachineEnv, Output, RegallocOptions};
 use tiedown_mir::{
-    Bank, Block, Changed, Error, MachineFunction, OptLevel, Pass, PassContext, RegSet, Result, Stage, VReg, lower,
+    Bank, Changed, Conv, Error, MachineFunction, OptLevel, Pass, PassContext, RegSet, Result, Stage, lower,
 };
 
 use crate::aliases::Aliases;
-use crate::problem::Problem;
-use crate::registers::{Peaks, Registers};
+use crate::division::Division;
+use crate::problem::{Problem, View};
+use crate::program::Program;
+use crate::registers::Registers;
 use crate::rewrite::{Rewrite, Rewriter};
 use crate::roots::Roots;
+use crate::spill::{QuickSpiller, Spiller, Supply};
 use crate::stats::in_core;
 use crate::translate::{Translate, Translator};
 
@@ -18,10 +20,11 @@ use crate::translate::{Translate, Translator};
 #[derive(Default)]
 pub struct Allocate {
     registers: Option<Registers>,
-    order: Vec<Block>,
-    live: SparseSet<VReg>,
     aliases: Aliases,
     translate: Translate,
+    program: Program,
+    spiller: Spiller,
+    quick_spiller: QuickSpiller,
     problem: Problem,
     /// The last environment, with the available and preserved registers that it was made from.
     environment: Option<(RegSet, RegSet, MachineEnv)>,
@@ -46,66 +49,88 @@ impl Pass for Allocate {
         if cx.analyses.cfg(f).remove_unreachable(f) {
             cx.analyses.invalidate();
         }
-        let mut available = registers.available(f, target, || {
-            let (cfg, liveness) = cx.analyses.liveness(f);
-            Peaks::of(f, registers, cfg.rpo(), liveness, &mut self.live)
-        });
-
         let (cfg, flow) = if single_pass {
             (cx.analyses.cfg(f), None)
         } else {
             let flow = cx.analyses.frequencies(f);
             (&flow.cfg, Some(flow))
         };
-        flow.map_or(cfg.rpo(), |flow| flow.loops.order()).clone_into(&mut self.order);
-        self.aliases.compute(f, &self.order, registers);
-        let (aliases, problem, state) = (&self.aliases, &mut self.problem, &mut self.translate);
-        Translator { f, target, registers, aliases, available, single_pass, problem, state }.run(
-            &self.order,
-            cfg,
-            flow,
-        )?;
+        let order = flow.map_or(cfg.rpo(), |flow| flow.loops.order());
+        let mut available = target.allocatable(f) - registers.overlapping(lower::reserved(f, target.abi()));
+        if let Some(pairs) = registers.pairs {
+            available = available
+                - (registers.overlapping(RegSet::of(target.convention(Conv::C).int_args)) & registers.members(pairs));
+        }
+        self.aliases.compute(f, order, registers);
+        let (aliases, program, state) = (&self.aliases, &mut self.program, &mut self.translate);
+        Translator { f, target, registers, aliases, available, program, state }.run(order, cfg, flow)?;
 
         let (demand, preserved) = (&self.translate.demand, lower::to_preserve(f, target));
+        if let Some(pairs) = registers.pairs {
+            let division = Division::new(registers, pairs, program, demand, available, target.convention(Conv::C));
+            available = if single_pass { division.least() } else { division.best(self.spiller.pressures(program)) };
+        }
         if cx.options.few_registers {
             available = registers.fewest(available, demand, preserved);
+        }
+        let problem = &mut self.problem;
+        problem.reset(
+            program,
+            demand.bytes.map(|bytes| bytes.div_ceil(f.word.bytes(f.word) as u8).max(1)),
+            single_pass,
+        );
+        if single_pass {
+            self.quick_spiller.run(program, problem);
+            // Nothing is held across a call, and that allocator would use a saved register as readily as another.
+            available = registers.topped_up(available - preserved, available, demand);
+        } else {
+            let banks = std::array::from_fn(|bank| {
+                registers.file.banks.get(bank).map_or(RegSet::EMPTY, |bank| bank.members & available)
+            });
+            self.spiller.run(program, Supply { banks, preserved }, problem);
         }
         // A clobber costs regalloc2 as much as an operand, so it hears of none in a bank with no values.
         let used_banks = (0..3).filter(|&bank| demand.bytes[usize::from(bank)] > 0);
         let contested = available & used_banks.fold(RegSet::EMPTY, |regs, bank| regs | registers.members(Bank(bank)));
         problem.clobbers.clear();
         problem.clobbers.extend(problem.clobber_sets.iter().map(|&set| registers.foreign_set(set & contested)));
-        problem.slot_words = demand.bytes.map(|bytes| bytes.div_ceil(f.word.bytes(f.word) as u8).max(1));
 
         self.environment.take_if(|known| (known.0, known.1) != (available, preserved));
         let (.., environment) =
             self.environment.get_or_insert_with(|| (available, preserved, registers.environment(available, preserved)));
-        let algorithm = if single_pass { Algorithm::Fastalloc } else { Algorithm::Ion };
-        let options = RegallocOptions { algorithm, validate_ssa: cx.options.check, verbose_log: false };
-        let output = match in_core(|| regalloc2::run_with_ctx(problem, environment, &options, &mut self.solver)) {
-            Ok(output) => output,
-            Err(error) => {
-                // A failed run leaves its buffers in no state for another.
-                self.solver = regalloc2::Ctx::default();
-                return Err(Error::new(format!("its registers cannot be allocated: {error}")).in_function(f));
-            }
-        };
-        if !problem.statepoints.is_empty() {
-            self.roots.compute(problem, output).map_err(|error| error.in_function(f))?;
+        let output = solve(&View(program, problem), environment, &mut self.solver, cx.options.check)
+            .map_err(|error| error.in_function(f))?;
+        Rewriter { f, target, registers, program, problem, output, check: cx.options.check, state: &mut self.rewrite }
+            .run()?;
+        f.stage = Stage::Allocated;
+        if !program.statepoints.is_empty() {
+            self.roots.attach(f, program, &self.rewrite.trace)?;
         }
         if cx.options.check {
-            let mut checker = regalloc2::checker::Checker::new(problem, environment);
-            checker.prepare(output);
-            checker
-                .run()
-                .map_err(|errors| Error::new(format!("the allocation is wrong: {errors:?}")).in_function(f))?;
-            if !problem.statepoints.is_empty() {
-                crate::stale::check(f, problem, output, |statepoint| self.roots.of(statepoint))?;
-            }
+            crate::check::check(f, program, &self.rewrite.trace)?;
         }
-        let (roots, state) = (&self.roots, &mut self.rewrite);
-        Rewriter { f, target, registers, problem, output, roots, shares_slots: !single_pass, state }.run()?;
-        f.stage = Stage::Allocated;
         Ok(Changed::ControlFlow)
     }
+}
+
+/// Runs regalloc2, and with `check` its checker too.
+fn solve<'a>(
+    view: &View<'_>,
+    environment: &MachineEnv,
+    solver: &'a mut regalloc2::Ctx,
+    check: bool,
+) -> Result<&'a Output> {
+    let algorithm = if view.1.is_flat { Algorithm::Fastalloc } else { Algorithm::Ion };
+    let options = RegallocOptions { algorithm, validate_ssa: check, verbose_log: false };
+    if let Err(error) = in_core(|| regalloc2::run_with_ctx(view, environment, &options, solver).map(|_| ())) {
+        // A failed run leaves its buffers in no state for another.
+        *solver = regalloc2::Ctx::default();
+        return Err(Error::new(format!("its registers cannot be allocated: {error}")));
+    }
+    if check {
+        let mut checker = regalloc2::checker::Checker::new(view, environment);
+        checker.prepare(&solver.output);
+        checker.run().map_err(|errors| Error::new(format!("the allocation is wrong: {errors:?}")))?;
+    }
+    Ok(&solver.output)
 }

@@ -460,7 +460,7 @@ impl Selector<'_> {
         let destroys =
             |site: &&CallSite| !needed.is_subset(self.target.convention(site.conv).preserved.with(abi.frame_pointer));
         if let Some(site) = f.sites.values().find(destroys) {
-            let message = format!("a frame that is both dynamic and over-aligned cannot make a `{}` call", site.conv);
+            let message = format!("an over-aligned frame cannot make a `{}` call on this target", site.conv);
             return Err(Error::new(message).in_function(f));
         }
         if !(needed & pinned).is_empty() || usize::from(f.pinned) > abi.pinned.len() {

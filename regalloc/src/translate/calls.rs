@@ -3,15 +3,19 @@
 //! A constant argument is made straight in its register, unseen by regalloc2. A statepoint's ties are gone by now, and
 //! a reference that is read later needs no operand: it stays live by itself, in a register or a slot as it deserves.
 
-use tiedown_mir::{Block, Error, Flags, Inst, Opcode, Operand, RegSet, Result, Role, Safepoint, Section, VReg, lower};
+use tiedown_mir::{
+    Bank, Block, Error, Flags, Inst, Opcode, Operand, RegOperand, RegSet, Result, Role, Safepoint, Section, VReg, lower,
+};
 
 use super::Translator;
 use crate::aliases::Source;
-use crate::problem::{End, Statepoint};
+use crate::program::Statepoint;
+
+const MOST_CLOBBERED_BY_A_CHEAP_CALL: usize = 2;
 
 impl Translator<'_> {
     /// Makes a call or a return a node.
-    pub(super) fn call(&mut self, inst: Inst, end: End) -> Result<()> {
+    pub(super) fn call(&mut self, inst: Inst) -> Result<()> {
         let clobbers = lower::clobbers(self.f, self.target, inst);
         let mut operands = std::mem::take(&mut self.state.operands);
         let (mut arguments, mut roots) = (0..self.f[inst].num_operands(), 0..0);
@@ -29,23 +33,13 @@ impl Translator<'_> {
             }
         }
 
-        let uses = self.f.uses(inst);
-        let loose = uses.iter().any(
-            |operand| matches!(operand, Operand::Reg(reg) if reg.fixed.is_none() && !reg.role.contains(Role::LATE)),
-        );
-        let free = if loose {
-            RegSet::EMPTY
-        } else if end == End::Return {
-            RegSet(u64::MAX)
-        } else {
-            clobbers
-        };
+        let leaves = matches!(self.f.opcode(inst), Opcode::RET | Opcode::TAIL_CALL);
+        let is_open = self.open(inst, if leaves { RegSet(u64::MAX) } else { clobbers });
         let mut direct = arrayvec::ArrayVec::<Inst, 32>::new();
         for at in arguments {
             if let Operand::Reg(reg) = self.f.operands(inst)[at]
-                && let Some(preg) = reg
-                    .fixed
-                    .filter(|&preg| free.contains(preg) && !self.registers.is_half(reg.sub) && !direct.is_full())
+                && let Some(preg) =
+                    reg.fixed.filter(|_| is_open && !self.registers.is_half(reg.sub) && !direct.is_full())
                 && let Source::Constant(copy) = self.aliases.of(reg.vreg)
             {
                 let made = [Operand::Phys(preg, Role::DEF), self.constant_of(copy, reg.vreg)];
@@ -54,16 +48,47 @@ impl Translator<'_> {
             }
         }
         self.resolve_uses(inst, 0..self.f[inst].num_operands())?;
-        self.problem.steps.extend(direct);
-        self.problem.steps.push(inst);
+        self.program.steps.extend(direct);
+        self.program.steps.push(inst);
         self.constrain(inst)?;
         if is_statepoint && self.aliases.has_roots {
             self.record_roots(&operands, roots);
         }
-        self.end_node(self.without_fixed_defs(inst, clobbers), end);
+        let last = self.program.nodes.len() - 1;
+        let is_call =
+            (clobbers & self.available & self.registers.members(Bank(0))).len() > MOST_CLOBBERED_BY_A_CHEAP_CALL;
+        (self.program.nodes[last].is_open, self.program.nodes[last].is_call) = (is_open, is_call);
+        self.end_node(self.without_fixed_defs(inst, clobbers));
         self.state.operands = operands;
         self.state.made.clear();
         Ok(())
+    }
+
+    /// Whether the registers of the fixed uses are all among `dead` and can hold nothing else just before `inst`. To
+    /// make that so, a callee in a register is fixed in a spare one.
+    fn open(&mut self, inst: Inst, dead: RegSet) -> bool {
+        let (mut fixed, mut loose) = (RegSet::EMPTY, None);
+        for (at, operand) in self.f.uses(inst).iter().enumerate() {
+            match *operand {
+                Operand::Reg(RegOperand { fixed: Some(preg), .. }) => fixed = fixed.with(preg),
+                Operand::Reg(reg) if reg.role.contains(Role::LATE) => {}
+                Operand::Reg(reg)
+                    if at == 1 && self.f.opcode(inst).is_call() && !self.registers.is_narrow(self.f, reg.vreg) =>
+                {
+                    loose = Some(at)
+                }
+                Operand::Reg(_) => return false,
+                _ => {}
+            }
+        }
+        let spare = ((dead & self.available & self.registers.members(Bank(0))) - fixed).iter().next();
+        match (loose, spare) {
+            _ if !fixed.is_subset(dead) => return false,
+            (Some(at), Some(spare)) => self.f.uses_mut(inst)[at] = self.f.uses(inst)[at].fixed(spare),
+            (Some(_), None) => return false,
+            (None, _) => {}
+        }
+        true
     }
 
     /// Takes the ties and the roots out of a call and gives its deopt values their types and roles. Gives the place of
@@ -107,31 +132,27 @@ impl Translator<'_> {
 
     /// Records a statepoint's derived pointers, and keeps alive the roots that nothing reads after it.
     fn record_roots(&mut self, before: &[Operand], roots: std::ops::Range<usize>) {
-        let first = self.problem.derived.len() as u32;
+        let first = self.program.derived.len() as u32;
         let relocated = before.iter().take_while(|operand| operand.is_def()).filter(|def| def.is_tied());
         for (def, root) in relocated.zip(before.get(roots).unwrap_or_default().chunk_by(|_, next| !next.is_tied())) {
             let Some(pointer) = self.moving(root[0]) else { continue };
             if !def.vreg().is_some_and(|def| self.state.read[def]) {
-                let (constraint, value) = (self.anywhere(), self.value(pointer));
+                let (constraint, value) = (regalloc2::OperandConstraint::Any, self.value(pointer));
                 let operand = regalloc2::Operand::new(
                     value,
                     constraint,
                     regalloc2::OperandKind::Use,
                     regalloc2::OperandPos::Late,
                 );
-                self.problem.operands.push(operand);
+                self.program.operands.push(operand);
             }
             if let Some(&base) = root.get(1) {
                 let (pointer, base) = (self.value(pointer), self.moving(base).map(|base| self.value(base)));
-                self.problem.derived.extend((base != Some(pointer)).then_some((pointer, base)));
+                self.program.derived.extend((base != Some(pointer)).then_some((pointer, base)));
             }
         }
-        let node = self.problem.nodes.len() as u32 - 1;
-        self.problem.statepoints.push(Statepoint { node, derived: first..self.problem.derived.len() as u32 });
-    }
-
-    fn anywhere(&self) -> regalloc2::OperandConstraint {
-        if self.single_pass { regalloc2::OperandConstraint::Stack } else { regalloc2::OperandConstraint::Any }
+        let node = self.program.nodes.len() as u32 - 1;
+        self.program.statepoints.push(Statepoint { node, derived: first..self.program.derived.len() as u32 });
     }
 
     /// The register that holds a root, unless it has turned out to be a constant.

@@ -1,13 +1,10 @@
 //! The operands of ordinary instructions: aliases resolved, constants made, and constraints put in regalloc2's terms.
 
 use regalloc2::{OperandConstraint as Constraint, OperandKind as Kind, OperandPos as Pos};
-use tiedown_mir::{
-    Error, Flags, Inst, Opcode, Operand, PReg, RegOperand, RegSet, Result, Role, SubReg, Type, VReg, lower,
-};
+use tiedown_mir::{Error, Flags, Inst, Opcode, Operand, PReg, RegOperand, RegSet, Result, Role, SubReg, Type, VReg};
 
 use super::Translator;
 use crate::aliases::Source;
-use crate::problem::End;
 use crate::registers::foreign;
 
 /// What a reference holds when it has no value, so that a collector can tell.
@@ -20,17 +17,16 @@ const KEPT_FOR: u32 = 8;
 impl Translator<'_> {
     /// Makes `inst` a node.
     #[inline]
-    pub(super) fn instruction(&mut self, inst: Inst, end: End) -> Result<()> {
+    pub(super) fn instruction(&mut self, inst: Inst, ends_block: bool) -> Result<()> {
         self.resolve_uses(inst, 0..self.f[inst].num_operands())?;
-        self.problem.steps.push(inst);
+        self.program.steps.push(inst);
         self.constrain(inst)?;
         let clobbers = self.f.opcode(inst).desc(self.target.instructions()).clobbers;
-        debug_assert_eq!(clobbers, lower::clobbers(self.f, self.target, inst));
         // With nothing to allocate, it rides with the next node.
         let has_operands =
-            self.problem.nodes.last().is_some_and(|node| self.problem.operands.len() > node.operands as usize);
-        if has_operands || end != End::No || !clobbers.is_empty() {
-            self.end_node(self.without_fixed_defs(inst, clobbers), end);
+            self.program.nodes.last().is_some_and(|node| self.program.operands.len() > node.operands as usize);
+        if has_operands || ends_block || !clobbers.is_empty() {
+            self.end_node(self.without_fixed_defs(inst, clobbers));
         }
         Ok(())
     }
@@ -105,7 +101,7 @@ impl Translator<'_> {
     }
 
     fn constant_in_register(&mut self, user: Inst, constant: Operand, model: VReg) -> Result<VReg> {
-        let (bank, now) = (self.registers.bank(self.f, model), self.problem.nodes.len() as u32);
+        let (bank, now) = (self.registers.bank(self.f, model), self.program.nodes.len() as u32);
         let is_ref = self.f.vregs[model].ty.is_ref();
         let fits = |vreg| self.registers.bank(self.f, vreg) == bank && self.f.vregs[vreg].ty.is_ref() == is_ref;
         let kept =
@@ -126,9 +122,9 @@ impl Translator<'_> {
     /// Makes a node that copies a resolved value, for `user`.
     pub(super) fn copy(&mut self, user: Inst, to: Operand, from: Operand) -> Result<()> {
         let inst = self.f.new_inst(Opcode::COPY, &[to, from], Flags::NONE, self.f[user].pos);
-        self.problem.steps.push(inst);
+        self.program.steps.push(inst);
         self.constrain(inst)?;
-        self.end_node(RegSet::EMPTY, End::No);
+        self.end_node(RegSet::EMPTY);
         Ok(())
     }
 
@@ -189,13 +185,13 @@ impl Translator<'_> {
                 *def = def.with_role(Role::EARLY);
             }
         }
-        self.instruction(inst, End::No)
+        self.instruction(inst, false)
     }
 
     /// Adds an operand for each virtual register of `inst`, whose uses are resolved.
     #[inline]
     pub(super) fn constrain(&mut self, inst: Inst) -> Result<()> {
-        let first = self.problem.operands.len();
+        let first = self.program.operands.len();
         let (mut tied, mut narrow, mut partner) = (false, false, None);
         for at in 0..self.f[inst].num_operands() {
             let Operand::Reg(mut reg) = self.f.operands(inst)[at] else { continue };
@@ -217,16 +213,16 @@ impl Translator<'_> {
             };
             let value = self.value(reg.vreg);
             tied |= reg.role.contains(Role::TIED);
-            let is_narrow = self.registers.is_narrow(self.f, reg.vreg);
+            // The runtime reads a deopt value from any register.
+            let is_narrow = self.registers.is_narrow(self.f, reg.vreg)
+                && !(reg.role.contains(Role::SLOT_OK) && self.f.opcode(inst).is_call());
             narrow |= is_narrow;
             let constraint = match reg.fixed {
                 Some(preg) => self.fixed_in(inst, preg, reg.vreg)?,
                 None if !reg.role.contains(Role::SLOT_OK) || is_narrow => Constraint::Reg,
-                // Such an operand would be in a register that the call clobbers.
-                None if self.single_pass && pos == Pos::Late && kind == Kind::Use => Constraint::Stack,
                 None => Constraint::Any,
             };
-            self.problem.operands.push(regalloc2::Operand::new(value, constraint, kind, pos));
+            self.program.operands.push(regalloc2::Operand::new(value, constraint, kind, pos));
         }
         if narrow {
             self.confine(inst, first)?;
@@ -235,8 +231,8 @@ impl Translator<'_> {
             self.tie(inst, first);
         }
         if let Some(partner) = partner {
-            let (index, partner) = (self.problem.operands.len() - first, self.value(partner));
-            self.problem.operands.push(regalloc2::Operand::reg_use(partner));
+            let (index, partner) = (self.program.operands.len() - first, self.value(partner));
+            self.program.operands.push(regalloc2::Operand::reg_use(partner));
             self.set_constraint(first, Constraint::Reuse(index));
         }
         Ok(())
@@ -253,7 +249,7 @@ impl Translator<'_> {
     }
 
     fn set_constraint(&mut self, at: usize, constraint: Constraint) {
-        let operand = &mut self.problem.operands[at];
+        let operand = &mut self.program.operands[at];
         *operand = regalloc2::Operand::new(operand.vreg(), constraint, operand.kind(), operand.pos());
     }
 
@@ -267,8 +263,8 @@ impl Translator<'_> {
         (first..).zip(regs)
     }
 
-    /// Keeps operands within their narrow classes. regalloc2 can bound a register's number, but not for a tied def
-    /// and not in the single-pass allocator; in all other cases one member is picked.
+    /// Keeps operands within their narrow classes by picking a member for each. regalloc2's own bound on a register's
+    /// number panics in its single-pass allocator, and gives wrong code beside a fixed use of the same value.
     #[cold]
     fn confine(&mut self, inst: Inst, first: usize) -> Result<()> {
         let regs: Vec<_> = self.numbered(inst, first).collect();
@@ -281,18 +277,15 @@ impl Translator<'_> {
         });
         narrow.sort_by_key(|&(.., members)| members.len());
         for (at, reg, members) in narrow {
-            self.state.demand.narrow |= members;
-            let is_prefix = (members.0 + 1).is_power_of_two() && members.len().is_power_of_two();
-            let constraint = if is_prefix && !self.single_pass && !reg.role.contains(Role::TIED) {
-                Constraint::Limit(members.len())
-            } else {
-                let free = ((members & self.available) - taken).iter().next();
-                let preg = free.ok_or_else(|| {
-                    Error::new("its operands need more registers than their classes have").at(self.f, inst)
-                })?;
-                taken = taken.with(preg);
-                self.fixed_in(inst, preg, reg.vreg)?
-            };
+            let free = (members & self.available) - taken;
+            // The lowest singles and the highest pairs are the least likely to overlap.
+            let is_pair = Some(self.registers.bank(self.f, reg.vreg)) == self.registers.pairs;
+            let preg = if is_pair { free.iter().last() } else { free.iter().next() };
+            let preg = preg.ok_or_else(|| {
+                Error::new("its operands need more registers than their classes have").at(self.f, inst)
+            })?;
+            taken = taken.with(preg);
+            let constraint = self.fixed_in(inst, preg, reg.vreg)?;
             self.set_constraint(at, constraint);
         }
         Ok(())
@@ -312,7 +305,7 @@ impl Translator<'_> {
                 |&(at, reg): &(usize, RegOperand)| at >= from && reg.role & (Role::DEF | Role::TIED) == Role::TIED;
             let Some((input, input_reg)) = self.numbered(inst, first).find(is_tied_use) else { return };
             from = input + 1;
-            let constraints = [def, input].map(|at| self.problem.operands[at].constraint());
+            let constraints = [def, input].map(|at| self.program.operands[at].constraint());
             let size = |reg: RegOperand| {
                 if reg.fixed.is_some() {
                     0

@@ -1,0 +1,446 @@
+//! The backward pass: liveness, how much each live value is wanted, pressure, and webs.
+//!
+//! A *web* is a set of values that phis connect and that are never live together, so that one slot serves them all.
+
+use std::ops::Range;
+
+use regalloc2::{OperandKind, OperandPos};
+use tiedown_mir::refill;
+
+use super::{Supply, find};
+use crate::problem::{fixed, is_shown};
+use crate::program::{NONE, Program, span};
+
+/// In place of a next use: there is none in the region, but the value is live out of it.
+pub const LATER: u32 = u32::MAX - 2;
+/// The value is only shown to the runtime from here on.
+pub const SHOWN: u32 = u32::MAX - 1;
+/// The value is dead.
+pub const NEVER: u32 = u32::MAX;
+
+/// What is wanted after a loop counts for this little within it: one reload serves all of its iterations.
+const EXIT_DISCOUNT: f32 = 0.1;
+/// Keeps the arithmetic clear of subnormal numbers, which are slow.
+const LEAST: f32 = 1e-12;
+
+/// How much a value is wanted at some point: two chances of its being used, each fading with distance.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Want {
+    /// That it is used at all. This fades slowly.
+    pub ever: f32,
+    /// That it is used before the next call. This fades quickly.
+    pub soon: f32,
+}
+
+impl Want {
+    /// The want this many nodes before a use.
+    #[inline]
+    pub fn at_distance(nodes: u32, call_between: bool) -> Want {
+        let nodes = nodes as f32;
+        let soon = 1.0 / (1.0 + nodes * 0.02);
+        Want { ever: 1.0 / (1.0 + nodes * 0.005), soon: if call_between { 0.0 } else { soon * soon } }
+    }
+
+    #[inline]
+    pub fn times(self, other: Want) -> Want {
+        Want { ever: (self.ever * other.ever).max(LEAST), soon: (self.soon * other.soon).max(LEAST) }
+    }
+
+    /// One number to compare values by.
+    #[inline]
+    pub fn rank(self) -> f32 {
+        self.ever + 3.0 * self.soon
+    }
+}
+
+/// A value that is live on entry to a region, or is a live parameter of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub value: u32,
+    /// The node of its first use in the region.
+    pub next: u32,
+    pub want: Want,
+}
+
+/// A live value during the scan of a region.
+#[derive(Clone, Copy)]
+struct Live {
+    value: u32,
+    next: u32,
+    /// At the end of the region.
+    want: Want,
+}
+
+/// What the survey knows of a region.
+#[derive(Clone, Default)]
+pub struct Facts {
+    entries: Range<u32>,
+    /// By bank, the most values beyond what the registers hold at any point, calls included.
+    pub excess: [i32; 3],
+    /// By bank, the most values that live across one call.
+    pub across_calls: [i32; 3],
+    /// For a header, the greatest excess that is likely to be met on one visit to its loop, and how often that is made.
+    pub loop_excess: [i32; 3],
+    pub visits: f32,
+    /// For a header, whether its loop makes a call that is not cold.
+    pub loop_calls: bool,
+    /// For a header, the first region directly within its loop; and for those, the next.
+    pub first_member: u32,
+    pub next_member: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Value {
+    /// Its place in `Survey::live`, if it is there.
+    place: u32,
+    /// Its region, if it is a parameter.
+    param_of: u32,
+}
+
+/// The results, and the buffers that make them.
+#[derive(Default)]
+pub struct Survey {
+    pub facts: Vec<Facts>,
+    entries: Vec<Entry>,
+    /// By operand, the node of the next use of its value.
+    pub next_uses: Vec<u32>,
+    /// By node, the first call at or after it.
+    pub next_calls: Vec<u32>,
+    /// By value. A value alone is its own web; the others are numbered after the values.
+    pub webs: Vec<u32>,
+    values: Vec<Value>,
+    live: Vec<Live>,
+    /// For each web of several values, the member that was last found live.
+    owners: Vec<u32>,
+}
+
+impl Survey {
+    #[inline]
+    pub fn entries(&self, region: usize) -> &[Entry] {
+        &self.entries[span(&self.facts[region].entries)]
+    }
+
+    #[inline]
+    pub fn is_param(&self, value: u32, region: usize) -> bool {
+        self.values[value as usize].param_of == region as u32
+    }
+
+    #[inline]
+    pub fn region_of_param(&self, value: u32) -> Option<usize> {
+        Some(self.values[value as usize].param_of).filter(|&region| region != NONE).map(|region| region as usize)
+    }
+
+    pub fn run(&mut self, program: &Program, supply: Supply) {
+        let regions = program.regions.len();
+        refill(&mut self.facts, regions, Facts { first_member: NONE, ..Facts::default() });
+        self.entries.clear();
+        refill(&mut self.next_uses, program.operands.len(), NEVER);
+        refill(&mut self.next_calls, program.nodes.len(), NONE);
+        for node in (0..program.nodes.len() - 1).rev() {
+            self.next_calls[node] = if program.nodes[node].is_call { node as u32 } else { self.next_calls[node + 1] };
+        }
+        self.guess_webs(program);
+
+        // One sweep is exact outside loops. A second is exact within them, once each header has its outer loop's values.
+        let mut growing = program.is_irreducible;
+        while growing {
+            growing = (0..regions).rev().fold(false, |grew, region| self.scan(program, supply, region, false) | grew);
+        }
+        let looped = |region: &usize| program.regions[*region].depth > 0;
+        for region in (0..regions).rev() {
+            self.scan(program, supply, region, !looped(&region));
+        }
+        for region in
+            (0..regions).filter(|&region| program.regions[region].is_header && program.regions[region].within != NONE)
+        {
+            self.inherit(program, region);
+        }
+        for region in (0..regions).rev().filter(looped) {
+            self.scan(program, supply, region, true);
+            self.summarise(program, region);
+        }
+    }
+
+    /// Joins each value to the first phi that takes it, last edges first, since those are the back edges of loops.
+    fn guess_webs(&mut self, program: &Program) {
+        let count = program.values.len() as u32;
+        refill(&mut self.values, count as usize, Value { place: NONE, param_of: NONE });
+        self.webs.clear();
+        self.webs.extend(0..count);
+        refill(&mut self.owners, if program.lists.is_empty() { 0 } else { count as usize }, NONE);
+        if program.lists.is_empty() {
+            return;
+        }
+        for region in 0..program.regions.len() {
+            program.params_of(region).iter().for_each(|param| self.values[param.vreg()].param_of = region as u32);
+        }
+        for region in (0..program.regions.len()).rev() {
+            for (param, arg) in program.given_by(region) {
+                // A phi may feed several, as where a variable is left alone on some paths.
+                let is_phi = self.values[arg].param_of != NONE;
+                if std::mem::replace(&mut self.owners[arg], 0) == NONE || is_phi {
+                    let root = find(&mut self.webs, param as u32);
+                    let other = find(&mut self.webs, arg as u32);
+                    self.webs[other as usize] = root;
+                }
+            }
+        }
+        for value in 0..count {
+            let root = find(&mut self.webs, value);
+            self.webs[value as usize] = root;
+        }
+        for (value, web) in self.webs.iter_mut().enumerate() {
+            if std::mem::replace(&mut self.owners[value], NONE) != NONE || self.values[value].param_of != NONE {
+                *web += count;
+            }
+        }
+    }
+
+    /// Adds to an inner loop's header the values that are live around the loop outside it.
+    fn inherit(&mut self, program: &Program, header: usize) {
+        let (own, outer) = (span(&self.facts[header].entries), program.regions[header].within as usize);
+        self.live.clear();
+        own.clone().for_each(|at| _ = self.add(self.entries[at].value));
+        let start = self.entries.len() as u32;
+        self.entries.extend_from_within(own);
+        for at in span(&self.facts[outer].entries) {
+            let value = self.entries[at].value;
+            if !self.is_param(value, outer) && self.place(value).is_none() {
+                self.entries.push(Entry { value, next: LATER, want: Want::default() });
+            }
+        }
+        self.facts[header].entries = start..self.entries.len() as u32;
+    }
+
+    #[inline]
+    fn place(&self, value: u32) -> Option<usize> {
+        let place = self.values[value as usize].place as usize;
+        self.live.get(place).is_some_and(|live| live.value == value).then_some(place)
+    }
+
+    /// The place of `value` among the live ones, where it is added if need be.
+    #[inline]
+    fn add(&mut self, value: u32) -> usize {
+        self.place(value).unwrap_or_else(|| {
+            self.values[value as usize].place = self.live.len() as u32;
+            self.live.push(Live { value, next: NEVER, want: Want::default() });
+            self.live.len() - 1
+        })
+    }
+
+    /// Finds the values that are live out of `region`, for `want_out`.
+    pub fn gather(&mut self, program: &Program, region: usize) {
+        self.live.clear();
+        let this = &program.regions[region];
+        for succ in program.succs_of(region) {
+            let (mut succ, next) = (succ.index(), &program.regions[succ.index()]);
+            let chance = if this.succs.len() == 1 { 1.0 } else { (next.frequency / this.frequency).min(1.0) };
+            let share = if next.depth < this.depth { chance * EXIT_DISCOUNT } else { chance };
+            if program.is_bare(succ) {
+                succ = program.succs_of(succ)[0].index();
+            }
+            // The entries of parameters are in the order of the values that they are given.
+            let has_args = !this.args.is_empty();
+            let mut args = program.given_by(region);
+            for at in span(&self.facts[succ].entries) {
+                let Entry { mut value, want, .. } = self.entries[at];
+                if has_args && self.is_param(value, succ) {
+                    let Some((_, arg)) = args.find(|&(param, _)| param == value as usize) else { continue };
+                    value = arg as u32;
+                }
+                let place = self.add(value);
+                let live = &mut self.live[place];
+                live.next = LATER;
+                live.want = Want {
+                    ever: (live.want.ever + want.ever * share).min(1.0),
+                    soon: (live.want.soon + want.soon * share).min(1.0),
+                };
+            }
+        }
+    }
+
+    /// Makes what a back edge gives live, though its phis may not have been found live yet.
+    fn give_back(&mut self, program: &Program, region: usize) {
+        for (_, arg) in program.given_by(region) {
+            let place = self.add(arg as u32);
+            if std::mem::replace(&mut self.live[place].next, LATER) == NEVER {
+                self.live[place].want = Want { ever: 0.7, soon: 0.4 };
+            }
+        }
+    }
+
+    /// How much `value` is wanted at the end of the region that was last gathered.
+    #[inline]
+    pub fn want_out(&self, value: u32) -> Want {
+        self.place(value).map_or(Want::default(), |place| self.live[place].want)
+    }
+
+    /// Recomputes a region's entries, and tells whether there are more than before. If `exact`, what is live out of it
+    /// is final, so its webs are checked.
+    fn scan(&mut self, program: &Program, supply: Supply, region: usize, exact: bool) -> bool {
+        if program.is_bare(region) {
+            return false;
+        }
+        self.gather(program, region);
+        if program.succs_of(region).iter().any(|succ| succ.index() <= region) {
+            self.give_back(program, region);
+        }
+        let nodes = &program.regions[region].nodes;
+        let mut pressure = [0; 3];
+        for place in 0..if exact { self.live.len() } else { 0 } {
+            let value = self.live[place].value;
+            pressure[usize::from(program.values[value as usize].bank)] += 1;
+            self.claim_web(program, value);
+        }
+        let all = supply.without(Default::default());
+        let mut excess: [i32; 3] = std::array::from_fn(|bank| pressure[bank] - all[bank]);
+        for node in span(nodes).rev() {
+            let operands = program.operand_span(node);
+            let mut at = operands.start;
+            while at < operands.end && program.operands[at].kind() == OperandKind::Def {
+                let operand = program.operands[at];
+                let value = operand.vreg().vreg() as u32;
+                self.next_uses[at] = NEVER;
+                if let Some(place) = self.place(value) {
+                    self.next_uses[at] = self.live.swap_remove(place).next;
+                    if let Some(moved) = self.live.get(place) {
+                        self.values[moved.value as usize].place = place as u32;
+                    }
+                    pressure[operand.class() as usize] -= 1;
+                } else if exact {
+                    self.claim_web(program, value);
+                }
+                at += 1;
+            }
+            if exact && program.nodes[node].clobbers != 0 {
+                let results = program.operands[operands.start..at].iter().filter_map(|&def| fixed(def));
+                let kept =
+                    supply.without(program.clobbers[usize::from(program.nodes[node].clobbers)] | results.collect());
+                excess = std::array::from_fn(|bank| excess[bank].max(pressure[bank] - kept[bank]));
+                if program.nodes[node].is_call {
+                    let across = &mut self.facts[region].across_calls;
+                    *across = std::array::from_fn(|bank| across[bank].max(pressure[bank]));
+                }
+            }
+            let uses = at..operands.end;
+            for at in uses.clone() {
+                let operand = program.operands[at];
+                let (value, bank) = (operand.vreg().vreg() as u32, operand.class() as usize);
+                let known = self.live.len();
+                let place = self.add(value);
+                self.next_uses[at] = self.live[place].next;
+                if place == known && exact {
+                    pressure[bank] += 1;
+                    excess[bank] = excess[bank].max(pressure[bank] - all[bank]);
+                    self.claim_web(program, value);
+                    if operand.pos() == OperandPos::Late {
+                        self.part_from_defs(program, node, value);
+                    }
+                }
+            }
+            for &operand in &program.operands[uses] {
+                let next = &mut self.live[self.values[operand.vreg().vreg()].place as usize].next;
+                *next = if is_shown(operand) { SHOWN.min(*next) } else { node as u32 };
+            }
+        }
+        self.facts[region].excess = excess;
+        self.store_entries(program, region)
+    }
+
+    /// Makes entries of what is live at the top of a region: parameters first, in their order.
+    fn store_entries(&mut self, program: &Program, region: usize) -> bool {
+        let nodes = &program.regions[region].nodes;
+        let first_call = self.next_calls[nodes.start as usize];
+        let through = Want::at_distance(nodes.len() as u32, first_call < nodes.end);
+        let entry = |live: &Live| {
+            let want = match live.next {
+                LATER => live.want.times(through),
+                SHOWN => Want::default(),
+                next => Want::at_distance(next - nodes.start, first_call < next),
+            };
+            Entry { value: live.value, next: live.next, want }
+        };
+        let old = self.facts[region].entries.clone();
+        let start = self.entries.len();
+        let params = program.params_of(region);
+        if params.is_empty() {
+            self.entries.extend(self.live.iter().map(entry));
+        } else {
+            let mut entries = std::mem::take(&mut self.entries);
+            entries.extend(
+                params.iter().filter_map(|param| self.place(param.vreg() as u32)).map(|place| entry(&self.live[place])),
+            );
+            entries.extend(self.live.iter().filter(|live| !self.is_param(live.value, region)).map(entry));
+            self.entries = entries;
+        }
+        let grew = self.entries.len() - start > old.len();
+        if grew {
+            self.facts[region].entries = start as u32..self.entries.len() as u32;
+        } else {
+            self.entries.copy_within(start.., old.start as usize);
+            self.facts[region].entries.end = old.start + (self.entries.len() - start) as u32;
+            self.entries.truncate(start);
+        }
+        grew
+    }
+
+    /// Notes that `value` is live or written here. If another member of its web is live too, one of them leaves it.
+    #[inline]
+    fn claim_web(&mut self, program: &Program, value: u32) {
+        let web = self.webs[value as usize];
+        let Some(index) = (web as usize).checked_sub(self.webs.len()) else { return };
+        let owner = std::mem::replace(&mut self.owners[index], value);
+        if owner != value && owner != NONE && self.webs[owner as usize] == web && self.place(owner).is_some() {
+            // The phi of the deepest loop stays.
+            let standing = |value: u32| {
+                program
+                    .regions
+                    .get(self.values[value as usize].param_of as usize)
+                    .map(|region| (region.depth, region.is_header))
+            };
+            let (stays, leaves) = if standing(value) > standing(owner) { (value, owner) } else { (owner, value) };
+            (self.owners[index], self.webs[leaves as usize]) = (stays, leaves);
+        }
+    }
+
+    /// A late use is read after the node's defs are written, so it cannot share their slots.
+    fn part_from_defs(&mut self, program: &Program, node: usize, value: u32) {
+        let mut defs = program.operands_of(node).iter().take_while(|operand| operand.kind() == OperandKind::Def);
+        if defs.any(|def| self.webs[def.vreg().vreg()] == self.webs[value as usize]) {
+            self.webs[value as usize] = value;
+        }
+    }
+
+    /// Adds a region to the summary of its loop. An inner loop is complete by the time that its header is.
+    fn summarise(&mut self, program: &Program, region: usize) {
+        let this = &program.regions[region];
+        let visits = |header: usize| {
+            let entering = program.preds_of(header).iter().take_while(|pred| pred.index() < header);
+            entering.map(|pred| program.regions[pred.index()].frequency).sum::<f32>()
+        };
+        let mut counts = (self.facts[region].excess, this.frequency);
+        if this.is_header {
+            let facts = &mut self.facts[region];
+            facts.loop_excess = std::array::from_fn(|bank| facts.loop_excess[bank].max(facts.excess[bank]));
+            facts.visits = visits(region);
+            counts = (facts.loop_excess, facts.visits);
+        }
+        let calls = self.facts[region].loop_calls
+            || (!this.cold && self.next_calls[this.nodes.start as usize] < this.nodes.end);
+        self.facts[region].loop_calls = calls && this.is_header;
+        if let Some(outer) = self.facts.get_mut(this.within as usize) {
+            outer.loop_calls |= calls;
+        }
+        if this.within != NONE && counts.0.iter().any(|&excess| excess > 0) {
+            let outer = &mut self.facts[this.within as usize];
+            if outer.first_member == NONE {
+                outer.visits = visits(this.within as usize);
+            }
+            if counts.1 >= outer.visits * 0.5 {
+                outer.loop_excess = std::array::from_fn(|bank| outer.loop_excess[bank].max(counts.0[bank]));
+            }
+            self.facts[region].next_member =
+                std::mem::replace(&mut self.facts[this.within as usize].first_member, region as u32);
+        }
+    }
+}

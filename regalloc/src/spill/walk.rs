@@ -1,0 +1,545 @@
+//! The forward pass: keeps the set of values that are in registers, reloads what each node needs, and evicts whatever
+//! is wanted least when there is no room. It only records what it does; much of that turns out to be unnecessary.
+
+use std::ops::Range;
+
+use regalloc2::{OperandConstraint, OperandKind, OperandPos};
+use tiedown_mir::{PReg, RegSet, refill};
+
+use super::claims::{Claims, Group, only};
+use super::frameless::Frameless;
+use super::survey::{LATER, NEVER, SHOWN, Survey, Want};
+use super::{Supply, find};
+use crate::problem::{fixed, is_shown};
+use crate::program::{NONE, Program, span};
+
+/// At a call, how much more a value counts that needs no copy to stay.
+const CLAIM_BONUS: f32 = 1.3;
+
+/// A value in a register.
+#[derive(Clone, Copy, Debug)]
+pub struct Held {
+    pub value: u32,
+    pub name: u32,
+    /// The node of its next use.
+    pub next: u32,
+    pub bank: u8,
+    /// It is in its home too, on every path here.
+    pub clean: bool,
+    /// The register that its group claims.
+    pub claim: Option<PReg>,
+}
+
+/// One stay of a value in a register. The first names are the values' own defs.
+#[derive(Clone, Copy, Debug)]
+pub struct Name {
+    pub value: u32,
+    pub is_reload: bool,
+    /// A call has shown regalloc2 its group's claim.
+    pub is_pinned: bool,
+    /// For a parameter or a copy, the first of what it is given, in [`Record::links`].
+    pub links: u32,
+}
+
+/// When a store is made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    /// The value leaves its register. Not needed if its web is stored at every def.
+    Eviction,
+    /// A phi in a register takes a value of another web. Needed only if its web is stored at every def.
+    Def,
+    /// A phi in memory takes a value of another web.
+    Always,
+}
+
+/// Something done before a node.
+#[derive(Clone, Copy, Debug)]
+pub enum Action {
+    Reload {
+        name: u32,
+    },
+    /// Puts `name` in the home of `value`.
+    Store {
+        name: u32,
+        value: u32,
+        occasion: Occasion,
+        frequency: f32,
+    },
+    /// Happens at once with the copy before it if `joined`.
+    Copy {
+        to: u32,
+        from: u32,
+        joined: bool,
+    },
+    /// Fixes `name` in `preg` during the node.
+    Pin {
+        name: u32,
+        preg: PReg,
+    },
+}
+
+/// What the walk did in one region.
+#[derive(Clone, Default)]
+pub struct Trail {
+    /// In [`Record::actions`]: those among its nodes, and those for its edge.
+    pub actions: Range<u32>,
+    pub edge_actions: Range<u32>,
+    /// In [`Record::lists`].
+    pub params: Range<u32>,
+    pub args: Range<u32>,
+    /// In [`Walk::sets`]: what is held at its end, and at its start if that is a join.
+    pub exit: Range<u32>,
+    pub entry: Range<u32>,
+}
+
+/// Everything that the walk decided.
+#[derive(Default)]
+pub struct Record {
+    pub names: Vec<Name>,
+    /// A union-find forest of the names, and the group of each root.
+    pub parents: Vec<u32>,
+    pub groups: Vec<Group>,
+    /// By operand: its name, or `NONE` for a use of the value's home.
+    pub operands: Vec<u32>,
+    /// Each with its node.
+    pub actions: Vec<(u32, Action)>,
+    /// Copies, each as its two names, that are needed only if those end up with different claims.
+    pub optional_copies: Vec<(u32, u32)>,
+    pub trails: Vec<Trail>,
+    pub lists: Vec<u32>,
+    /// A name that a parameter is given, and the next link.
+    pub links: Vec<(u32, u32)>,
+    /// By value, how often its def runs. Zero for a phi.
+    pub def_frequencies: Vec<f32>,
+}
+
+impl Record {
+    pub fn new_name(&mut self, value: u32, is_reload: bool, birth: u32) -> u32 {
+        self.parents.push(self.names.len() as u32);
+        self.groups.push(Group { birth, ..Group::default() });
+        self.names.push(Name { value, is_reload, is_pinned: false, links: NONE });
+        self.names.len() as u32 - 1
+    }
+
+    /// Joins two groups that have the same claim.
+    #[inline]
+    pub fn group(&mut self, a: u32, b: u32) {
+        let (a, b) = (find(&mut self.parents, a) as usize, find(&mut self.parents, b) as usize);
+        let (other, group) = (self.groups[b], &mut self.groups[a]);
+        group.birth = group.birth.min(other.birth);
+        group.is_hard |= other.is_hard;
+        group.is_shy |= other.is_shy;
+        self.parents[b] = a as u32;
+    }
+
+    /// Notes that `name` is needed if `taker` is.
+    pub fn link(&mut self, taker: u32, name: u32) {
+        self.links.push((name, self.names[taker as usize].links));
+        self.names[taker as usize].links = self.links.len() as u32 - 1;
+    }
+
+    pub fn copy(&mut self, node: u32, to: u32, from: u32, joined: bool) {
+        self.link(to, from);
+        self.actions.push((node, Action::Copy { to, from, joined }));
+    }
+}
+
+/// The buffers of the walk.
+#[derive(Default)]
+pub struct Walk {
+    pub record: Record,
+    pub(super) held: Vec<Held>,
+    /// By value, its place in `held`, if it is there.
+    places: Vec<u32>,
+    counts: [i32; 3],
+    /// The claims of what is held.
+    pub(super) claimed: RegSet,
+    pub(super) claims: Claims,
+    pub(super) frameless: Frameless,
+    pub(super) sets: Vec<Held>,
+    pub(super) joins: super::joins::Joins,
+    ranked: Vec<(f32, u32)>,
+}
+
+/// One walk under way.
+pub struct Walker<'a> {
+    pub program: &'a Program,
+    pub survey: &'a mut Survey,
+    pub supply: Supply,
+    /// The registers of each bank.
+    pub all: [i32; 3],
+    pub state: &'a mut Walk,
+    pub region: usize,
+    /// Whether the survey has this region's wants at hand.
+    gathered: bool,
+}
+
+impl Walk {
+    pub fn run(&mut self, program: &Program, supply: Supply, survey: &mut Survey) {
+        let (record, values) = (&mut self.record, program.values.len() as u32);
+        record.names.clear();
+        record.names.extend((0..values).map(|value| Name { value, is_reload: false, is_pinned: false, links: NONE }));
+        record.parents.clear();
+        record.parents.extend(0..values);
+        refill(&mut record.groups, values as usize, Group::default());
+        refill(&mut record.operands, program.operands.len(), NONE);
+        refill(&mut record.trails, program.regions.len(), Trail::default());
+        refill(&mut record.def_frequencies, values as usize, 0.0);
+        record.actions.clear();
+        record.optional_copies.clear();
+        record.lists.clear();
+        record.links.clear();
+        refill(&mut self.places, values as usize, NONE);
+        self.sets.clear();
+        self.claims.reset(program);
+        self.frameless.compute(program, survey);
+        self.joins.reset(values as usize);
+        let all = supply.without(RegSet::EMPTY);
+        let mut walker = Walker { program, survey, supply, all, state: self, region: 0, gathered: false };
+        (0..program.regions.len()).for_each(|region| walker.region(region));
+    }
+
+    #[inline]
+    pub(super) fn place(&self, value: u32) -> Option<usize> {
+        let place = self.places[value as usize] as usize;
+        self.held.get(place).is_some_and(|held| held.value == value).then_some(place)
+    }
+
+    #[inline]
+    pub(super) fn hold(&mut self, held: Held) {
+        self.places[held.value as usize] = self.held.len() as u32;
+        self.counts[usize::from(held.bank)] += 1;
+        self.claimed |= only(held.claim);
+        self.held.push(held);
+    }
+
+    #[inline]
+    fn release(&mut self, place: usize) -> Held {
+        let held = self.held.swap_remove(place);
+        if let Some(moved) = self.held.get(place) {
+            self.places[moved.value as usize] = place as u32;
+        }
+        self.counts[usize::from(held.bank)] -= 1;
+        self.claimed = self.claimed - only(held.claim);
+        held
+    }
+
+    /// Holds exactly what a saved set has, with any claims that were made since.
+    pub(super) fn load(&mut self, set: &Range<u32>) {
+        self.held.clear();
+        (self.counts, self.claimed) = ([0; 3], RegSet::EMPTY);
+        for at in span(set) {
+            let held = self.sets[at];
+            let claim = self.record.groups[find(&mut self.record.parents, held.name) as usize].claim;
+            self.hold(Held { claim, ..held });
+        }
+    }
+
+    pub(super) fn save(&mut self) -> Range<u32> {
+        let start = self.sets.len() as u32;
+        self.sets.extend_from_slice(&self.held);
+        start..self.sets.len() as u32
+    }
+}
+
+impl Walker<'_> {
+    fn region(&mut self, region: usize) {
+        let program = self.program;
+        (self.region, self.gathered) = (region, false);
+        match program.preds_of(region) {
+            [pred] if program.is_bare(region) => {
+                self.state.record.trails[region].exit = self.state.record.trails[pred.index()].exit.clone();
+            }
+            preds => {
+                match preds {
+                    [] => self.state.load(&(0..0)),
+                    [pred] if program.params_of(region).is_empty() => self.follow(pred.index()),
+                    _ => self.join(region),
+                }
+                let start = self.state.record.actions.len() as u32;
+                if matches!(preds, [pred] if self.state.frameless.regions[pred.index()])
+                    && !self.state.frameless.regions[region]
+                {
+                    self.enter_frame();
+                }
+                span(&program.regions[region].nodes).for_each(|node| self.node(node));
+                let exit = self.state.save();
+                let trail = &mut self.state.record.trails[region];
+                (trail.actions, trail.exit) = (start..self.state.record.actions.len() as u32, exit);
+            }
+        }
+        if let [succ] = program.succs_of(region)
+            && succ.index() <= region
+        {
+            self.back_edge(region, succ.index());
+        }
+    }
+
+    /// A name for `value` that starts at `tick` in this region.
+    pub(super) fn new_name(&mut self, value: u32, is_reload: bool, tick: usize) -> u32 {
+        let name = self.state.record.new_name(value, is_reload, tick as u32);
+        self.state.record.groups[name as usize].is_shy = self.state.frameless.regions[self.region];
+        name
+    }
+
+    /// Gives what is held names that may take callee-saved registers.
+    fn enter_frame(&mut self) {
+        let node = self.program.regions[self.region].nodes.start;
+        for place in 0..self.state.held.len() {
+            self.state.held[place].name = self.embolden(node, place, 2 * node as usize, place > 0);
+        }
+    }
+
+    /// Starts with what the only predecessor ended with, less what is dead here.
+    fn follow(&mut self, pred: usize) {
+        let state = &mut *self.state;
+        state.load(&state.record.trails[pred].exit.clone());
+        state.held.iter_mut().for_each(|held| held.next = NEVER);
+        for entry in self.survey.entries(self.region) {
+            if let Some(place) = state.place(entry.value) {
+                state.held[place].next = entry.next;
+            }
+        }
+        for place in (0..state.held.len()).rev() {
+            if state.held[place].next == NEVER {
+                state.release(place);
+            }
+        }
+    }
+
+    #[inline]
+    fn node(&mut self, node: usize) {
+        let program = self.program;
+        let (operands, data) = (program.operand_span(node), program.nodes[node]);
+        let defs =
+            program.operands[operands.clone()].iter().take_while(|operand| operand.kind() == OperandKind::Def).count();
+        let (defs, uses) = (operands.start..operands.start + defs, operands.start + defs..operands.end);
+
+        let mut missing = false;
+        for at in uses.clone() {
+            match self.state.place(program.operands[at].vreg().vreg() as u32) {
+                Some(place) => self.state.record.operands[at] = self.state.held[place].name,
+                None => missing = true,
+            }
+        }
+        if missing {
+            self.fetch(node, uses.clone());
+        }
+
+        // What the defs and clobbers leave for the values that live on, and for inputs that must outlast the defs.
+        let (mut room, mut taken) = (self.all, program.clobbers[usize::from(data.clobbers)]);
+        let (mut reused, mut overlapping) = (None, false);
+        for &def in &program.operands[defs.clone()] {
+            match def.constraint() {
+                OperandConstraint::FixedReg(_) => taken |= fixed(def).into_iter().collect(),
+                OperandConstraint::Reuse(input) => {
+                    (reused, overlapping) = (Some((def, operands.start + input)), true);
+                    room[def.class() as usize] -= 1;
+                }
+                _ => room[def.class() as usize] -= 1,
+            }
+            overlapping |= def.pos() == OperandPos::Early;
+        }
+        if !taken.is_empty() {
+            let left = self.supply.without(taken);
+            room = std::array::from_fn(|bank| room[bank] + left[bank] - self.all[bank]);
+        }
+        let (mut shown, mut is_demanding) = (false, !taken.is_empty() && !data.is_call);
+        for at in uses.clone() {
+            let operand = program.operands[at];
+            let Some(place) = self.state.place(operand.vreg().vreg() as u32) else { continue };
+            self.state.held[place].next = self.survey.next_uses[at];
+            shown |= is_shown(operand);
+            is_demanding |= fixed(operand).is_some();
+        }
+        for &operand in program.operands[uses.clone()].iter().filter(|&&operand| shown && is_shown(operand)) {
+            if let Some(place) = self.state.place(operand.vreg().vreg() as u32) {
+                self.state.held[place].next = self.state.held[place].next.min(SHOWN);
+            }
+        }
+        if is_demanding && !data.is_open {
+            let temporaries = self.meet_demands(node, uses.clone(), taken, overlapping);
+            room = std::array::from_fn(|bank| room[bank] - temporaries[bank]);
+        }
+
+        let (before, mut inherited, mut read, mut outlasting) = (self.state.claimed, None, RegSet::EMPTY, taken);
+        for &operand in &program.operands[uses.clone()] {
+            let Some(place) = self.state.place(operand.vreg().vreg() as u32) else { continue };
+            read |= only(self.state.held[place].claim.filter(|_| !is_shown(operand)));
+            if self.state.held[place].next != NEVER {
+                continue;
+            }
+            let Held { name, claim, .. } = self.state.release(place);
+            match reused {
+                Some((def, input)) if program.operands[input].vreg() == operand.vreg() => {
+                    inherited = Some((def.vreg(), name, claim))
+                }
+                _ if (overlapping && fixed(operand).is_none()) || operand.pos() == OperandPos::Late => {
+                    room[operand.class() as usize] -= 1;
+                    outlasting |= only(claim);
+                }
+                _ => {}
+            }
+        }
+        if (0..3).any(|bank| self.state.counts[bank] > room[bank]) {
+            let spared = if overlapping { uses.clone() } else { 0..0 };
+            (0..3).for_each(|bank| self.make_room(node, bank, room[bank], spared.clone(), true));
+        }
+        if data.is_call {
+            let all = self.supply.banks.into_iter().fold(RegSet::EMPTY, RegSet::union);
+            self.cross_call(node, all - taken, read);
+        }
+        self.state.claims.mark(2 * node, if data.is_call { self.state.claimed | read } else { before });
+        if data.is_open {
+            self.claim_arguments(node, uses.clone());
+        }
+        outlasting |= self.state.claimed;
+        if shown {
+            self.settle_shown(uses);
+        }
+
+        for at in defs {
+            let (def, next) = (program.operands[at], self.survey.next_uses[at]);
+            let (value, record, mut claim) = (def.vreg().vreg() as u32, &mut self.state.record, fixed(def));
+            record.operands[at] = value;
+            record.def_frequencies[value as usize] = program.regions[self.region].frequency;
+            let (is_hard, is_shy) =
+                (claim.is_some() && !program.can_loosen(node, def), self.state.frameless.regions[self.region]);
+            record.groups[value as usize] = Group { birth: 2 * node as u32 + 1, claim, is_hard, is_shy };
+            if let Some((_, name, inherited)) = inherited.filter(|input| input.0 == def.vreg()) {
+                record.group(name, value);
+                claim = inherited;
+            }
+            if next != NEVER {
+                self.state.hold(Held { value, name: value, next, bank: def.class() as u8, clean: false, claim });
+            }
+        }
+        self.state.claims.mark(2 * node + 1, self.state.claimed | outlasting);
+    }
+
+    /// Shows the runtime the homes of the values that were just evicted, and lets go of those that are now dead.
+    fn settle_shown(&mut self, uses: Range<usize>) {
+        let operands = &self.program.operands;
+        for at in uses.clone().filter(|&at| is_shown(operands[at])) {
+            let place = self.state.place(operands[at].vreg().vreg() as u32);
+            self.state.record.operands[at] = place.map_or(NONE, |place| self.state.held[place].name);
+        }
+        for at in uses.filter(|&at| self.survey.next_uses[at] == NEVER) {
+            if let Some(place) = self.state.place(operands[at].vreg().vreg() as u32) {
+                self.state.release(place);
+            }
+        }
+    }
+
+    /// Reloads the uses that are not held, unless they can be read from memory and are not worth a register.
+    fn fetch(&mut self, node: usize, uses: Range<usize>) {
+        let program = self.program;
+        for optional in [false, true] {
+            for at in uses.clone() {
+                let operand = program.operands[at];
+                let (value, bank) = (operand.vreg().vreg() as u32, operand.class() as usize);
+                let can_stay = operand.constraint() == OperandConstraint::Any
+                    || (program.nodes[node].is_open && fixed(operand).is_some());
+                if can_stay != optional {
+                    continue;
+                }
+                if self.state.place(value).is_none() {
+                    let has_room = self.state.counts[bank] + 1 < self.all[bank] && !program.nodes[node].is_call;
+                    if can_stay && !(has_room && self.want(value, self.survey.next_uses[at], node).soon > 0.5) {
+                        continue;
+                    }
+                    self.make_room(node, bank, self.all[bank] - 1, uses.clone(), false);
+                    let name = self.new_name(value, true, 2 * node);
+                    self.state.record.actions.push((node as u32, Action::Reload { name }));
+                    self.state.hold(Held {
+                        value,
+                        name,
+                        next: node as u32,
+                        bank: bank as u8,
+                        clean: true,
+                        claim: None,
+                    });
+                }
+                self.state.record.operands[at] =
+                    self.state.place(value).map_or(NONE, |place| self.state.held[place].name);
+            }
+        }
+    }
+
+    /// How much a value whose next use is `next` is wanted just after `node`.
+    fn want(&mut self, value: u32, next: u32, node: usize) -> Want {
+        let call = self.survey.next_calls[node + 1];
+        match next {
+            SHOWN | NEVER => Want::default(),
+            LATER => {
+                if !std::mem::replace(&mut self.gathered, true) {
+                    self.survey.gather(self.program, self.region);
+                }
+                let end = self.program.regions[self.region].nodes.end;
+                self.survey.want_out(value).times(Want::at_distance(end - node as u32, call < end))
+            }
+            next => Want::at_distance(next - node as u32, call < next),
+        }
+    }
+
+    /// Evicts values of `bank` until at most `room` are held, sparing the operands in `spared` if others will do.
+    fn make_room(&mut self, node: usize, bank: usize, room: i32, spared: Range<usize>, may_take_spared: bool) {
+        let surplus = self.state.counts[bank] - room.max(0);
+        if surplus <= 0 {
+            return;
+        }
+        let frequency = self.program.regions[self.region].frequency;
+        let mut ranked = std::mem::take(&mut self.state.ranked);
+        ranked.clear();
+        for place in 0..self.state.held.len() {
+            let Held { value, next, clean, bank: own, claim, .. } = self.state.held[place];
+            if usize::from(own) != bank {
+                continue;
+            }
+            let is_spared = self.program.operands[spared.clone()]
+                .iter()
+                .any(|&operand| operand.vreg().vreg() as u32 == value && !is_shown(operand));
+            if is_spared && !may_take_spared {
+                continue;
+            }
+            // A store is made here or at the def, whichever is rarer.
+            let def = self.state.record.def_frequencies[value as usize];
+            let store = if clean {
+                0.0
+            } else if def == 0.0 {
+                self.phi_store(value, frequency)
+            } else {
+                (def / frequency).min(1.0)
+            };
+            let want = self.want(value, next, node);
+            let settled = if !(only(claim) & self.supply.preserved).is_empty() && self.program.nodes[node].is_call {
+                CLAIM_BONUS
+            } else {
+                1.0
+            };
+            ranked
+                .push((if is_spared { f32::MAX } else { want.rank() * settled * (1.0 + store) + store * 0.05 }, value));
+        }
+        ranked.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        for &(_, value) in ranked.iter().take(surplus as usize) {
+            if let Some(place) = self.state.place(value) {
+                self.evict(node, place);
+            }
+        }
+        self.state.ranked = ranked;
+    }
+
+    pub(super) fn evict(&mut self, node: usize, place: usize) {
+        let (Held { name, value, clean, .. }, frequency) =
+            (self.state.release(place), self.program.regions[self.region].frequency);
+        let store = Action::Store { name, value, occasion: Occasion::Eviction, frequency };
+        self.state.record.actions.extend((!clean).then_some((node as u32, store)));
+    }
+
+    /// The cost of storing a phi, against that of one access here.
+    fn phi_store(&self, value: u32, frequency: f32) -> f32 {
+        self.survey
+            .region_of_param(value)
+            .map_or(1.0, |region| (self.program.regions[region].frequency / frequency).min(1.0))
+    }
+}
