@@ -24,10 +24,12 @@ fn make<P: Pass + Default + 'static>() -> Box<dyn Pass> {
 
 const STANDARD: &[Row] = &[
     Row::Required(make::<tiedown_opt::Scalarise>, "later passes take no vector arithmetic"),
+    Row::Optimising(make::<tiedown_opt::PromoteStack>),
     Row::Optimising(make::<tiedown_opt::Simplify>),
     Row::Optimising(make::<tiedown_opt::DeadCode>),
     Row::Optimising(make::<tiedown_opt::FoldBranches>),
     Row::Optimising(make::<tiedown_opt::IfConvert>),
+    Row::Optimising(make::<tiedown_opt::MergeAccesses>),
     Row::Optimising(make::<tiedown_opt::SplitBranches>),
     Row::Optimising(make::<tiedown_opt::Hoist>),
     Row::Optimising(make::<tiedown_opt::Sink>),

@@ -47,7 +47,7 @@ pub fn assert_legal(f: &MachineFunction, target: &dyn Target) {
         let from = f.type_of(f.uses(inst)[0]);
         let ty = if matches!(opcode, O::ICMP | O::FCMP) { from } else { f.type_of(f.operands(inst)[0]) };
         assert_eq!(target.legality(opcode, ty, from), Legality::Legal, "{opcode:?} {ty} {from}");
-        if matches!(opcode, O::LOAD | O::STORE) {
+        if matches!(opcode, O::LOAD | O::STORE) && !target.allows_misaligned() {
             assert!(flags.align() >= ty.bytes(f.word), "a misaligned {opcode:?} of {ty}");
         }
     }

@@ -37,10 +37,12 @@ fn lowering() -> Vec<Box<dyn Pass>> {
 fn optimising() -> Vec<Box<dyn Pass>> {
     vec![
         Box::new(Scalarise::default()),
+        Box::new(PromoteStack::default()),
         Box::new(Simplify::default()),
         Box::new(DeadCode::default()),
         Box::new(FoldBranches::default()),
         Box::new(IfConvert::default()),
+        Box::new(MergeAccesses::default()),
         Box::new(SplitBranches::default()),
         Box::new(Hoist::default()),
         Box::new(Sink::default()),

@@ -17,6 +17,8 @@ struct Generator<'a> {
     variables: Vec<Variable>,
     /// Pointers to at least 32 bytes.
     buffers: [Operand; 3],
+    /// A stack object of two words, whose address is used only to load and store.
+    locals: Operand,
 }
 
 impl Generator<'_> {
@@ -60,6 +62,64 @@ impl Generator<'_> {
             address = self.b.ptr_add(address, step);
         }
         (address, self.pick(&[0, 0, 4, 8]))
+    }
+
+    /// A field of the locals. A rare one overlaps another.
+    fn local(&mut self) -> (Type, i32) {
+        if self.random.u32(..40) == 0 { (Type::I16, 2) } else { (Type::I64, self.pick(&[0, 8])) }
+    }
+
+    /// The type of a number's pieces, and the offset and shift of each, in either byte order and now and then amiss.
+    fn pieces(&mut self) -> (Type, Vec<(i32, i64)>) {
+        let (ty, bytes) = self.pick(&[(Type::I8, 1), (Type::I8, 1), (Type::I16, 2), (Type::I32, 4)]);
+        let (count, reversed, low) = (self.random.i32(2..=8 / bytes), self.random.bool(), self.pick(&[0, 0, 8]));
+        let place =
+            |index| (bytes * index, i64::from(low + 8 * bytes * if reversed { count - 1 - index } else { index }));
+        let mut pieces: Vec<_> = (0..count).map(place).collect();
+        match self.random.u32(..6) {
+            0 => self.random.shuffle(&mut pieces),
+            1 => pieces[0].0 += 1,
+            2 => pieces.reverse(),
+            _ => {}
+        }
+        (ty, pieces)
+    }
+
+    /// Now and then, an access that may overlap its neighbours.
+    fn interfere(&mut self) {
+        let (address, offset) = (self.pick(&{ self.buffers }), self.random.i32(0..12));
+        match self.random.u32(..16) {
+            0 => self.b.store(self.b.constant(Type::I8, 0x77), address, offset),
+            1 => {
+                let byte = self.b.load(Type::I8, address, offset);
+                self.b.set(self.variables[0], byte);
+            }
+            _ => {}
+        }
+    }
+
+    /// Loads a number piece by piece.
+    fn assemble(&mut self) -> Operand {
+        let ((piece, pieces), (address, start), ty) = (self.pieces(), self.address(), self.pick(&INTS[2..4]));
+        pieces.into_iter().fold(self.b.constant(ty, 0), |number, (offset, shift)| {
+            self.interfere();
+            let loaded = self.b.with(Flags::NONE).load(piece, address, start + offset);
+            let wide = if piece == ty { loaded } else { self.b.zext(ty, loaded) };
+            let placed = self.b.binary(O::SHL, wide, shift);
+            self.b.or(number, placed)
+        })
+    }
+
+    /// Stores a number piece by piece.
+    fn scatter(&mut self) {
+        let ((piece, pieces), (address, start), ty) = (self.pieces(), self.address(), self.pick(&INTS[2..]));
+        let (number, opcode) = (self.operand(ty, 1), self.pick(&[O::LSHR, O::ASHR]));
+        for (offset, shift) in pieces {
+            self.interfere();
+            let shifted = self.b.binary(opcode, number, shift);
+            let value = self.resize(piece, shifted);
+            self.b.with(Flags::NONE).store(value, address, start + offset);
+        }
     }
 
     fn condition(&mut self, depth: u32) -> Operand {
@@ -112,7 +172,12 @@ impl Generator<'_> {
 
     fn value(&mut self, ty: Type, depth: u32) -> Operand {
         let deeper = depth.saturating_sub(1);
-        let value = match if depth == 0 { 0 } else { self.random.u32(..14) } {
+        let value = match if depth == 0 { 0 } else { self.random.u32(..16) } {
+            14 => self.assemble(),
+            15 => {
+                let (ty, offset) = self.local();
+                self.b.load(ty, self.locals, offset)
+            }
             0 | 1 => self.b.get(self.variables[self.random.usize(..VARIABLES.len())]),
             2 | 3 => {
                 let other = self.ty();
@@ -156,6 +221,12 @@ impl Generator<'_> {
         for _ in 0..self.random.usize(..4) {
             let size = self.random.u32(..4);
             match self.random.u32(..if depth == 0 { 3 } else { 8 }) {
+                2 if size == 0 => self.scatter(),
+                1 if size < 2 => {
+                    let ((ty, offset), deeper) = (self.local(), size + 1);
+                    let value = self.operand(ty, deeper);
+                    self.b.store(value, self.locals, offset);
+                }
                 0 | 1 => {
                     let index = self.random.usize(..VARIABLES.len());
                     let value = self.operand(VARIABLES[index], size);
@@ -246,8 +317,10 @@ fn random_programs() {
             variables.iter().zip(params).for_each(|(&variable, &param)| b.set(variable, param));
             let stack = b.stack_object(32, 8);
             (0..4).for_each(|word| b.store(params[4], stack, 8 * word));
+            let locals = b.stack_object(16, 8);
+            (0..2).for_each(|word| b.store(params[5], locals, 8 * word));
             let buffers = [buffer, b.ptr_add(buffer, 8), stack];
-            let mut generator = Generator { b, random: Rng::with_seed(seed), variables, buffers };
+            let mut generator = Generator { b, random: Rng::with_seed(seed), variables, buffers, locals };
             (0..2).for_each(|_| generator.statements(seed as u32 % 4));
             let results: Vec<_> = generator.variables.iter().map(|&variable| generator.b.get(variable)).collect();
             b.ret(&results);

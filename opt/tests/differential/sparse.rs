@@ -12,6 +12,7 @@ use tiedown_x86::X86;
 pub struct Sparse {
     base: X86,
     legality: fn(Opcode, Type, Type) -> Legality,
+    misaligned: bool,
 }
 
 fn is_narrow(ty: Type) -> bool {
@@ -53,8 +54,9 @@ fn promoting(opcode: Opcode, ty: Type, from: Type) -> Legality {
 
 /// x86-64 itself and the two sparse targets.
 pub fn targets() -> [Sparse; 3] {
-    let native = |opcode, ty, from| X86::baseline().legality(opcode, ty, from);
-    [native, expanding, promoting].map(|legality| Sparse { base: X86::baseline(), legality })
+    let native: fn(Opcode, Type, Type) -> Legality = |opcode, ty, from| X86::baseline().legality(opcode, ty, from);
+    let target = |legality, misaligned| Sparse { base: X86::baseline(), legality, misaligned };
+    [target(native, true), target(expanding, false), target(promoting, false)]
 }
 
 macro_rules! delegate {
@@ -87,6 +89,6 @@ impl Target for Sparse {
     }
 
     fn allows_misaligned(&self) -> bool {
-        false
+        self.misaligned
     }
 }
