@@ -6,6 +6,7 @@ use super::listing::{Exit, Listing, PieceId};
 use super::regions::Regions;
 use crate::isa::{self, Letter, Shape};
 use crate::packet::{Op, Order, Referent, Units};
+use crate::registers::LR;
 
 /// How far a value may live and still be renamed.
 const MAX_RANGE: usize = 24;
@@ -59,7 +60,13 @@ impl Line {
                     if next == Some(taken) || next != Some(other) && other_is_likelier {
                         (guard, taken, other, chance) = (guard.inverse(), other, taken, 1.0 - chance);
                     }
-                    let jump = aimed(Op::new(isa::GOTO_IF, &[guard.predicate.into(), 0]), taken);
+                    let mut jump = aimed(Op::new(isa::GOTO_IF, &[guard.predicate.into(), 0]), taken);
+                    // A return cannot share its packet with a second jump. It keeps its target for a new-value jump.
+                    if let [only] = &listing.ops[listing[taken].range()]
+                        && (only.opcode, only.reg(Letter::S), next) == (isa::GOTO_REG, LR.0, Some(other))
+                    {
+                        jump = jump.with(Letter::S, LR.0.into()).becomes(isa::GOTO_REG_IF);
+                    }
                     let likely = chance > 0.5 || chance == 0.5 && jump.get(Letter::I) < 0;
                     self.ops.push(Op { negated: guard.negated, likely, reads: listing[taken].live, ..jump });
                     live = listing[other].live;

@@ -98,7 +98,7 @@ impl Scheduler {
                     self.end_loop();
                 }
                 match line.ops.get(index) {
-                    Some(op) if op.opcode == isa::GOTO_IF => self.branch(op, line.live[index]),
+                    Some(op) if op.kind.branches() && op.guarded => self.branch(op, line.live[index]),
                     Some(op) if op.kind.branches() => {
                         // Arguments and results may be made in the packet of their call or return.
                         self.place_last(&Op { extended: op.extended, ..op.becomes(op.opcode) });

@@ -15,7 +15,7 @@ use crate::registers::{FP, LR, SP};
 use crate::reloc;
 
 /// The bytes that the processor fetches at once. Jumping to a packet that straddles two fetches stalls.
-pub(super) const FETCH_BYTES: u32 = 16;
+const FETCH_BYTES: u32 = 16;
 
 type Ops<'a> = ArrayVec<&'a Op, MAX_WORDS>;
 
@@ -55,6 +55,8 @@ impl Writer<'_> {
                 }
             }
         }
+        // An object file would fill the gap before the next function with zeros, which are no packet.
+        self.assembler.align(self.code, FETCH_BYTES, 0, FETCH_BYTES);
         self.assembler.finish(self.f, self.code, &Words);
         // A branch is relative to its packet, and a relocation to its word. Relaxing may have moved the two apart.
         let Code { relocs, bytes, .. } = self.code;

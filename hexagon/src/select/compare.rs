@@ -111,7 +111,15 @@ impl Matcher<'_, '_> {
         {
             return test;
         }
-        let is_clear = !cond.is_signed() && self.narrow.holds(a) && self.narrow.holds(b);
+        let mut is_clear = !cond.is_signed() && self.narrow.holds(a) && self.narrow.holds(b);
+        // Only a comparison of words can jump in the packet of its load, which is worth extending the other side for.
+        let loaded = [a, b].map(|value| self.narrow.holds(value) && self.is_loaded_here(value));
+        if !cond.is_signed() && !is_clear && loaded.contains(&true) && matches!(ty, Type::I8 | Type::I16) {
+            let other = if loaded[0] { &mut b } else { &mut a };
+            let narrow = std::mem::replace(other, self.cx.temp(Type::I32));
+            self.emit(if ty == Type::I8 { isa::ZXTB } else { isa::ZXTH }, &[*other, narrow]);
+            is_clear = true;
+        }
         let [with_register, with_number] = match ty {
             Type::I64 => [[isa::CMPEQ64, isa::CMPGT64, isa::CMPGTU64]; 2],
             Type::I8 if !is_clear => {
@@ -132,6 +140,14 @@ impl Matcher<'_, '_> {
             _ if swapped => test(with_register, b, a, negated),
             _ => test(with_register, a, b, negated),
         }
+    }
+
+    fn is_loaded_here(&self, value: Operand) -> bool {
+        let f = &*self.cx.f;
+        value
+            .vreg()
+            .map(|vreg| &f[f.vregs[vreg].def])
+            .is_some_and(|def| def.opcode == Opcode::LOAD && def.block() == self.cx.block())
     }
 
     /// `a == b` as one instruction, if it asks whether some bits are clear.

@@ -42,6 +42,12 @@ fn new_values_share_a_packet_with_their_producers() {
 }
 
 #[test]
+fn an_early_return_is_predicated() {
+    let text = "function @f(%a: i32) {\ne:\n%c = icmp %a, 0, eq\nbranch %c, x(1), y(9)\nx:\nret\ny:\ncall @g()\nret\n}";
+    assert_together(text, &["cmp.eq", ".new) jumpr"]);
+}
+
+#[test]
 fn halves_of_pairs_cost_no_move() {
     let text = "function @f(%p: ptr) -> i32 {\n%v:i64 = load %p, 0 !align(8)\n%s = lshr %v, 32\n%h:i32 = trunc %s\n%l:i32 = trunc %v\n%r = xor %h, %l\nret %r\n}";
     let program = optimised(text);
@@ -105,7 +111,7 @@ fn padded_loop(before: usize) -> Program {
 #[test]
 fn padding_moves_a_packet_with_its_relocations() {
     let programs = [0, 1, 2, 3].map(padded_loop);
-    assert!(programs.iter().any(|program| program.assembly[0].contains("nop")));
+    assert!(programs.iter().any(|program| program.assembly[0].contains("nop }\n.L")));
     for program in &programs {
         let code = &program.compiled[0].code;
         let [extender, load] = [0, 1].map(|index| code.relocs[index].offset as usize / 4);
@@ -215,7 +221,7 @@ fn a_patchable_call_is_one_aligned_double_word() {
 #[test]
 fn the_validator_refuses_a_cut_packet() {
     let bytes = &optimised("function @f(%a: i32) -> i32 {\n%r = add %a, 99999\nret %r\n}").compiled[0].code.bytes;
-    assert!(validate_packets(&bytes[..bytes.len() - 4]).unwrap_err().to_string().contains("past the end"));
+    assert!(validate_packets(&bytes[..8]).unwrap_err().to_string().contains("past the end"));
 }
 
 #[test]
