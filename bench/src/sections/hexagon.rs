@@ -54,7 +54,7 @@ fn compare(bench: &Bench, name: &str, source: &Path) -> Result<Figures> {
 
     let mut llc = Command::new(repository().join("testbed/hexagon/with-llvm"));
     let their_time = measure::least_command(bench.args.repeats, llc.arg(source).arg(&theirs))?;
-    let their_time = their_time - compile::llvm_read_time(bench, source)?;
+    let their_time = their_time - compile::llc_overhead(bench, source)?;
 
     let ((printed, our_packets), (expected, their_packets)) = (execute(&ours)?, execute(&theirs)?);
     ensure!(printed == expected, "it printed {printed:?}, and llc's build printed {expected:?}");
