@@ -110,12 +110,12 @@ impl Context {
             let message = format!("its pointers are {}, which does not suit {}", input.word, target.name());
             return Err(Error::new(message).in_function(input));
         }
+        self.analyses.invalidate();
         if options.verify || options.check {
-            self.verifier.function(input, Some(target))?;
+            self.verifier.function_sharing(input, Some(target), &mut self.analyses)?;
             clock.lap("verify");
         }
         f.copy_from(input);
-        self.analyses.invalidate();
         clock.lap("copy");
         for pass in &mut self.passes {
             let (name, stages) = (pass.name(), pass.stages());

@@ -4,6 +4,7 @@ mod breadth;
 mod code;
 mod compile;
 mod hexagon;
+mod jit;
 mod pressure;
 mod scaling;
 mod shapes;
@@ -34,4 +35,7 @@ pub const ALL: &[Section] = &[
     Section { name: "breadth", title: "Each step, on tiny and huge inputs", run: breadth::run },
     Section { name: "pressure", title: "Register pressure", run: pressure::run },
     Section { name: "hexagon", title: "Hexagon", run: hexagon::run },
+    Section { name: "jit", title: "The JIT", run: jit::latency },
+    Section { name: "pebble", title: "The example language", run: jit::pebble },
+    Section { name: "build", title: "Building the library", run: jit::build_times },
 ];
