@@ -14,6 +14,9 @@ use tiedown::mir::{Module, Target};
 
 use crate::{Failure, renderer};
 
+/// The largest input. SQLite as one file takes a sixtieth of this.
+const MAX_BYTES: u64 = 1 << 30;
+
 /// A module, with what it takes to point into its text.
 pub struct Input {
     pub module: Module,
@@ -113,11 +116,14 @@ impl Text {
     fn read(path: &Path) -> Result<Text, Failure> {
         let mut bytes = Vec::new();
         let (name, read) = if path == Path::new("-") {
-            ("<stdin>".to_owned(), std::io::stdin().read_to_end(&mut bytes))
+            ("<stdin>".to_owned(), std::io::stdin().take(MAX_BYTES + 1).read_to_end(&mut bytes))
         } else {
-            (path.display().to_string(), std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)))
+            (path.display().to_string(), std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)))
         };
         read.map_err(|error| Failure::Input(format!("cannot read {name}: {error}")))?;
+        if bytes.len() as u64 > MAX_BYTES {
+            return Err(Failure::Input(format!("{name} is larger than the limit of {} MiB", MAX_BYTES >> 20)));
+        }
         // The reader says what the bytes are, if they are not text.
         tiedown::llvm::text_of(&bytes).map_err(|error| Failure::Input(format!("{name}: {error}")))?;
         let contents = String::from_utf8(bytes).map_err(|error| Failure::Input(format!("{name}: {error}")))?;

@@ -221,7 +221,7 @@ fn upkeep(bench: &Bench) -> Result<()> {
 
 pub fn pebble(_: &Bench) -> Result<()> {
     let arguments =
-        "run --release --quiet --bin pebble -p tiedown-examples -- examples/programs/benchmark.pebble --benchmark";
+        "run --release --quiet --example pebble -- examples/programs/benchmark.pebble --benchmark";
     println!("```\n{}```", output(Command::new("cargo").args(arguments.split(' ')).current_dir(repository()))?);
     Ok(())
 }
