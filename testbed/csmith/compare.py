@@ -8,6 +8,7 @@ tiers with all checks on, and run. The IR of a program that disagrees is kept. E
 import argparse
 import collections
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -16,14 +17,16 @@ from pathlib import Path
 HEXAGON = Path(__file__).resolve().parent.parent / "hexagon"
 LEVELS = ["-O0", "-O1", "-O2", "-O3", "-Os"]
 STRESS = [[], ["--few-registers"], ["--duplicate-every-tail"]]
-REFERENCE_SECONDS = 2
-PATIENCE_SECONDS = 120
+# In processor time, so that a busy machine changes nothing.
+REFERENCE_SECONDS = 1
+PATIENCE_SECONDS = 60
 
 Command = list[str | Path]
 
 
 def output(command: Command, folder: Path, seconds: int = PATIENCE_SECONDS) -> bytes:
-    return subprocess.run(command, cwd=folder, timeout=seconds, check=True, capture_output=True).stdout
+    limited: Command = ["prlimit", f"--cpu={seconds}", "--core=0", *command]
+    return subprocess.run(limited, cwd=folder, check=True, capture_output=True).stdout
 
 
 def link_and_run(target: str, folder: Path, seconds: int = PATIENCE_SECONDS) -> bytes:
@@ -43,7 +46,9 @@ def judge(seed: int, args: argparse.Namespace, folder: Path) -> str:
     output([*clang, "-O0", "-c", "program.ll", "-o", "program.o"], folder)
     try:
         expected = link_and_run(args.target, folder, REFERENCE_SECONDS)
-    except subprocess.TimeoutExpired:
+    except subprocess.CalledProcessError as error:
+        if error.returncode != -signal.SIGKILL:
+            raise
         return "too slow for LLVM"
     for tier in ["-O0", "-O2"]:
         options = ["program.ll", tier, "--check", *STRESS[seed % len(STRESS)]]
@@ -53,8 +58,8 @@ def judge(seed: int, args: argparse.Namespace, folder: Path) -> str:
             else:
                 output([args.tiedown, "compile", *options, "-o", "program.o"], folder)
                 found = link_and_run(args.target, folder)
-        except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
-            return f"{' '.join(options[1:])}: {error} {(error.stderr or b'').decode(errors='replace')[:300]}"
+        except subprocess.CalledProcessError as error:
+            return f"{' '.join(options[1:])}: {error} {error.stderr.decode(errors='replace')[:300]}"
         if found != expected:
             return f"{' '.join(options[1:])}: printed {found!r}, not {expected!r}"
     return "agreed"
@@ -79,8 +84,11 @@ def main() -> int:
                 print(f"{kept} {verdict}", flush=True)
                 verdict = "failed"
         counts[verdict] += 1
+        done = counts["agreed"] + counts["failed"] == args.count
+        if done or counts.total() % 25 == 0:
+            totals = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+            print(f"seeds {args.first} to {seed}: {totals}", flush=True)
         seed += 1
-    print(f"seeds {args.first} to {seed - 1}:", ", ".join(f"{count} {verdict}" for verdict, count in counts.items()))
     return 1 if counts["failed"] else 0
 
 
