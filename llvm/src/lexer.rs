@@ -44,30 +44,73 @@ pub struct Lexer<'a> {
     previous: (u32, usize),
 }
 
-const fn class(members: &[u8], alphanumeric: bool) -> [bool; 256] {
-    let mut table = [false; 256];
-    let mut index = 0;
-    while index < 256 {
-        table[index] = alphanumeric && (index as u8).is_ascii_alphanumeric();
-        index += 1;
-    }
-    index = 0;
-    while index < members.len() {
-        table[members[index] as usize] = true;
-        index += 1;
-    }
-    table
+/// What a byte begins.
+#[derive(Clone, Copy)]
+enum Start {
+    Name(Kind),
+    Sigil(Kind),
+    Punct,
+    Space,
+    Line,
+    Comment,
 }
 
-static IN_NAME: [bool; 256] = class(b"-+$._", true);
-static STRUCTURAL: [bool; 256] = class(b"([{}])\";\n", false);
+/// A table of `$value` for every `$byte`.
+macro_rules! by_byte {
+    ($byte:ident => $value:expr) => {{
+        let $byte = 0u8;
+        let (mut table, mut index) = ([$value; 256], 0);
+        while index < 256 {
+            let $byte = index as u8;
+            table[index] = $value;
+            index += 1;
+        }
+        table
+    }};
+}
 
+static IN_NAME: [bool; 256] =
+    by_byte!(byte => byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'$' | b'.' | b'_'));
+static STARTS: [Start; 256] = by_byte!(byte => match byte {
+    b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'.' => Start::Name(Kind::Word),
+    b'0'..=b'9' | b'-' | b'+' => Start::Name(Kind::Number),
+    b'"' => Start::Name(Kind::Text),
+    b'%' => Start::Sigil(Kind::Local),
+    b'@' => Start::Sigil(Kind::Global),
+    b'$' => Start::Sigil(Kind::Comdat),
+    b'!' => Start::Sigil(Kind::Meta),
+    b'#' => Start::Sigil(Kind::Hash),
+    b' ' | b'\t' | b'\r' => Start::Space,
+    b'\n' => Start::Line,
+    b';' => Start::Comment,
+    _ => Start::Punct,
+});
+
+/// The first place from `at` where `stop` holds, or the end.
 #[inline]
 fn find(bytes: &[u8], mut at: usize, stop: impl Fn(u8) -> bool) -> usize {
     while at < bytes.len() && !stop(bytes[at]) {
         at += 1;
     }
     at
+}
+
+/// The same for longer runs. With a `stop` of plain comparisons, this tests sixteen bytes in one vector.
+#[inline]
+fn find_far(bytes: &[u8], mut at: usize, stop: impl Fn(u8) -> bool) -> usize {
+    while let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk::<16>) {
+        let stops = u128::from_le_bytes(chunk.map(|byte| if stop(byte) { 0xFF } else { 0 }));
+        if stops != 0 {
+            return at + stops.trailing_zeros() as usize / 8;
+        }
+        at += 16;
+    }
+    find(bytes, at, stop)
+}
+
+#[inline]
+fn any<const N: usize>(byte: u8, of: [u8; N]) -> bool {
+    of.into_iter().fold(false, |found, other| found | (byte == other))
 }
 
 impl<'a> Lexer<'a> {
@@ -85,47 +128,39 @@ impl<'a> Lexer<'a> {
 
     pub fn advance(&mut self) {
         let bytes = self.text.as_bytes();
-        let mut at = self.end;
         self.previous = (self.line, self.start);
-        let first = loop {
-            match bytes.get(at) {
-                Some(b' ' | b'\t' | b'\r') => at += 1,
-                Some(b'\n') => (at, self.line) = (at + 1, self.line.wrapping_add(1)),
-                Some(b';') => at = find(bytes, at, |byte| byte == b'\n'),
-                Some(&first) => break first,
-                None => {
-                    (self.kind, self.name, self.start, self.end) = (Kind::End, &[], at, at);
+        // Most tokens follow one space or none.
+        let mut at = self.end + usize::from(bytes.get(self.end) == Some(&b' '));
+        let (kind, from) = loop {
+            let Some(&first) = bytes.get(at) else {
+                (self.kind, self.name, self.start, self.end) = (Kind::End, &[], at, at);
+                return;
+            };
+            match STARTS[usize::from(first)] {
+                Start::Name(kind) => break (kind, at),
+                Start::Sigil(kind) => break (kind, at + 1),
+                Start::Punct => {
+                    (self.kind, self.start, self.end) = (Kind::Punct(first), at, at + 1);
                     return;
                 }
+                Start::Space => at = find_far(bytes, at + 1, |byte| byte != b' '),
+                Start::Line => {
+                    self.line = self.line.wrapping_add(1);
+                    at = find(bytes, at + 1, |byte| byte != b' ');
+                }
+                Start::Comment => at = find_far(bytes, at, |byte| byte == b'\n'),
             }
         };
-        self.start = at;
-        let (kind, from) = match first {
-            b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'.' => (Kind::Word, at),
-            b'0'..=b'9' | b'-' | b'+' => (Kind::Number, at),
-            b'"' => (Kind::Text, at),
-            b'%' => (Kind::Local, at + 1),
-            b'@' => (Kind::Global, at + 1),
-            b'$' => (Kind::Comdat, at + 1),
-            b'!' => (Kind::Meta, at + 1),
-            b'#' => (Kind::Hash, at + 1),
-            _ => {
-                (self.kind, self.end) = (Kind::Punct(first), at + 1);
-                return;
-            }
-        };
-        self.quoted = bytes.get(from) == Some(&b'"');
-        if self.quoted {
-            let close = find(bytes, from + 1, |byte| byte == b'"');
-            (self.name, self.end) = (&bytes[from + 1..close], bytes.len().min(close + 1));
-        } else {
-            self.end = find(bytes, from, |byte| !IN_NAME[usize::from(byte)]);
-            self.name = &bytes[from..self.end];
+        let mut end = find(bytes, from, |byte| !IN_NAME[usize::from(byte)]);
+        (self.kind, self.start, self.name, self.quoted) = (kind, at, &bytes[from..end], false);
+        if end == from && bytes.get(end) == Some(&b'"') {
+            let close = find_far(bytes, from + 1, |byte| byte == b'"');
+            (self.name, self.quoted, end) = (&bytes[from + 1..close], true, bytes.len().min(close + 1));
         }
-        self.kind = kind;
-        if from == at && bytes.get(self.end) == Some(&b':') {
-            (self.kind, self.end) = (Kind::Label, self.end + 1);
+        if bytes.get(end) == Some(&b':') && from == at {
+            (self.kind, end) = (Kind::Label, end + 1);
         }
+        self.end = end;
     }
 
     /// Whether the token is the first on its line.
@@ -261,9 +296,10 @@ impl<'a> Lexer<'a> {
     }
 
     /// Passes one token, or a whole group if it is an opening bracket.
+    #[inline]
     pub fn skip(&mut self) -> Result<()> {
-        if matches!(self.kind, Kind::Punct(b'(' | b'[' | b'{')) {
-            return self.skip_raw(false);
+        if let Kind::Punct(b'(' | b'[' | b'{') = self.kind {
+            self.end = self.group_end(self.start)?;
         }
         self.advance();
         Ok(())
@@ -271,41 +307,48 @@ impl<'a> Lexer<'a> {
 
     /// Passes the rest of the line, and of any bracket that opens on it.
     pub fn skip_line(&mut self) -> Result<()> {
-        self.skip_raw(true)
-    }
-
-    fn skip_raw(&mut self, to_line_end: bool) -> Result<()> {
-        let bytes = self.text.as_bytes();
-        let (mut at, mut depth) = (self.start, 0usize);
+        let (bytes, mut at) = (self.text.as_bytes(), self.start);
         loop {
-            // Most of a file is passed here, so eight bytes share a branch.
-            while let Some(chunk) = bytes.get(at..at + 8)
-                && !chunk.iter().fold(false, |any, &byte| any | STRUCTURAL[usize::from(byte)])
-            {
-                at += 8;
-            }
-            at = find(bytes, at, |byte| STRUCTURAL[usize::from(byte)]);
-            match bytes.get(at) {
-                Some(b'\n') | None if depth == 0 => break,
-                None => return Err(self.error("a bracket here is never closed: is the file cut short?")),
-                Some(b'\n') => self.line = self.line.wrapping_add(1),
-                Some(b';') => at = find(bytes, at, |byte| byte == b'\n') - 1,
-                Some(b'"') => {
-                    at = find(bytes, at + 1, |byte| byte == b'"');
-                    if at == bytes.len() {
-                        return Err(self.error("a string here is never closed"));
-                    }
-                }
-                Some(b'(' | b'[' | b'{') => depth += 1,
-                Some(_) => depth = depth.saturating_sub(1),
-            }
-            at += 1;
-            if depth == 0 && !to_line_end {
-                break;
-            }
+            at = find_far(bytes, at, |byte| any(byte, *b"\n;\"([{"));
+            at = match bytes.get(at) {
+                None | Some(b'\n' | b';') => break,
+                Some(b'"') => self.string_end(at)?,
+                Some(_) => self.group_end(at)?,
+            };
         }
         self.seek(at);
         Ok(())
+    }
+
+    /// The place after the bracket that closes the one at `start`. Every function's body is passed here once.
+    fn group_end(&mut self, start: usize) -> Result<usize> {
+        let bytes = self.text.as_bytes();
+        let (open, mut at, mut depth) = (bytes[start], start + 1, 1usize);
+        let close = if open == b'(' { b')' } else { open + 2 };
+        while depth > 0 {
+            at = find_far(bytes, at, |byte| any(byte, [open, close, b'"', b';']));
+            at = match bytes.get(at) {
+                None => return Err(self.error("a bracket here is never closed: is the file cut short?")),
+                Some(b';') => find_far(bytes, at, |byte| byte == b'\n'),
+                Some(b'"') => self.string_end(at)?,
+                Some(&bracket) => {
+                    depth = if bracket == open { depth + 1 } else { depth - 1 };
+                    at + 1
+                }
+            };
+        }
+        let line_ends = |chunk: &[u8]| u32::from(chunk.iter().map(|&byte| u8::from(byte == b'\n')).sum::<u8>());
+        self.line = bytes[start..at].chunks(192).map(line_ends).fold(self.line, u32::wrapping_add);
+        Ok(at)
+    }
+
+    fn string_end(&self, start: usize) -> Result<usize> {
+        let close = find_far(self.text.as_bytes(), start + 1, |byte| byte == b'"');
+        if close < self.text.len() {
+            Ok(close + 1)
+        } else {
+            Err(self.token_at(start).error("this string is never closed"))
+        }
     }
 
     /// The token as it is written.

@@ -31,7 +31,7 @@ def output(command: Command, folder: Path, seconds: int = PATIENCE_SECONDS) -> b
 
 def link_and_run(target: str, folder: Path, seconds: int = PATIENCE_SECONDS) -> bytes:
     if target == "hexagon":
-        output([HEXAGON / "link", "program.o", "program"], folder)
+        output(["ld.lld-19", "-static", "program.o", "runtime.o", "-o", "program"], folder)
         return output(["qemu-hexagon", "./program"], folder, seconds)
     output(["cc", "program.o", "-o", "program"], folder)
     return output(["./program"], folder, seconds)
@@ -76,19 +76,23 @@ def main() -> int:
     args = parser.parse_args()
     counts: collections.Counter[str] = collections.Counter()
     seed = args.first
+    scratch = tempfile.TemporaryDirectory()
+    folder = Path(scratch.name)
+    if args.target == "hexagon":
+        output([HEXAGON / "cc", "-O2", "-ffreestanding", "-c", HEXAGON / "runtime.c"], folder)
     while counts["agreed"] + counts["failed"] < args.count:
-        with tempfile.TemporaryDirectory() as name:
-            verdict = judge(seed, args, Path(name))
-            if verdict not in ("agreed", "too slow for LLVM"):
-                kept = shutil.copy(Path(name) / "program.ll", args.keep / f"csmith-{args.target}-{seed}.ll")
-                print(f"{kept} {verdict}", flush=True)
-                verdict = "failed"
+        verdict = judge(seed, args, folder)
+        if verdict not in ("agreed", "too slow for LLVM"):
+            kept = shutil.copy(folder / "program.ll", args.keep / f"csmith-{args.target}-{seed}.ll")
+            print(f"{kept} {verdict}", flush=True)
+            verdict = "failed"
         counts[verdict] += 1
         done = counts["agreed"] + counts["failed"] == args.count
         if done or counts.total() % 25 == 0:
             totals = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
             print(f"seeds {args.first} to {seed}: {totals}", flush=True)
         seed += 1
+    scratch.cleanup()
     return 1 if counts["failed"] else 0
 
 

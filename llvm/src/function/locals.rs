@@ -63,7 +63,7 @@ pub struct Locals<'a> {
     sums: Vec<Sum>,
 }
 
-impl Locals<'_> {
+impl<'a> Locals<'a> {
     pub fn clear(&mut self) {
         self.all.clear();
         self.by_number.clear();
@@ -89,12 +89,23 @@ impl Locals<'_> {
 
     #[inline]
     fn numbered(&mut self, number: usize, position: usize) -> u32 {
+        match self.by_number.get(number) {
+            Some(&slot @ 1..) => slot - 1,
+            _ => self.add_numbered(number, position),
+        }
+    }
+
+    #[inline(never)]
+    fn named(&mut self, name: &'a [u8], position: usize) -> u32 {
+        let slot = *self.by_name.entry(name).or_insert(self.all.len() as u32);
+        if slot as usize == self.all.len() { self.add(position) } else { slot }
+    }
+
+    fn add_numbered(&mut self, number: usize, position: usize) -> u32 {
         if number >= self.by_number.len() {
             self.by_number.resize(number + 64, 0);
         }
-        if self.by_number[number] == 0 {
-            self.by_number[number] = self.add(position) + 1;
-        }
+        self.by_number[number] = self.add(position) + 1;
         self.by_number[number] - 1
     }
 }
@@ -103,13 +114,14 @@ impl Reader<'_> {
     /// Takes a name or a label, and gives its slot.
     #[inline]
     pub(super) fn slot(&mut self) -> u32 {
-        let (locals, position) = (&mut self.body.locals, self.lex.start);
-        let slot = match self.lex.numbered() {
-            Some(number) if number < DENSE_NUMBERS => locals.numbered(number as usize, position),
-            _ => {
-                let slot = *locals.by_name.entry(self.lex.name).or_insert(locals.all.len() as u32);
-                if slot as usize == locals.all.len() { locals.add(position) } else { slot }
-            }
+        self.slot_of(self.lex.numbered())
+    }
+
+    #[inline]
+    fn slot_of(&mut self, number: Option<u64>) -> u32 {
+        let slot = match number {
+            Some(number) if number < DENSE_NUMBERS => self.body.locals.numbered(number as usize, self.lex.start),
+            _ => self.body.locals.named(self.lex.name, self.lex.start),
         };
         self.lex.advance();
         slot
@@ -118,11 +130,11 @@ impl Reader<'_> {
     /// The same for a name that is about to be defined.
     #[inline]
     pub(super) fn defined_name(&mut self) -> u32 {
-        if let Some(number) = self.lex.numbered() {
+        let (number, position) = (self.lex.numbered(), self.lex.start);
+        if let Some(number) = number {
             self.body.locals.next_number = number + 1;
         }
-        let position = self.lex.start;
-        let slot = self.slot();
+        let slot = self.slot_of(number);
         self.body.locals.all[slot as usize].position = position;
         slot
     }
