@@ -4,6 +4,7 @@
 
 mod control;
 mod operations;
+mod stack_maps;
 mod translate;
 
 use std::any::Any;

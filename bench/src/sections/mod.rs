@@ -5,6 +5,7 @@ mod code;
 mod compile;
 mod hexagon;
 mod jit;
+mod gc;
 mod pressure;
 mod scaling;
 mod shapes;
@@ -38,4 +39,5 @@ pub const ALL: &[Section] = &[
     Section { name: "jit", title: "The JIT", run: jit::latency },
     Section { name: "pebble", title: "The example language", run: jit::pebble },
     Section { name: "build", title: "Building the library", run: jit::build_times },
+    Section { name: "gc", title: "Moving collection", run: gc::run },
 ];

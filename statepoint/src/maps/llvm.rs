@@ -5,7 +5,6 @@ use tiedown_mir::{Conv, Error, FastMap, Result, Symbol, Target};
 use super::{Address, Location, Place, StackMap, StackMaps};
 
 const VERSION: u32 = 3;
-const HEADER_BYTES: usize = 16;
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -158,12 +157,11 @@ impl LlvmSection {
     }
 
     /// The section, unless no function had a statepoint.
-    pub fn finish(self) -> Option<SectionBytes> {
+    pub fn finish(mut self) -> Option<SectionBytes> {
         if !self.any_statepoint {
             return None;
         }
-        let size = HEADER_BYTES + 24 * self.functions.len() + 8 * self.constants.len() + self.records.len();
-        let (mut bytes, mut relocs) = (Vec::with_capacity(size), Vec::new());
+        let (mut bytes, mut relocs) = (Vec::new(), Vec::new());
         let records: u64 = self.functions.iter().map(|&(_, _, count)| count).sum();
         let header = [VERSION, self.functions.len() as u32, self.constants.len() as u32, records as u32];
         bytes.extend(header.into_iter().flat_map(u32::to_le_bytes));
@@ -174,7 +172,8 @@ impl LlvmSection {
             relocs.extend(symbol.map(|symbol| SectionReloc { offset: bytes.len() as u64, symbol, addend: number }));
             bytes.extend(if symbol.is_some() { 0 } else { number }.to_le_bytes());
         }
-        bytes.extend_from_slice(&self.records);
-        Some(SectionBytes { bytes, relocs })
+        // The records may be many megabytes, so they stay in their buffer.
+        self.records.splice(..0, bytes);
+        Some(SectionBytes { bytes: self.records, relocs })
     }
 }

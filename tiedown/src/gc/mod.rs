@@ -27,8 +27,11 @@ use std::marker::PhantomData;
 pub use frame::{Frame, Root, Value};
 use machine::Cursor;
 pub use throw::{Throw, catch, or_throw};
-use tiedown_mir::{Error, Result};
+use tiedown_mir::Result;
 use tiedown_statepoint::maps::{StackMap, Table};
+
+/// How many calls a walk remembers. Each takes about 300 bytes of the walking thread's stack.
+const REMEMBERED_SITES: usize = 8;
 
 /// Calls `visit` with the frames that are on this thread's stack.
 #[inline]
@@ -53,7 +56,8 @@ impl Stack<'_> {
     /// It ends with an error at a frame that it cannot get past: native code with no unwind information, or a signal
     /// handler. There may be roots beyond that.
     pub fn frames(&self) -> Frames<'_> {
-        Frames { cursor: self.top, rules: native::Rules::default(), site: None, jit_only: false, stack: PhantomData }
+        let (rules, sites) = (native::Rules::default(), [const { None }; REMEMBERED_SITES]);
+        Frames { cursor: self.top, rules, sites, addresses: [0; REMEMBERED_SITES], oldest: 0, current: None, jit_only: false }
     }
 
     /// Calls `forward` with each reference to an object, and stores the answer in its place. Derived pointers move
@@ -65,8 +69,8 @@ impl Stack<'_> {
     /// As for [`Root::set`].
     pub unsafe fn relocate(&self, mut forward: impl FnMut(usize) -> usize) -> Result<()> {
         let mut frames = self.frames();
-        while let Some(site) = frames.advance()? {
-            for root in frame::roots(&frames.cursor, &site)? {
+        while let Some((cursor, site)) = frames.advance()? {
+            for root in frame::roots(cursor, site)? {
                 // SAFETY: the caller's promise.
                 unsafe { root.set(forward(root.get())) };
             }
@@ -89,45 +93,53 @@ struct Site<'a> {
 pub struct Frames<'a> {
     cursor: Cursor,
     rules: native::Rules,
-    /// The call that the cursor is at, if it is in a JIT frame that has been yielded.
-    site: Option<Site<'a>>,
+    /// The latest calls, and their return addresses. Recursion is what makes stacks deep.
+    sites: [Option<Site<'a>>; REMEMBERED_SITES],
+    addresses: [usize; REMEMBERED_SITES],
+    oldest: usize,
+    /// The entry of `sites` that the cursor is at, once its frame has been yielded.
+    current: Option<usize>,
     /// Ends at the first native frame beyond a JIT frame.
     jit_only: bool,
-    stack: PhantomData<&'a Stack<'a>>,
 }
 
 impl<'a> Frames<'a> {
     /// Moves the cursor to the next JIT frame.
     #[inline]
-    fn advance(&mut self) -> Result<Option<Site<'a>>> {
-        let previous = self.site.take();
+    fn advance(&mut self) -> Result<Option<(&Cursor, &Site<'a>)>> {
+        let previous = self.current.take().and_then(|entry| self.sites[entry].as_ref());
         let stop_at_native = self.jit_only && previous.is_some();
         if let Some(site) = previous {
             self.cursor.leave(&site.table.frame);
-            // Recursion is what makes stacks deep.
-            if site.return_address == self.cursor.pc() {
-                return Ok(Some(self.site.insert(site).clone()));
-            }
         }
         while self.cursor.pc() != 0 {
-            let return_address = self.cursor.pc();
-            // SAFETY: the function has a frame on a stack that `walk` is holding still, so it stays loaded.
-            // The byte before a return address is in the call, even if that is its function's last instruction.
-            let step = match unsafe { crate::jit::stack_maps_at(return_address - 1) } {
-                Some((start, maps)) => match maps.table() {
-                    Some(table) => {
-                        let map = table.find((return_address - start) as u32);
-                        return Ok(Some(self.site.insert(Site { return_address, start, table, map }).clone()));
-                    }
-                    None => Err(Error::new(format!("the JIT code at {return_address:#x} has no record of its frame"))),
-                },
-                None if stop_at_native => break,
-                None => self.rules.leave(&mut self.cursor),
-            };
-            step.inspect_err(|_| self.cursor.finish())?;
+            let known = self.addresses.iter().position(|&address| address == self.cursor.pc());
+            if let Some(entry) = known.or_else(|| self.look_up()) {
+                self.current = Some(entry);
+                return Ok(self.sites[entry].as_ref().map(|site| (&self.cursor, site)));
+            }
+            if stop_at_native {
+                break;
+            }
+            self.rules.leave(&mut self.cursor).inspect_err(|_| self.cursor.finish())?;
         }
         self.cursor.finish();
         Ok(None)
+    }
+
+    /// Puts the cursor's call in the oldest entry of `sites`, if it is in a function that has a table. A stub that the
+    /// JIT wrote has none, and is passed as native code is.
+    fn look_up(&mut self) -> Option<usize> {
+        let return_address = self.cursor.pc();
+        // SAFETY: the function has a frame on a stack that `walk` is holding still, so it stays loaded.
+        // The byte before a return address is in the call, even if that is its function's last instruction.
+        let (start, maps) = unsafe { crate::jit::stack_maps_at(return_address - 1) }?;
+        let (table, entry) = (maps.table()?, self.oldest);
+        let map = table.find((return_address - start) as u32);
+        self.sites[entry] = Some(Site { return_address, start, table, map });
+        self.addresses[entry] = return_address;
+        self.oldest = (entry + 1) % REMEMBERED_SITES;
+        Some(entry)
     }
 }
 
@@ -136,6 +148,6 @@ impl<'a> Iterator for Frames<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        self.advance().map(|site| Some(Frame::new(self.cursor, site?))).transpose()
+        self.advance().map(|found| found.map(|(cursor, site)| Frame::new(*cursor, site.clone()))).transpose()
     }
 }

@@ -40,10 +40,10 @@ pub unsafe fn or_throw<R>(result: Result<R, Throw>) -> R {
 unsafe fn deliver(throw: Throw) -> ! {
     super::walk(|stack| {
         let mut frames = super::Frames { jit_only: true, ..stack.frames() };
-        while let Ok(Some(site)) = frames.advance() {
-            if let Some(pad) = site.map.and_then(|map| map.pad) {
+        while let Ok(Some((cursor, site))) = frames.advance() {
+            if let Some(pad) = site.map.as_ref().and_then(|map| map.pad) {
                 // SAFETY: JIT frames own nothing, the walk owns nothing, and the caller answers for the rest.
-                unsafe { frames.cursor.land(site.start + pad as usize, throw.exception, throw.selector) }
+                unsafe { cursor.land(site.start + pad as usize, throw.exception, throw.selector) }
             }
         }
     });
