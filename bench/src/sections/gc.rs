@@ -23,6 +23,7 @@ use crate::report::{Goal, Table, geometric_mean};
 const PROGRAMS: [(&str, f64); 4] =
     [("trees", 200_000.0), ("lists", 30_000.0), ("interior", 800_000.0), ("crowd", 400_000.0)];
 const COUNTED_SCALE: &str = "20";
+const SPACE_BYTES: &str = "4000000";
 const BUILDS: [&str; 5] = ["`-O2`", "LLVM stack", "LLVM registers", "CL speed", "`-O0`"];
 
 fn testbed(name: &str) -> PathBuf {
@@ -80,7 +81,10 @@ fn programs(bench: &Bench) -> Result<()> {
                 measure::output(Command::new(testbed("accesses")).args([&object, &linked]).arg(COUNTED_SCALE))?;
             counts.push(Some(counted.split_whitespace().nth(1).context("cachegrind counted nothing")?.parse()?));
             let scale = (scale * bench.args.work).ceil().to_string();
-            least.push(Some(measure::least_command(bench.args.repeats, Command::new(&linked).arg(scale))?));
+            least.push(Some(measure::least_command(
+                bench.args.repeats,
+                Command::new(&linked).arg(scale).env("GC_SPACE", SPACE_BYTES),
+            )?));
         }
         for (index, (table, figures)) in [(&mut accesses, counts), (&mut times, least)].into_iter().enumerate() {
             let ratio = figures[0].zip(figures[1].zip(figures[2])).map(|(own, (a, b))| own / a.min(b));

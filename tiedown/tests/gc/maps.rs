@@ -2,10 +2,11 @@
 
 use std::fmt::Write;
 
-use tiedown::OptLevel;
+use tiedown::mir::text::parse_module;
 use tiedown::statepoint::{LlvmSection, MAX_ROOTS, StackMaps};
+use tiedown::{Context, OptLevel, Pipeline};
 
-use crate::support::{Case, error_of};
+use crate::support::{Case, error_of, modes};
 
 /// The body of a function with `references` live across `safepoints`. It returns their sum.
 fn many(references: usize, safepoints: usize) -> String {
@@ -93,4 +94,20 @@ fn a_damaged_table_is_refused_or_reads_to_its_end() {
 fn too_many_roots_are_refused() {
     let error = error_of(&format!("function @test() -> i64 {{\n{}\n}}", many(2048, MAX_ROOTS / 2048)));
     assert!(error.contains("function @test") && error.contains("live references in all"), "{error}");
+}
+
+#[test]
+fn a_lone_statepoint_saves_the_link_register_and_has_narrow_roots_on_hexagon() {
+    let target = tiedown::target("hexagon").unwrap();
+    let text = "function @f(%p: ref, %wide: i64) -> ref {\n call @g() deopt(%wide, ref undef)\n ret %p\n}";
+    let f = &parse_module(text, &[&*target]).unwrap().functions[0];
+    for options in modes() {
+        let maps = Context::new(&Pipeline::new(target.clone(), options)).compile(f).unwrap().stack_maps.clone();
+        assert!(maps.table().unwrap().frame.saved().any(|saved| saved == (31, -4)));
+        let mut section = LlvmSection::new(&*target);
+        section.add(f.symbol, &maps).unwrap();
+        let bytes = section.finish().unwrap().bytes;
+        let sizes: Vec<_> = bytes[16 + 24 + 16..].chunks_exact(12).take(7).map(|location| location[2]).collect();
+        assert_eq!(sizes, [8, 8, 8, 8, 8, 4, 4]);
+    }
 }

@@ -189,3 +189,71 @@ fn every_program_fails_with_a_dropped_root() {
         assert_ne!(String::from_utf8_lossy(&printed).trim(), answer(program).to_string(), "{program}");
     }
 }
+
+/// Relocates that repeat, come before their base's or lack it, of a constant, and in another block; and a deopt
+/// reference that no list names.
+const EXPLICIT: &str = r#"
+target triple = "x86_64-pc-linux-gnu"
+declare ptr addrspace(1) @box(i64)
+declare void @capture()
+declare token @llvm.experimental.gc.statepoint.p0(i64, i32, ptr, i32, i32, ...)
+declare ptr addrspace(1) @llvm.experimental.gc.relocate.p1(token, i32, i32)
+
+define i64 @test(i64 %n) gc "statepoint-example" {
+entry:
+  %local = alloca i64
+  %a = call ptr addrspace(1) @box(i64 10)
+  %b = call ptr addrspace(1) @box(i64 20)
+  %unlisted = call ptr addrspace(1) @box(i64 30)
+  %a3 = getelementptr i64, ptr addrspace(1) %a, i64 3
+  %b5 = getelementptr i64, ptr addrspace(1) %b, i64 5
+  %token = call token (i64, i32, ptr, i32, i32, ...) @llvm.experimental.gc.statepoint.p0(i64 77, i32 0,
+      ptr elementtype(void ()) @capture, i32 0, i32 3, i32 0, i32 0)
+      [ "deopt"(ptr addrspace(1) %unlisted, i64 4294967296, ptr %local),
+        "gc-live"(ptr addrspace(1) %a, ptr addrspace(1) %a3, ptr addrspace(1) %b, ptr addrspace(1) %b5,
+                  ptr addrspace(1) null) ]
+  %a3.new = call ptr addrspace(1) @llvm.experimental.gc.relocate.p1(token %token, i32 0, i32 1)
+  %a.new = call ptr addrspace(1) @llvm.experimental.gc.relocate.p1(token %token, i32 0, i32 0)
+  %null.new = call ptr addrspace(1) @llvm.experimental.gc.relocate.p1(token %token, i32 4, i32 4)
+  br label %next
+next:
+  %a.again = call ptr addrspace(1) @llvm.experimental.gc.relocate.p1(token %token, i32 0, i32 0)
+  %b5.new = call ptr addrspace(1) @llvm.experimental.gc.relocate.p1(token %token, i32 2, i32 3)
+  %v = load i64, ptr addrspace(1) %a3.new
+  %w = load i64, ptr addrspace(1) %a.new
+  %x = load i64, ptr addrspace(1) %a.again
+  %y = load i64, ptr addrspace(1) %b5.new
+  %z = ptrtoint ptr addrspace(1) %null.new to i64
+  %vw = add i64 %v, %w
+  %xy = add i64 %x, %y
+  %sum = add i64 %vw, %xy
+  %r = add i64 %sum, %z
+  ret i64 %r
+}
+"#;
+
+#[test]
+fn explicit_statepoints_get_the_same_treatment() {
+    Case::of(tiedown::llvm::read(EXPLICIT).unwrap()).roots("0 1 2 3").gives(0, 13 + 10 + 10 + 25);
+    assert_eq!(collector::counts().survivors, 3);
+}
+
+#[test]
+#[ignore = "needs llvm-19"]
+fn llvm_reads_the_id_flags_and_every_kind_of_location() {
+    let shop = Workshop::new();
+    shop.compile(&tiedown::llvm::read(EXPLICIT).unwrap(), &pipeline(Options::default()));
+    let listing = output(Command::new("llvm-readobj-19").arg("--stackmap").arg(shop.path("own.o")));
+    let record = listing.split("Record ID: 77,").nth(1).unwrap_or_else(|| panic!("{listing}"));
+    let expected = [
+        "12 locations",
+        "#1: Constant 0,",
+        "#2: Constant 3,",
+        "#3: Constant 3,",
+        "#4: Indirect [R#7",
+        "#5: ConstantIndex #0 (4294967296)",
+        "#6: Direct R#7",
+        "#12: Indirect [R#7",
+    ];
+    expected.iter().for_each(|line| assert!(record.contains(line), "{line} is not in {record}"));
+}

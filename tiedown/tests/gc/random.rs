@@ -188,7 +188,7 @@ impl Generator {
 fn generate(seed: u64) -> Case {
     let mut case = Case::of(Module::new("x86_64", Type::I64)).with_thunk("saving", "gc_collect");
     let names = ["box", "gc_collect", "saving", "gc_collect_and_throw_if"];
-    let symbols = names.map(|name| case.declare(name, SymbolKind::Function, Linkage::Import));
+    let symbols = names.map(|name| case.import(name));
     let (mut b, symbol) = (Builder::new(Type::I64), case.declare("test", SymbolKind::Function, Linkage::Export));
     b.start("test", symbol, &Signature::new(&[Type::I64], &[Type::I64]));
     let (sum, local) = (b.variable(Type::I64), b.stack_object(8 * BOX_WORDS as u32, 8));

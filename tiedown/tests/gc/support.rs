@@ -123,6 +123,10 @@ impl Case {
         self.module.symbols.declare(SymbolData::new(name, kind, linkage)).unwrap()
     }
 
+    pub fn import(&mut self, name: &str) -> Symbol {
+        self.declare(name, SymbolKind::Function, Linkage::Import)
+    }
+
     pub fn with_host(mut self, name: &'static str, address: *const ()) -> Case {
         self.hosts.push((name, address));
         self
@@ -131,7 +135,7 @@ impl Case {
     /// Adds a function `name` that preserves every register around a call of `callee`.
     pub fn with_thunk(mut self, name: &str, callee: &str) -> Case {
         let symbol = self.declare(name, SymbolKind::Function, Linkage::Local);
-        let callee = self.declare(callee, SymbolKind::Function, Linkage::Import);
+        let callee = self.import(callee);
         let signature = Signature::default().with_conv(Conv::PreserveAll);
         self.module.functions.push(thunk(name, symbol, signature, callee, Type::I64));
         self
@@ -139,7 +143,7 @@ impl Case {
 
     pub fn with_polls(mut self, handler: &str, conv: Conv) -> Case {
         let flag = self.declare("gc_poll_requested", SymbolKind::Data, Linkage::Import);
-        let handler = self.declare(handler, SymbolKind::Function, Linkage::Import);
+        let handler = self.import(handler);
         Case { polls: Some(Polls { conv, ..Polls::new(flag, handler) }), ..self }
     }
 

@@ -224,3 +224,26 @@ fn a_safepoint_that_is_moved_out_of_line_has_a_map() {
     case.gives(0, 30).gives(1, 30);
     assert_eq!(collector::counts().survivors, 2);
 }
+
+#[test]
+fn references_that_arrive_and_return_on_the_stack_are_relocated() {
+    let list = |item: &dyn Fn(usize) -> String| (0..10).map(item).collect::<Vec<_>>().join(", ");
+    let (names, typed) = (list(&|i| format!("%p{i}")), list(&|i| format!("%p{i}: ref")));
+    let (types, results) = (list(&|_| "ref".to_owned()), list(&|i| format!("%q{i}:ref")));
+    let make: String = (0..10).map(|i| format!("%p{i}:ref = call @box(i64 {i})\n")).collect();
+    let add: String = (0..10).map(|i| format!("%x{i}:i64 = load %q{i}\n %s{} = add %s{i}, %x{i}\n", i + 1)).collect();
+    Case::module(&format!(
+        "function @same({typed}) -> {types} {{
+             call @gc_collect()
+             ret {names}
+         }}
+         function @test(%s0: i64) -> i64 {{
+             {make}
+             {results} = call @same({names})
+             call @gc_collect()
+             {add}
+             ret %s10
+         }}"
+    ))
+    .gives(0, 45);
+}

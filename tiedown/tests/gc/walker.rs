@@ -3,7 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::{c_int, c_void};
 
+use tiedown::OptLevel;
 use tiedown::gc::{self, Throw};
+use tiedown::statepoint::LlvmSection;
 
 use crate::collector::{self, gc_collect};
 use crate::support::Case;
@@ -256,4 +258,34 @@ fn a_throw_passes_runtime_functions_and_drops_what_they_own() {
 fn a_throw_with_no_pad_reaches_the_host() {
     let case = holding("%got:i64 = call @thrower(%n)", THROWER);
     assert_eq!(gc::catch(|| case.runs(40).next()), Err(Throw { exception: 40, selector: 1 }));
+}
+
+#[test]
+fn the_recorded_frame_size_is_the_distance_between_frames() {
+    thread_local!(static SIZE: Cell<usize> = const { Cell::new(0) });
+    extern "C-unwind" fn measure() {
+        let cfas: Vec<_> = gc::walk(|stack| stack.frames().map(|frame| frame.unwrap().cfa()).collect());
+        SIZE.set(cfas[1] - cfas[0]);
+    }
+    let case = Case::module(
+        "function @callee(%big: ptr byval(4000, 8)) {
+             call @measure()
+             ret
+         }
+         function @test(%n: i64) -> i64 {
+             big = stack 4000 align(8)
+         entry:
+             %a:ref = call @box(%n)
+             call @callee(byval(4000, 8) big)
+             %r:i64 = load %a
+             ret %r
+         }",
+    );
+    let case = case.with_host("measure", measure as _);
+    let (f, maps) = case.gives(1, 1).compiled(OptLevel::O2);
+    assert!(SIZE.get() > 8000 && maps.table().unwrap().frame.size == Some(SIZE.get() as u32));
+    let mut section = LlvmSection::new(&*tiedown::target("x86_64").unwrap());
+    section.add(f.symbol, &maps).unwrap();
+    // LLVM leaves the return address out.
+    assert_eq!(section.finish().unwrap().bytes[24..32], (SIZE.get() as u64 - 8).to_le_bytes());
 }
