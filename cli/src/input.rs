@@ -118,7 +118,10 @@ impl Text {
         let (name, read) = if path == Path::new("-") {
             ("<stdin>".to_owned(), std::io::stdin().take(MAX_BYTES + 1).read_to_end(&mut bytes))
         } else {
-            (path.display().to_string(), std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)))
+            (
+                path.display().to_string(),
+                std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)),
+            )
         };
         read.map_err(|error| Failure::Input(format!("cannot read {name}: {error}")))?;
         if bytes.len() as u64 > MAX_BYTES {

@@ -220,8 +220,7 @@ fn upkeep(bench: &Bench) -> Result<()> {
 }
 
 pub fn pebble(_: &Bench) -> Result<()> {
-    let arguments =
-        "run --release --quiet --example pebble -- examples/programs/benchmark.pebble --benchmark";
+    let arguments = "run --release --quiet --example pebble -- examples/programs/benchmark.pebble --benchmark";
     println!("```\n{}```", output(Command::new("cargo").args(arguments.split(' ')).current_dir(repository()))?);
     Ok(())
 }

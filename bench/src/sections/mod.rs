@@ -3,9 +3,9 @@
 mod breadth;
 mod code;
 mod compile;
+mod gc;
 mod hexagon;
 mod jit;
-mod gc;
 mod pressure;
 mod scaling;
 mod shapes;

@@ -57,7 +57,15 @@ impl Stack<'_> {
     /// handler. There may be roots beyond that.
     pub fn frames(&self) -> Frames<'_> {
         let (rules, sites) = (native::Rules::default(), [const { None }; REMEMBERED_SITES]);
-        Frames { cursor: self.top, rules, sites, addresses: [0; REMEMBERED_SITES], oldest: 0, current: None, jit_only: false }
+        Frames {
+            cursor: self.top,
+            rules,
+            sites,
+            addresses: [0; REMEMBERED_SITES],
+            oldest: 0,
+            current: None,
+            jit_only: false,
+        }
     }
 
     /// Calls `forward` with each reference to an object, and stores the answer in its place. Derived pointers move

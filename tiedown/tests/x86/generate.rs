@@ -272,7 +272,8 @@ impl Generator {
                 return format!("ashr {}, {down}", self.def(&ty, format!("shl {a}, {up}")));
             }
             22 => {
-                let (down, mask) = (self.random.below(bits.into()), (1u64 << self.random.below(bits.min(32).into())) - 1);
+                let (down, mask) =
+                    (self.random.below(bits.into()), (1u64 << self.random.below(bits.min(32).into())) - 1);
                 let shifted = self.def(&ty, format!("lshr {a}, {down}"));
                 return format!("shl {}, {}", self.def(&ty, format!("and {shifted}, {mask}")), self.random.below(9));
             }
