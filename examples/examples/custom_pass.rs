@@ -1,11 +1,10 @@
 //! Adds a pass to the pipeline. It counts the iterations of every loop, as a JIT's first tier might to find hot code.
 
-use tiedown::jit::Jit;
 use tiedown::mir::text::parse_module;
 use tiedown::mir::{
     Changed, Flags, MachineFunction, Opcode, Operand, OptLevel, Pass, PassContext, Result, Stage, Symbol, Type,
 };
-use tiedown::{Batch, Pipeline};
+use tiedown::{Batch, Jit, Pipeline};
 
 /// Adds one to the `i64` at `counter` at the top of every loop.
 struct CountIterations {

@@ -130,7 +130,7 @@ impl fmt::Debug for Function {
 /// # Safety
 /// If `pc` is in JIT memory, its function stays loaded for `'a`, as it does while a frame of it is on a stack.
 pub(crate) unsafe fn stack_maps_at<'a>(pc: usize) -> Option<(usize, &'a StackMaps)> {
-    let body = Heap::with_owner(pc, |body| (body.strong_count() > 0).then(|| body.as_ptr()))?;
+    let body = Heap::with_owner(pc, |body| (body.strong_count() > 0).then_some(body.as_ptr()))?;
     // SAFETY: as the caller promises.
     let body = unsafe { &*body };
     Some((body.slot.address, &body.stack_maps))

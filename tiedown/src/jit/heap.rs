@@ -99,7 +99,7 @@ impl Slab {
         let entries = Box::into_raw(entries.into_boxed_slice());
         // SAFETY: the entries are well formed, and stay until `drop` withdraws them.
         unsafe { __register_frame(entries.cast()) };
-        let (free, owners) = ((0..count as u32).rev().collect(), vec![Weak::new(); count]);
+        let (free, owners) = ((0..count as u32).rev().collect(), (0..count).map(|_| Weak::new()).collect());
         Slab { len: pages.len(), slot, entries, first_fde, free, owners }
     }
 

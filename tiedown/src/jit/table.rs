@@ -195,13 +195,16 @@ impl Table {
     }
 }
 
+/// A function's stub, definition and lazy definer.
+type Replaceable<'a> = (&'a Arc<Cell>, &'a mut Option<Function>, &'a mut Option<Arc<Lazy>>);
+
 impl Record {
     pub(super) fn new(name: &str, reach: Reach, meaning: Meaning) -> Record {
         Record { name: name.into(), reach, meaning, stub: None, definitions: 0 }
     }
 
-    /// The stub, definition and lazy definer of a function that was declared with [`Jit::declare_function`].
-    pub(super) fn replaceable(&mut self) -> Result<(&Arc<Cell>, &mut Option<Function>, &mut Option<Arc<Lazy>>)> {
+    /// The parts of a function that was declared with [`Jit::declare_function`].
+    pub(super) fn replaceable(&mut self) -> Result<Replaceable<'_>> {
         match (&mut self.meaning, &self.stub) {
             (Meaning::Replaceable { current, lazy }, Some(stub)) => Ok((stub, current, lazy)),
             _ => Err(Error::new(format!("@{} was not declared as a function that the JIT defines", self.name))),
