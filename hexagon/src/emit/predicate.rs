@@ -32,18 +32,21 @@ pub(super) fn run(listing: &mut Listing) {
             let Some(second_ops) = arm(listing, second, guard.inverse(), 1.0 - chance, listing[end].live) else {
                 continue;
             };
-            install(listing, second, &second_ops);
-            listing[first].exit = Exit::Goto(second);
+            install(listing, second, &second_ops, guard, end);
         }
-        install(listing, first, &first_ops);
+        install(listing, first, &first_ops, guard, second.unwrap_or(end));
         listing[head].exit = Exit::Goto(first);
         listing[end].entries -= 1;
     }
 }
 
-fn install(listing: &mut Listing, id: PieceId, ops: &[Op]) {
+fn install(listing: &mut Listing, id: PieceId, ops: &[Op], guard: Guard, next: PieceId) {
     let range = listing[id].range();
     listing.ops[range].copy_from_slice(ops);
+    listing[id].exit = Exit::Goto(next);
+    // The other path's values now pass through the arm, which matters if the layout makes it start a region.
+    let passing = listing[next].live | predicate_unit(guard.predicate);
+    listing[id].live |= passing;
 }
 
 /// The instructions of a piece in forms that may run on the other path too, where `live` must survive.

@@ -6,6 +6,7 @@ mod generate;
 mod mutate;
 mod narrow;
 mod setup;
+mod shuffle;
 
 pub use case::{Case, Check};
 pub use setup::Setup;

@@ -8,6 +8,7 @@ use tiedown::{Error, OptLevel, Options, Pipeline, Result};
 
 use crate::choices::Choices;
 use crate::narrow::Narrow;
+use crate::shuffle::Shuffle;
 
 /// A target, a tier, stress modes and edits to the pipeline, as words. A failure's file lists them, so it replays.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -23,6 +24,7 @@ impl Setup {
             ("few-registers", choose.one_in(3)),
             ("duplicate-every-tail", optimises && choose.one_in(3)),
             ("narrow", choose.one_in(4)),
+            ("shuffle", choose.one_in(4)),
         ];
         let mut setup = Setup(switches.into_iter().filter(|(_, on)| *on).map(|(word, _)| word.to_owned()).collect());
         for _ in 0..if reorder && optimises { choose.within(0..=8) } else { 0 } {
@@ -65,6 +67,9 @@ impl Setup {
                 pipeline.disable(pass)?;
             } else if word == "narrow" {
                 pipeline.insert_after("select", Narrow::default)?;
+            } else if word == "shuffle" {
+                let last = pipeline.passes().last().unwrap_or_default();
+                pipeline.insert_after(last, || Shuffle)?;
             }
         }
         Ok(pipeline)

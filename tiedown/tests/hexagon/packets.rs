@@ -2,10 +2,12 @@
 //! also passes the validator, which reads the bytes.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
-use tiedown::hexagon::validate_packets;
+use tiedown::hexagon::{Hexagon, validate_packets};
 use tiedown::mir::code::Unwind;
 use tiedown::mir::{OptLevel, Options};
+use tiedown::{Context, Pipeline};
 
 use crate::support::{Folder, Program, mir, options};
 
@@ -45,6 +47,39 @@ fn new_values_share_a_packet_with_their_producers() {
 fn an_early_return_is_predicated() {
     let text = "function @f(%a: i32) {\ne:\n%c = icmp %a, 0, eq\nbranch %c, x(1), y(9)\nx:\nret\ny:\ncall @g()\nret\n}";
     assert_together(text, &["cmp.eq", ".new) jumpr"]);
+}
+
+/// The first arm's copy needs no predicate, and its value must pass through the second, which starts another region.
+#[test]
+fn a_value_passes_through_a_predicated_arm_that_is_laid_out_earlier() {
+    let text = "function @f(i32, ptr, i32) -> i32 allocated {
+        entry:
+            $r0, $r1, $r2 = params
+            jump head
+        second:
+            $r0 = LOADW [$r1] !align(4)
+            jump end
+        end:
+            $p1 = CMPEQI $r0, 7
+            JUMP_IF $p1, head, out
+        out:
+            ret $r0
+        head:
+            $r3 = LOADW [$r1 + 4] !align(4)
+            $r0 = ADD $r0, $r3
+            $p0 = CMPEQI $r0, 0
+            JUMP_IF $p0, first, second
+        first:
+            $r0 = copy $r2
+            jump end
+    }";
+    let module = mir(text);
+    let mut pipeline = Pipeline::new(Arc::new(Hexagon), options(OptLevel::O2));
+    pipeline.disable("layout").unwrap();
+    let mut cx = Context::new(&pipeline);
+    cx.compile(&module.functions[0]).unwrap();
+    let assembly = cx.assembly(&module.symbols).unwrap();
+    assert!(assembly.contains("if (!p0) r0 = memw") && assembly.contains("r0 = r2"), "{assembly}");
 }
 
 #[test]

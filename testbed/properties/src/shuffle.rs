@@ -1,0 +1,25 @@
+//! A pass that puts the blocks in any order, since the standard layout shows an emitter few of the legal ones.
+
+use tiedown::Result;
+use tiedown::mir::{Changed, MachineFunction, Pass, PassContext, Stage};
+
+pub struct Shuffle;
+
+impl Pass for Shuffle {
+    fn name(&self) -> &'static str {
+        "shuffle"
+    }
+
+    fn stages(&self) -> &'static [Stage] {
+        &[Stage::Allocated]
+    }
+
+    fn run(&mut self, f: &mut MachineFunction, _: &mut PassContext<'_>) -> Result<Changed> {
+        let blocks = &mut f.layout[1..];
+        let mut random = fastrand::Rng::with_seed(blocks.len() as u64);
+        for _ in 0..blocks.len().div_ceil(3) {
+            blocks.swap(random.usize(..blocks.len()), random.usize(..blocks.len()));
+        }
+        Ok(Changed::ControlFlow)
+    }
+}

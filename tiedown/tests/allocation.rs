@@ -1,0 +1,160 @@
+//! What the register files answer, what allocation reports of its work, and calls with more results than registers.
+
+use std::fmt::Write;
+
+use tiedown::hexagon::registers::{ARGUMENT, HI, LO, LOW_PAIR, LOW_SINGLE, PAIR, PREDICATE, SINGLE};
+use tiedown::mir::text::parse_module;
+use tiedown::mir::{MachineFunction, Module, RegClass, RegisterFile, SubReg};
+use tiedown::regalloc::{SpillCounts, count_spills, peak_pressure};
+use tiedown::x86::registers::{FR64, GR8, GR32, GR32_ABCD, GR32_NOREX, GR64, GR64_NOREX, SUB8, SUB16, SUB32};
+use tiedown::{Context, OptLevel, Options, Pipeline, TARGETS};
+use tiedown_testrun::{compile, execute, interpret};
+
+const TIERS: [OptLevel; 2] = [OptLevel::O0, OptLevel::O2];
+
+fn with_file(target: &str, test: impl FnOnce(&RegisterFile)) {
+    test(tiedown::target(target).unwrap().registers());
+}
+
+fn parse(target: &str, text: &str) -> Module {
+    parse_module(text, &[&*tiedown::target(target).unwrap()]).unwrap_or_else(|error| panic!("{error}\n{text}"))
+}
+
+fn context(target: &str, level: OptLevel) -> Context {
+    let options = Options { level, check: true, ..Options::default() };
+    Context::new(&Pipeline::new(tiedown::target(target).unwrap(), options))
+}
+
+/// A line for each number below `count`.
+fn lines(count: usize, line: impl Fn(usize) -> String) -> String {
+    (0..count).map(|index| line(index) + "\n").collect()
+}
+
+#[test]
+fn a_common_subclass_is_the_largest_in_both() {
+    with_file("x86_64", |file| {
+        assert_eq!(file.common_subclass(GR32, GR32_NOREX), Some(GR32_NOREX));
+        assert_eq!(file.common_subclass(GR32_ABCD, GR32_NOREX), Some(GR32_ABCD));
+        assert_eq!(file.common_subclass(GR64, GR32), None, "the widths differ");
+        assert_eq!(file.common_subclass(GR64, FR64), None, "the banks differ");
+    });
+    with_file("hexagon", |file| {
+        assert_eq!(file.common_subclass(LOW_SINGLE, ARGUMENT), Some(ARGUMENT));
+        assert_eq!(file.common_subclass(PAIR, LOW_PAIR), Some(LOW_PAIR));
+        assert_eq!(file.common_subclass(SINGLE, PREDICATE), None);
+    });
+}
+
+#[test]
+fn a_matching_super_class_has_its_parts_where_they_are_needed() {
+    with_file("x86_64", |file| {
+        assert_eq!(file.matching_super_class(GR64, GR32, SUB32), Some(GR64));
+        assert_eq!(file.matching_super_class(GR64, GR32_NOREX, SUB32), Some(GR64_NOREX));
+        assert_eq!(file.matching_super_class(GR64, GR32_ABCD, SUB32), None, "no 64-bit class is so narrow");
+        assert_eq!(file.matching_super_class(GR64, GR32, SUB8), None, "the part has another width");
+        assert_eq!(file.class_of_part(GR32, SUB8), Some(GR8));
+    });
+    with_file("hexagon", |file| {
+        assert_eq!(file.matching_super_class(PAIR, LOW_SINGLE, HI), Some(LOW_PAIR));
+        assert_eq!(file.matching_super_class(PAIR, ARGUMENT, LO), None);
+        assert_eq!(file.matching_super_class(SINGLE, SINGLE, LO), None, "a single has no parts");
+        assert_eq!(file.class_of_part(LOW_PAIR, LO), Some(LOW_SINGLE));
+    });
+}
+
+#[test]
+fn indices_compose_only_inwards() {
+    with_file("x86_64", |file| {
+        assert_eq!(file.compose(SUB32, SUB8), Some(SUB8));
+        assert_eq!(file.compose(SUB16, SubReg::WHOLE), Some(SUB16));
+        assert_eq!(file.compose(SUB8, SUB32), None);
+    });
+    with_file("hexagon", |file| {
+        assert_eq!(file.compose(SubReg::WHOLE, HI), Some(HI));
+        assert_eq!(file.compose(LO, HI), None);
+    });
+}
+
+#[test]
+fn constraining_narrows_a_register_or_leaves_it_alone() {
+    let text = "function @f(i64) selected {\n%0:gr64 in $rdi = params\nret\n}";
+    let mut f = parse("x86_64", text).functions.remove(0);
+    let vreg = f.result(f.insts(f.layout[0])[0]);
+    with_file("x86_64", |file| {
+        let mut constrain = |sub, needed: RegClass| (f.constrain(vreg, sub, needed, file), f.vregs[vreg].class);
+        assert_eq!(constrain(SUB32, GR32_ABCD), (None, Some(GR64)));
+        assert_eq!(constrain(SUB32, GR32_NOREX), (Some(GR64_NOREX), Some(GR64_NOREX)));
+        assert_eq!(constrain(SubReg::WHOLE, GR64), (Some(GR64_NOREX), Some(GR64_NOREX)), "it never widens");
+    });
+}
+
+/// A function that loads `count` words, and stores them when it has them all.
+fn holding(count: usize) -> String {
+    let loads = lines(count, |index| format!("%v{index}:i32 = load %p, {} !align(4) !volatile", index * 4));
+    let stores = lines(count, |index| format!("store %v{index}, %p !align(4) !volatile"));
+    format!("function @f(%p: ptr) {{\n{loads}{stores}ret\n}}")
+}
+
+#[test]
+fn pressure_and_spills_follow_the_values_held() {
+    for (target, level) in TARGETS.iter().flat_map(|target| TIERS.map(|level| (target, level))) {
+        for (count, least_spills) in [(3, 0), (40, 10)] {
+            let (module, mut cx) = (parse(target, &holding(count)), context(target, level));
+            let mut selected = MachineFunction::clone(&module.functions[0]);
+            let keep = &mut |pass, f: &MachineFunction| {
+                if pass == "select" {
+                    selected.clone_from(f);
+                }
+            };
+            let counts = count_spills(cx.transform(&module.functions[0], keep).unwrap());
+            with_file(target, |file| assert_eq!(peak_pressure(&selected, file), [count as u32 + 1, 0, 0]));
+            let context = format!("{target} {level:?} with {count} values: {counts:?}");
+            assert!(counts.spills >= least_spills && counts.reloads >= least_spills, "{context}");
+            assert!(least_spills > 0 || counts.spills + counts.reloads == 0, "{context}");
+
+            cx.record_stats();
+            cx.compile(&module.functions[0]).unwrap();
+            let stats = cx.stats().unwrap();
+            let totals = [stats.spills, stats.reloads, stats.moves];
+            assert_eq!(totals, [counts.spills, counts.reloads, counts.moves].map(u64::from), "{context}");
+        }
+    }
+}
+
+#[test]
+fn each_kind_of_copy_is_counted_as_itself() {
+    let text = "function @f(i64) -> i64 allocated spill(8) {
+        $rdi = params
+        slot(0, 8) = copy $rdi
+        $rcx = copy slot(0, 8)
+        $rdx = copy slot(0, 8)
+        $rsi = copy $rcx
+        $r8 = copy $rsi
+        $rax = copy $r8
+        ret $rax
+    }";
+    assert_eq!(count_spills(&parse("x86_64", text).functions[0]), SpillCounts { spills: 1, reloads: 2, moves: 3 });
+}
+
+/// Tied defs are results that may be anywhere, and regalloc2 cannot count more than 32 reused inputs.
+#[test]
+fn a_call_has_many_unconstrained_results_and_a_fixed_argument() {
+    const COUNT: usize = 40;
+    let mut text = "function @test() {\n".to_owned();
+    text += &lines(COUNT, |index| format!("%r{index}:ref = call @new()\nstore i64 {index}, %r{index}, 16 !align(8)"));
+    writeln!(text, "%same:ref, %seven:i64 = call @pass(%r0, i64 7)\ncall @observe(%seven) !leaf").unwrap();
+    text += &lines(COUNT, |index| {
+        let object = if index == 0 { "%same".into() } else { format!("%r{index}") };
+        format!("%v{index}:i64 = load {object}, 16 !align(8)\ncall @observe(%v{index}) !leaf")
+    });
+    text += "ret\n}\nlocal function @pass(%r: ref, %n: i64) -> ref, i64 {\ncall @collect()\nret %r, %n\n}";
+    for (&target, level) in TARGETS.iter().flat_map(|target| TIERS.map(|level| (target, level))) {
+        let module = parse(target, &text);
+        let compiled = compile(&mut context(target, level), &module).unwrap();
+        let expected = interpret(&module).unwrap();
+        assert!(expected.observed.iter().copied().eq([7].into_iter().chain(0..COUNT as u64)));
+        if target == "x86_64" {
+            assert_eq!(execute(&module, &compiled).unwrap(), expected, "{level:?}");
+        }
+    }
+}
