@@ -333,7 +333,13 @@ impl Selector<'_> {
         let abi = self.target.abi();
         let special = RegSet::of(abi.pinned).with(abi.frame_pointer).with(abi.base_pointer);
         let free = (self.target.allocatable(self.f) & self.file.banks[0].members) - busy - special;
-        free.iter().last().ok_or_else(|| Error::new("no register is free for the address of this tail call"))
+        // Narrow classes of pairs are allocated among the registers that C preserves.
+        let scratch = free - self.target.convention(Conv::C).preserved;
+        scratch
+            .iter()
+            .last()
+            .or(free.iter().last())
+            .ok_or_else(|| Error::new("no register is free for the address of this tail call"))
     }
 
     /// Adds the defs that take `value` from `place`. `unpack` finishes the job after the instruction.

@@ -1,20 +1,26 @@
-// The functions that test programs call, for Hexagon. Objects never move here.
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
+// The functions that test programs call, for Hexagon. They are weak, so that a program may have its own.
+#include "../../hexagon/collector.h"
 
 void test(void);
+
+// An empty table, for a program with no statepoint. Any other program's comes before it.
+__asm__(".section .llvm_stackmaps, \"a\"\n.p2align 3\n.word 3, 0, 0, 0\n.text");
 
 __attribute__((weak)) void observe(uint64_t number) {
   char line[18] = {[16] = '\n'};
   for (int digit = 15; digit >= 0; digit--, number >>= 4) line[digit] = "0123456789abcdef"[number & 15];
   printf(line);
 }
-__attribute__((weak)) void *new(void) { return calloc(OBJECT_BYTES, 1); }
-__attribute__((weak)) void collect(void) {}
-__attribute__((weak)) void inspect(void) {}
-__attribute__((weak)) void throw(int selector) { if (selector) printf("nothing can be thrown on Hexagon\n"); }
-void __gxx_personality_v0(void) {}
+
+ENTRY(new) { return move_all(entry), allocate(1, OBJECT_BYTES - sizeof(void *)); }
+ENTRY(collect) { return move_all(entry), 0; }
+ENTRY(inspect) { return move_all(entry), 0; }
+
+ENTRY(throw) {
+  move_all(entry);
+  if (first) throw_to_nearest_pad(entry, 0, first);
+  return 0;
+}
 
 __attribute__((weak)) int main(void) {
   test();

@@ -6,9 +6,9 @@
 //! |---|---|
 //! | `@observe(i64)` | Records the number. |
 //! | `@new() -> ref` | Collects, then makes a zeroed object of [`OBJECT_BYTES`], whose first word is a reference. |
-//! | `@collect()` | In the JIT, moves every object and overwrites its old place. |
+//! | `@collect()` | Moves every object and overwrites its old place. |
 //! | `@inspect(i64)` | Collects, and except on Hexagon checks the number against the call's deopt values: see [`HASH_FACTOR`]. |
-//! | `@throw(i32)` | Throws, with that selector, unless it is zero. On Hexagon it must be zero. |
+//! | `@throw(i32)` | Throws, with that selector, unless it is zero. |
 
 mod hexagon;
 mod jit;

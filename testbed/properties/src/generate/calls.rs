@@ -86,7 +86,7 @@ impl Generator<'_> {
     fn make_call(&mut self, callee: &Callee, edges: Option<(Block, Block)>) -> Vec<Value> {
         let (target, args) = self.prepare(callee, false);
         let (mut deopt, mut alive) = (Vec::new(), Vec::new());
-        if self.shape.references && self.choose.one_in(4) {
+        if self.references && self.choose.one_in(4) {
             for _ in 0..self.choose.count(3, 12) {
                 let ty = self.any_type().lane();
                 deopt.push(if self.choose.one_in(8) { self.b.undefined(ty) } else { self.expression(ty, 0) });
@@ -126,13 +126,9 @@ impl Generator<'_> {
 
     /// Calls `@throw`, with a selector that is usually zero, as an invoke if there are `edges`.
     pub(super) fn perhaps_throw(&mut self, edges: Option<(Block, Block)>) {
-        let mut selector = self.b.constant(Type::I32, 0);
-        if self.shape.throws {
-            let (number, first, second) =
-                (self.expression(Type::I32, 0), self.truth(Type::I1, 0), self.truth(Type::I1, 0));
-            let both = self.b.and(first, second);
-            selector = self.b.select(if edges.is_some() { first } else { both }, number, selector);
-        }
+        let (number, first, second) = (self.expression(Type::I32, 0), self.truth(Type::I1, 0), self.truth(Type::I1, 0));
+        let both = self.b.and(first, second);
+        let selector = self.b.select(if edges.is_some() { first } else { both }, number, self.b.constant(Type::I32, 0));
         self.scope.collects = true;
         let (signature, args) = (Signature::new(&[Type::I32], &[]), [selector]);
         let call = Call::new(self.hosts.throw, &signature, &args);

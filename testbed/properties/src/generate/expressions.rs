@@ -216,7 +216,7 @@ impl Generator<'_> {
                 self.b.icmp(self.choose.pick(&[IntCond::Eq, IntCond::Ne, IntCond::Slt, IntCond::Sgt]), bits, 0)
             }
             10 if !ty.is_vector() => {
-                let pointer = if self.shape.references { self.choose.pick(&[Type::REF, Type::PTR]) } else { Type::PTR };
+                let pointer = if self.references { self.choose.pick(&[Type::REF, Type::PTR]) } else { Type::PTR };
                 let (a, b) = (self.expression(pointer, 0), self.expression(pointer, 0));
                 self.b.icmp(self.choose.pick(&[IntCond::Eq, IntCond::Ne]), a, b)
             }
@@ -370,7 +370,7 @@ impl Generator<'_> {
                 }
                 self.b.operation(self.choose.pick(&[Opcode::FPTOSI, Opcode::FPTOUI]), ty, &[value])
             }
-            (6, _) if self.shape.references && !ty.is_vector() => {
+            (6, _) if self.references && !ty.is_vector() => {
                 let distance = self.derived_distance(depth);
                 self.resize(distance, ty)
             }

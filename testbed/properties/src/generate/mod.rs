@@ -21,15 +21,6 @@ use crate::choices::Choices;
 use memory::REGION_BYTES;
 use statements::Statement;
 
-/// What a program may do besides arithmetic, memory, branches and calls.
-#[derive(Clone, Copy, Debug)]
-struct Shape {
-    /// It has references, safepoints and deopt state.
-    references: bool,
-    /// It throws, as opposed to only having invokes.
-    throws: bool,
-}
-
 /// A function that later ones may call.
 #[derive(Clone)]
 struct Callee {
@@ -73,7 +64,8 @@ struct Scope {
 
 struct Generator<'a> {
     choose: Choices<'a>,
-    shape: Shape,
+    /// The program has references, safepoints and deopt state.
+    references: bool,
     word: Type,
     b: Builder,
     module: Module,
@@ -94,7 +86,6 @@ const SCALARS: [Type; 8] = [Type::I32, Type::I64, Type::I1, Type::I8, Type::I16,
 
 /// A program for `target`, with `references` or without.
 pub fn program(choose: &mut Choices<'_>, target: &dyn Target, references: bool) -> Module {
-    let shape = Shape { references, throws: target.name() == "x86_64" };
     let word = target.abi().word;
     let mut module = Module::new(target.name(), word);
     let mut import = |name| declare(&mut module, name, SymbolKind::Function, Linkage::Import);
@@ -119,14 +110,14 @@ pub fn program(choose: &mut Choices<'_>, target: &dyn Target, references: bool) 
         }
     }
     let (hosts, pins) = (Hosts { observe, new, collect, inspect, throw }, choose.one_in(12));
-    let (statements, b) = (statements::subset(choose, shape), Builder::new(word));
+    let (statements, b) = (statements::subset(choose, references), Builder::new(word));
     let (callees, scope) = Default::default();
     // The functions often use the bytes up, and arguments that were all alike would test little.
     let for_arguments = crate::bytes_from_seed(choose.number() as u64);
     let choose = std::mem::replace(choose, Choices::new(&[]));
     let mut generator = Generator {
         choose,
-        shape,
+        references,
         word,
         b,
         module,
@@ -169,8 +160,8 @@ impl Generator<'_> {
     fn any_type(&mut self) -> Type {
         match self.choose.within(0..=15) {
             9 => Type::PTR,
-            10..=14 if self.shape.references => Type::REF,
-            15 if self.shape.references && self.types.iter().any(|ty| ty.is_vector()) => Type::REF.vector(2),
+            10..=14 if self.references => Type::REF,
+            15 if self.references && self.types.iter().any(|ty| ty.is_vector()) => Type::REF.vector(2),
             _ => self.number_type(),
         }
     }

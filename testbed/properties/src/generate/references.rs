@@ -23,7 +23,7 @@ impl Generator<'_> {
     }
 
     pub(super) fn need_an_object(&mut self) {
-        if self.shape.references && !self.has_objects() {
+        if self.references && !self.has_objects() {
             let object = self.new_object();
             self.add_variable(object);
         }
@@ -115,7 +115,7 @@ impl Generator<'_> {
     }
 
     pub(super) fn make_derived_variables(&mut self) {
-        for _ in 0..if self.shape.references { self.choose.count(2, 10) } else { 0 } {
+        for _ in 0..if self.references { self.choose.count(2, 10) } else { 0 } {
             let vector = self.types.iter().any(|ty| ty.is_vector()) && self.choose.one_in(3);
             let ty = if vector { Type::REF.vector(2) } else { Type::REF };
             let derived =

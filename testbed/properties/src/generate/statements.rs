@@ -3,8 +3,8 @@
 use tiedown::mir::builder::{Call, Value};
 use tiedown::mir::{Flags, IntCond, Opcode, Signature, SourcePos, TrapCode, Type};
 
+use super::Generator;
 use super::expressions::is_number;
-use super::{Generator, Shape};
 use crate::choices::Choices;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -19,6 +19,7 @@ pub(super) enum Statement {
     Call,
     Throw,
     Diamond,
+    Either,
     Loop,
     Walk,
     GuardedDivision,
@@ -35,13 +36,14 @@ pub(super) enum Statement {
 }
 
 /// The statements of one program, each as often as it is to be likely.
-pub(super) fn subset(choose: &mut Choices<'_>, shape: Shape) -> Vec<Statement> {
+pub(super) fn subset(choose: &mut Choices<'_>, references: bool) -> Vec<Statement> {
     use Statement::*;
     let plain =
         [(Assign, 8), (Rotate, 2), (Observe, 3), (Store, 4), (Atomic, 1), (Bulk, 1), (DynamicRegion, 1), (Call, 3)];
     let control = [
         (Throw, 1),
         (Diamond, 3),
+        (Either, 2),
         (Loop, 2),
         (Walk, 2),
         (GuardedDivision, 1),
@@ -49,14 +51,12 @@ pub(super) fn subset(choose: &mut Choices<'_>, shape: Shape) -> Vec<Statement> {
         (Pinned, 1),
         (Frame, 1),
     ];
-    let references = [(New, 2), (Collect, 4), (Inspect, 2), (Derive, 5), (Link, 2), (Follow, 1)];
+    let objects = [(New, 2), (Collect, 4), (Inspect, 2), (Derive, 5), (Link, 2), (Follow, 1)];
     let mut all = vec![Assign; 2];
-    for (statement, weight) in
-        plain.into_iter().chain(control).chain(references.into_iter().filter(|_| shape.references))
-    {
+    for (statement, weight) in plain.into_iter().chain(control).chain(objects.into_iter().filter(|_| references)) {
         all.extend(std::iter::repeat_n(statement, weight * choose.pick(&[0, 1, 1, 2])));
     }
-    all.extend(shape.references.then_some(Collect));
+    all.extend(references.then_some(Collect));
     all.extend(choose.one_in(16).then_some(Trap));
     all
 }
@@ -92,6 +92,7 @@ impl Generator<'_> {
             Statement::Call => self.call(),
             Statement::Throw => self.perhaps_throw(None),
             Statement::Diamond if nests => self.diamond(),
+            Statement::Either => self.either(),
             Statement::Loop if nests && self.can_afford(40) => self.counted_loop(),
             Statement::Walk if nests && self.can_afford(40) => self.walk(),
             Statement::GuardedDivision => self.guarded_division(),
@@ -212,6 +213,24 @@ impl Generator<'_> {
         let (arms, next) = ([self.any_block(), self.any_block()], self.b.block());
         self.branch(condition, arms[0], arms[1]);
         arms.into_iter().for_each(|arm| self.arm(arm, next, |this| this.statements(2)));
+        self.b.switch_to(next);
+    }
+
+    /// Two short arms that assign one variable. A load keeps them from becoming a select, but not from predication.
+    fn either(&mut self) {
+        let ((ty, variable), condition) = (self.choose.pick(&self.scope.variables), self.condition_for(Type::I1, 1));
+        let (arms, next) = ([self.b.block(), self.b.block()], self.b.block());
+        let address = self.address(8, true, 0);
+        self.branch(condition, arms[0], arms[1]);
+        for arm in arms {
+            self.arm(arm, next, |this| {
+                let value = match is_number(ty) && ty.bytes(this.word) <= 8 && this.choose.one_in(2) {
+                    true => this.b.with(Flags::aligned(8)).load(ty, address.base, address.offset),
+                    false => this.expression(ty, 0),
+                };
+                this.b.set(variable, value);
+            });
+        }
         self.b.switch_to(next);
     }
 

@@ -81,3 +81,12 @@ fn the_manual_s_examples_compile() {
         pipeline.compile_module(&module, tiedown::Batch::default()).unwrap();
     }
 }
+
+#[test]
+fn reduced_findings_stay_fixed() {
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/all/findings")).unwrap();
+    for path in files.map(|entry| entry.unwrap().path()) {
+        let outcome = Case::from_text(&std::fs::read_to_string(&path).unwrap()).and_then(|case| case.run());
+        outcome.unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+    }
+}
