@@ -7,6 +7,7 @@ tiers with all checks on, and run. The IR of a program that disagrees is kept. E
 
 import argparse
 import collections
+import os
 import shutil
 import signal
 import subprocess
@@ -32,24 +33,25 @@ def output(command: Command, folder: Path, seconds: int = PATIENCE_SECONDS) -> b
 def link_and_run(target: str, folder: Path, seconds: int = PATIENCE_SECONDS) -> bytes:
     if target == "hexagon":
         output(["ld.lld-19", "-static", "program.o", "runtime.o", "-o", "program"], folder)
-        return output(["qemu-hexagon", "./program"], folder, seconds)
+        return output([os.environ.get("QEMU_HEXAGON", "qemu-hexagon"), "./program"], folder, seconds)
     output(["cc", "program.o", "-o", "program"], folder)
     return output(["./program"], folder, seconds)
 
 
 def judge(seed: int, args: argparse.Namespace, folder: Path) -> str:
-    """What became of one seed: `agreed`, `too slow for LLVM`, or what went wrong."""
+    """What became of one seed: `agreed`, `unfinished by LLVM`, or what went wrong."""
     clang: Command = [HEXAGON / "cc"] if args.target == "hexagon" else [f"clang-{args.llvm}", "-w"]
     level = LEVELS[seed % len(LEVELS)]
     output(["csmith", "--seed", str(seed), "--output", "program.c"], folder)
     output([*clang, level, "-I/usr/include/csmith", "-S", "-emit-llvm", "program.c", "-o", "program.ll"], folder)
-    output([*clang, "-O0", "-c", "program.ll", "-o", "program.o"], folder)
+    # clang turns some endless loops into `unreachable`, which its own code would run past.
+    output([*clang, "-O0", "-mllvm", "-trap-unreachable", "-c", "program.ll", "-o", "program.o"], folder)
     try:
         expected = link_and_run(args.target, folder, REFERENCE_SECONDS)
     except subprocess.CalledProcessError as error:
-        if error.returncode != -signal.SIGKILL:
+        if -error.returncode not in (signal.SIGKILL, signal.SIGILL, signal.SIGSEGV):
             raise
-        return "too slow for LLVM"
+        return "unfinished by LLVM"
     for tier in ["-O0", "-O2"]:
         options = ["program.ll", tier, "--check", *STRESS[seed % len(STRESS)]]
         try:
@@ -82,7 +84,7 @@ def main() -> int:
         output([HEXAGON / "cc", "-O2", "-ffreestanding", "-c", HEXAGON / "runtime.c"], folder)
     while counts["agreed"] + counts["failed"] < args.count:
         verdict = judge(seed, args, folder)
-        if verdict not in ("agreed", "too slow for LLVM"):
+        if verdict not in ("agreed", "unfinished by LLVM"):
             kept = shutil.copy(folder / "program.ll", args.keep / f"csmith-{args.target}-{seed}.ll")
             print(f"{kept} {verdict}", flush=True)
             verdict = "failed"
