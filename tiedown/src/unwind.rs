@@ -11,6 +11,7 @@ use crate::Compiled;
 
 /// Values of `DW_EH_PE_*`.
 pub(crate) mod encoding {
+    #[cfg(feature = "jit")]
     pub(crate) const ABSOLUTE: u8 = 0x00;
     pub(crate) const UNSIGNED_32: u8 = 0x03;
     pub(crate) const OMITTED: u8 = 0xff;
