@@ -208,11 +208,17 @@ fn upkeep(bench: &Bench) -> Result<()> {
             least(bench.args.repeats, || (0..COUNT).try_for_each(|_| work())).map(|ms| ms * 1e6 / COUNT as f64)
         };
         let cycle = time(&mut || Ok(jit.install("caller", &compiled).and_then(|_| jit.free(symbol))?))?;
-        let find = time(&mut || Ok(drop(black_box(Function::at(black_box(first.start()))))))?;
+        let find = time(&mut || {
+            black_box(Function::at(black_box(first.start())));
+            Ok(())
+        })?;
         let scope = jit.enter();
         // SAFETY: that is its signature.
         let caller = *unsafe { scope.get::<extern "C-unwind" fn()>(first.symbol()) }?;
-        let unwind = time(&mut || Ok(drop(std::panic::catch_unwind(|| caller()))))?;
+        let unwind = time(&mut || {
+            _ = std::panic::catch_unwind(|| caller());
+            Ok(())
+        })?;
         table.figures(held, [cycle, find, unwind, jit.code_bytes() as f64 / f64::from(held)]);
     }
     println!("{table}");
