@@ -405,7 +405,7 @@ impl Generator<'_> {
             let opcode = self.choose.pick(&[O::FNEG, O::FABS, O::SQRT, O::FLOOR, O::CEIL, O::FTRUNC, O::NEAREST]);
             return self.b.operation(opcode, ty, &[a]);
         }
-        let b = self.second(ty, depth);
+        let b = if self.choose.one_in(3) { self.load(ty, 1) } else { self.second(ty, depth) };
         match choice {
             4 => {
                 // Either of two zeros may win, and adding zero makes them one.

@@ -21,6 +21,7 @@ pub(super) enum Statement {
     Diamond,
     Either,
     Loop,
+    While,
     Walk,
     GuardedDivision,
     Trap,
@@ -45,6 +46,7 @@ pub(super) fn subset(choose: &mut Choices<'_>, references: bool) -> Vec<Statemen
         (Diamond, 3),
         (Either, 2),
         (Loop, 2),
+        (While, 1),
         (Walk, 2),
         (GuardedDivision, 1),
         (SetPartial, 1),
@@ -94,6 +96,7 @@ impl Generator<'_> {
             Statement::Diamond if nests => self.diamond(),
             Statement::Either => self.either(),
             Statement::Loop if nests && self.can_afford(40) => self.counted_loop(),
+            Statement::While if nests && self.can_afford(40) => self.while_loop(),
             Statement::Walk if nests && self.can_afford(40) => self.walk(),
             Statement::GuardedDivision => self.guarded_division(),
             Statement::Trap => self.perhaps_trap(),
@@ -261,6 +264,30 @@ impl Generator<'_> {
         let again = self.b.icmp(self.choose.pick(&conditions), stepped, last);
         self.branch(again, body, next);
         self.b.switch_to(next);
+    }
+
+    /// A loop with its test at the top, in a short block whose phis read each other: a tail worth duplicating.
+    fn while_loop(&mut self) {
+        let (left, trips) = (self.b.variable(Type::I32), self.expression(Type::I32, 0));
+        let trips = self.b.and(trips, 3);
+        self.b.set(left, trips);
+        let (top, body, next) = (self.b.block(), self.b.block(), self.b.block());
+        self.b.jump(top);
+        self.b.switch_to(top);
+        let (count, other) = (self.b.get(left), self.expression(Type::I32, 0));
+        let (sum, more) = (self.b.add(count, other), self.b.icmp(IntCond::Ne, count, 0));
+        self.scope.recent.push(sum);
+        self.branch(more, body, next);
+        self.arm(body, top, |this| {
+            let fewer = this.b.sub(count, 1);
+            this.b.set(left, fewer);
+            this.rotate();
+            this.scope.repeats *= 4;
+            this.statements(1);
+            this.scope.repeats /= 4;
+        });
+        self.b.switch_to(next);
+        self.observe(sum);
     }
 
     fn scalar_number_type(&mut self) -> Type {
