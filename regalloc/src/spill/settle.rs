@@ -338,6 +338,8 @@ impl Settle {
         problem: &mut Problem,
     ) {
         let is_open = program.nodes[node].is_open;
+        // A group may claim a register on an early edge, though another has it here.
+        let mut spoken_for: RegSet = self.pins.iter().filter_map(|&pin| fixed(pin)).collect();
         for at in program.operand_span(node) {
             let (operand, name) = (program.operands[at], record.operands[at]);
             let (is_def, is_fixed) = (operand.kind() == OperandKind::Def, fixed(operand).is_some());
@@ -364,8 +366,11 @@ impl Settle {
                     if is_open {
                         (binding, constraint) = (binding | Binding::LOOSE, OperandConstraint::Any);
                     }
-                } else if claim.is_some_and(|claim| self.preserved.contains(claim)) && program.can_loosen(node, operand)
+                } else if let Some(claim) =
+                    claim.filter(|&claim| self.preserved.contains(claim) && !spoken_for.contains(claim))
+                    && program.can_loosen(node, operand)
                 {
+                    spoken_for = spoken_for.with(claim);
                     (binding, constraint) = (binding | Binding::LOOSE, OperandConstraint::Reg);
                 } else if !is_last {
                     // A loose def needs a register that the node leaves alone, and there may be none.
