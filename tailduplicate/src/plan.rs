@@ -114,7 +114,9 @@ impl Plan {
             let Some(size) = tail::size(f, table, block, if every { usize::MAX } else { MAX_SIZE }) else { continue };
             if every {
                 let entries = tail::jump_table(f, block).map_or(0, |table| f.tables[table].len());
-                let keeper = preds.last().copied().filter(|_| jumps == preds.len());
+                // A back edge gets a copy, in which the tail's phis read each other.
+                let is_forward = |&pred: &Block| cfg.rpo_index(pred) < cfg.rpo_index(block);
+                let keeper = preds.iter().copied().rfind(is_forward).filter(|_| jumps == preds.len());
                 let succ_phis: usize = cfg.succs(block).iter().map(|&succ| f.phis(succ).len()).sum();
                 let size = f.insts(block).len() + entries + succ_phis;
                 self.candidates.push(Candidate { block, size, keeper, profit: 0.0 });

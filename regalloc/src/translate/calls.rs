@@ -64,10 +64,10 @@ impl Translator<'_> {
         Ok(())
     }
 
-    /// Whether the registers of the fixed uses are all among `dead` and can hold nothing else just before `inst`. To
-    /// make that so, a callee in a register is fixed in a spare one.
+    /// Whether the registers of the fixed uses are all among `dead` and can hold nothing else just before `inst`. A
+    /// callee in a register is fixed in a spare one even if not, since values that cross the call may take all others.
     fn open(&mut self, inst: Inst, dead: RegSet) -> bool {
-        let (mut fixed, mut loose) = (RegSet::EMPTY, None);
+        let (mut fixed, mut loose, mut others) = (RegSet::EMPTY, None, false);
         for (at, operand) in self.f.uses(inst).iter().enumerate() {
             match *operand {
                 Operand::Reg(RegOperand { fixed: Some(preg), .. }) => fixed = fixed.with(preg),
@@ -77,7 +77,7 @@ impl Translator<'_> {
                 {
                     loose = Some(at)
                 }
-                Operand::Reg(_) => return false,
+                Operand::Reg(_) => others = true,
                 _ => {}
             }
         }
@@ -88,7 +88,7 @@ impl Translator<'_> {
             (Some(_), None) => return false,
             (None, _) => {}
         }
-        true
+        !others
     }
 
     /// Takes the ties and the roots out of a call and gives its deopt values their types and roles. Gives the place of
