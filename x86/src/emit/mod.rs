@@ -187,18 +187,14 @@ impl Emit<'_> {
     }
 
     fn put_row(&mut self, row: &Row, operands: &[Operand]) {
-        let (start, encoded) = (self.code.bytes.len(), encode(row, operands, &self.code.frame));
-        // A copy of fixed size is one instruction.
-        self.code.bytes.extend_from_slice(&encoded.bytes);
-        self.code.bytes.truncate(start + usize::from(encoded.len));
-        if encoded.displacement_at != 0 {
-            let (field, address) = (start as u32 + u32::from(encoded.displacement_at), usize::from(encoded.address));
-            self.refer(field, operands[address], operands[address + 1]);
+        if let Some(field) = encode(row, operands, &self.code.frame, &mut self.code.bytes) {
+            self.refer(field, operands[usize::from(row.rm)], operands[usize::from(row.rm) + 1]);
         }
         self.track_flags(row, operands);
     }
 
     /// Makes the displacement at `field`, in the instruction that was just emitted, lead to `base`.
+    #[inline(never)]
     fn refer(&mut self, field: u32, address: Operand, base: Operand) {
         let offset = if let Operand::Address { offset, .. } = address { i64::from(offset) } else { 0 };
         let addend = offset - i64::from(self.offset() - field);

@@ -3,42 +3,23 @@
 use tiedown_mir::code::Frame;
 use tiedown_mir::{Operand, PReg};
 
-use crate::table::{Field, Row, Width};
+use crate::table::{ABSENT, Field, Row, Width};
 
-/// One instruction.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Encoded {
-    pub bytes: [u8; 16],
-    pub len: u8,
-    /// Where a displacement from `rip` waits to be filled, or zero.
-    pub displacement_at: u8,
-    /// The index of the `Address` operand that the displacement stands for.
-    pub address: u8,
+/// More than the longest instruction, so that every field can be written as a whole word.
+const ROOM: usize = 32;
+
+/// An instruction's bytes up to its displacement, of which there are at most eight.
+#[derive(Clone, Copy, Default)]
+struct Head {
+    bits: u64,
+    len: u8,
 }
 
-impl Encoded {
+impl Head {
     #[inline]
-    fn push(&mut self, byte: u8) {
-        self.push_if(true, byte);
-    }
-
-    #[inline]
-    fn push_if(&mut self, wanted: bool, byte: u8) {
-        self.bytes[usize::from(self.len & 15)] = byte;
-        self.len += u8::from(wanted);
-    }
-
-    /// Adds the low `len` bytes of `value`.
-    #[inline]
-    fn number(&mut self, value: i32, len: u8) {
-        let at = usize::from(self.len).min(12);
-        self.bytes[at..at + 4].copy_from_slice(&value.to_le_bytes());
+    fn push(&mut self, bits: impl Into<u64>, len: u8) {
+        self.bits |= bits.into().wrapping_shl(u32::from(self.len) * 8);
         self.len += len;
-    }
-
-    #[cfg(test)]
-    pub fn as_slice(&self) -> &[u8] {
-        &self.bytes[..usize::from(self.len)]
     }
 }
 
@@ -99,115 +80,106 @@ impl Rm {
         rm
     }
 
+    /// Adds the ModRM and SIB bytes, and gives the size of the displacement.
     #[inline]
-    fn write(self, reg: u8, out: &mut Encoded) {
+    fn write(self, reg: u8, head: &mut Head) -> u8 {
         let (reg, base) = ((reg & 7) << 3, self.base & 7);
         let (mode, len) = match self.mode {
-            Mode::Absent => return,
-            Mode::Register => return out.push(0xC0 | reg | base),
-            Mode::Rip => {
-                out.displacement_at = out.len + 1;
-                (0, 4)
+            Mode::Absent => return 0,
+            Mode::Register => {
+                head.push(0xC0 | reg | base, 1);
+                return 0;
             }
-            Mode::Absolute => (0, 4),
+            Mode::Rip | Mode::Absolute => (0, 4),
             Mode::Based if self.displacement == 0 && base != NO_BASE => (0, 0),
             Mode::Based if i8::try_from(self.displacement).is_ok() => (0x40, 1),
             Mode::Based => (0x80, 4),
         };
-        let sib = self.index != NO_INDEX || base == 4 || self.mode == Mode::Absolute;
-        out.push(mode | reg | if sib { 4 } else { base });
-        out.push_if(sib, (self.scale.trailing_zeros() as u8) << 6 | (self.index & 7) << 3 | base);
-        out.number(self.displacement, len);
-    }
-}
-
-#[inline]
-fn number_of(operand: Operand) -> u8 {
-    operand.preg().map_or(0, |reg| reg.0 & 15)
-}
-
-/// Encodes a row that is not a pseudo-instruction. An address whose base is a symbol, a label or a float or vector
-/// constant is relative to `rip`, and the caller fills it.
-#[inline]
-pub(crate) fn encode(row: &Row, operands: &[Operand], frame: &Frame) -> Encoded {
-    let mut out = Encoded { bytes: [0; 16], len: 0, displacement_at: 0, address: 0 };
-    let (mut opcode, mut reg, mut vvvv, mut rm) = (row.opcode, row.digit, 0, Rm::new(Mode::Absent, 0, 0));
-    let (mut immediate, mut immediate_len) = (0, 0);
-    let mut at = 0;
-    for &field in &row.fields[..usize::from(row.len)] {
-        let Some(&operand) = operands.get(at) else { break };
-        at += 1;
-        match (field, operand) {
-            (Field::Reg, _) => reg = number_of(operand),
-            (Field::Vvvv, _) => vvvv = number_of(operand),
-            (Field::Opcode, _) => {
-                rm.base = number_of(operand);
-                opcode += rm.base & 7;
-            }
-            (Field::Rm, Operand::Address { scale, offset }) => {
-                rm = Rm::address(scale, offset, operands[at], operands[at + 1], frame);
-                out.address = at as u8 - 1;
-                at += 2;
-            }
-            (Field::Rm, Operand::Slot(slot, _)) => rm = Rm::based(frame.slot(slot)),
-            (Field::Rm, _) => rm = Rm::new(Mode::Register, number_of(operand), 0),
-            (Field::Implied, _) => {}
-            (Field::Cond, Operand::Imm(cond)) => opcode += cond as u8,
-            (Field::Count, Operand::Imm(1)) => opcode += 0x10,
-            (_, _) => {
-                immediate = operand.number().unwrap_or(0);
-                immediate_len = match field {
-                    Field::Byte | Field::Count => 1,
-                    Field::WholeImm => 1 << row.width as u8,
-                    Field::ShortImm if row.width != Width::W8 && i8::try_from(immediate).is_ok() => {
-                        opcode |= 2;
-                        1
-                    }
-                    _ => {
-                        if row.accumulator != 0 && rm.mode == Mode::Register && rm.base == 0 {
-                            (opcode, rm.mode) = (row.accumulator, Mode::Absent);
-                        }
-                        1 << row.width.min(Width::W32) as u8
-                    }
-                };
-            }
+        if self.index != NO_INDEX || base == 4 || self.mode == Mode::Absolute {
+            let sib = (self.scale.trailing_zeros() as u8) << 6 | (self.index & 7) << 3 | base;
+            head.push(u16::from_le_bytes([mode | reg | 4, sib]), 2);
+        } else {
+            head.push(mode | reg | base, 1);
         }
+        len
     }
+}
 
+/// Appends a row that is not a pseudo-instruction. An address whose base is a symbol, a label or a float or vector
+/// constant is relative to `rip`: the answer is then where its displacement waits to be filled.
+#[inline]
+pub(crate) fn encode(row: &Row, operands: &[Operand], frame: &Frame, out: &mut Vec<u8>) -> Option<u32> {
+    let last = operands.len().wrapping_sub(1);
+    let number_at = |place: u8, default| match place {
+        ABSENT => default,
+        _ => operands[usize::from(place).min(last)].preg().map_or(0, |reg| reg.0 & 15),
+    };
+    let (mut opcode, reg) = (row.opcode, number_at(row.reg, row.digit));
+    let mut rm = match operands.get(usize::from(row.rm)..) {
+        Some(&[Operand::Phys(reg, _), ..]) if row.rm_in_opcode => {
+            opcode += reg.0 & 7;
+            Rm::new(Mode::Absent, reg.0, 0)
+        }
+        Some(&[Operand::Phys(reg, _), ..]) => Rm::new(Mode::Register, reg.0 & 15, 0),
+        Some(&[Operand::Address { scale, offset }, base, index, ..]) => Rm::address(scale, offset, base, index, frame),
+        Some(&[Operand::Slot(slot, _), ..]) => Rm::based(frame.slot(slot)),
+        _ => Rm::new(Mode::Absent, 0, 0),
+    };
+    let number = if row.number == Field::Implied { 0 } else { operands[last].number().unwrap_or(0) };
+    let number_len = match row.number {
+        Field::Cond => {
+            opcode += number as u8;
+            0
+        }
+        Field::Count if number == 1 => {
+            opcode += 0x10;
+            0
+        }
+        Field::Byte | Field::Count => 1,
+        Field::WholeImm => 1 << row.width as u8,
+        Field::ShortImm if row.width != Width::W8 && i8::try_from(number).is_ok() => {
+            opcode |= 2;
+            1
+        }
+        Field::Imm | Field::ShortImm => {
+            if row.accumulator != 0 && rm.mode == Mode::Register && rm.base == 0 {
+                (opcode, rm.mode) = (row.accumulator, Mode::Absent);
+            }
+            1 << row.width.min(Width::W32) as u8
+        }
+        _ => 0,
+    };
+
+    let mut head = Head::default();
     let extensions = (reg >> 3) << 2 | (rm.index >> 3) << 1 | rm.base >> 3;
     if row.vex {
-        let implied = match row.prefixes[1] {
-            0 => 0,
-            0x66 => 1,
-            0xF3 => 2,
-            _ => 3,
-        };
-        let last = (!vvvv & 15) << 3 | implied;
-        if row.map == 1 && !row.rex_w && extensions & 3 == 0 {
-            out.push(0xC5);
-            out.push((!extensions & 4) << 5 | last);
+        let (map, end) = (row.escapes.bits as u8, (!number_at(row.vvvv, 0) & 15) << 3 | row.prefixes.bits as u8);
+        if map == 1 && !row.rex_w && extensions & 3 == 0 {
+            head.push(u16::from_le_bytes([0xC5, (!extensions & 4) << 5 | end]), 2);
         } else {
-            out.push(0xC4);
-            out.push(!extensions << 5 | row.map);
-            out.push(u8::from(row.rex_w) << 7 | last);
+            head.push(u32::from_le_bytes([0xC4, !extensions << 5 | map, u8::from(row.rex_w) << 7 | end, 0]), 3);
         }
     } else {
-        out.push_if(row.prefixes[0] != 0, row.prefixes[0]);
-        out.push_if(row.prefixes[1] != 0, row.prefixes[1]);
+        head.push(row.prefixes.bits, row.prefixes.len);
         let rex = u8::from(row.rex_w) << 3 | extensions;
         // With no REX prefix, byte registers 4 to 7 are `ah` to `bh`.
-        let low_byte = (row.byte_reg && reg >= 4) | (row.byte_rm && rm.mode == Mode::Register && rm.base >= 4);
-        out.push_if(rex != 0 || low_byte, 0x40 | rex);
-        out.push_if(row.map != 0, 0x0F);
-        out.push_if(row.map > 1, 0x34 + row.map * 2);
+        let low_byte = (row.byte_reg & (reg >= 4)) | (row.byte_rm & (rm.mode == Mode::Register) & (rm.base >= 4));
+        let wanted = u8::from((rex != 0) | low_byte);
+        head.push(wanted << 6 | rex, wanted);
+        head.push(row.escapes.bits, row.escapes.len);
     }
-    out.push(opcode);
-    rm.write(reg, &mut out);
-    out.number(immediate as i32, immediate_len.min(4));
-    if immediate_len == 8 {
-        out.number((immediate >> 32) as i32, 4);
-    }
-    out
+    head.push(opcode, 1);
+    let displacement_len = rm.write(reg, &mut head);
+
+    let (start, displacement_at) = (out.len(), usize::from(head.len & 15));
+    let number_at = displacement_at + usize::from(displacement_len & 7);
+    out.extend_from_slice(&[0; ROOM]);
+    let room = &mut out[start..start + ROOM];
+    room[..8].copy_from_slice(&head.bits.to_le_bytes());
+    room[displacement_at..][..4].copy_from_slice(&rm.displacement.to_le_bytes());
+    room[number_at..][..8].copy_from_slice(&number.to_le_bytes());
+    out.truncate(start + number_at + number_len);
+    (rm.mode == Mode::Rip).then_some((start + displacement_at) as u32)
 }
 
 #[cfg(test)]

@@ -76,12 +76,14 @@ fn check_address(decoded: &Instruction, operands: &[Operand]) {
 fn check(row: &Row, chosen: &[&Vec<Operand>]) {
     let (_, name, family) = &FAMILIES[row.op as usize];
     let operands: Vec<Operand> = chosen.iter().copied().flatten().copied().collect();
-    let encoded = encode(row, &operands, &Frame::default());
-    let mut decoder = Decoder::new(64, encoded.as_slice(), DecoderOptions::NONE);
+    let mut bytes = Vec::new();
+    let displacement_at = encode(row, &operands, &Frame::default(), &mut bytes);
+    let mut decoder = Decoder::new(64, &bytes, DecoderOptions::NONE);
     let decoded = decoder.decode();
-    assert_eq!(decoded.len(), usize::from(encoded.len), "{name} {operands:?}");
-    if encoded.displacement_at != 0 {
-        assert_eq!(decoder.get_constant_offsets(&decoded).displacement_offset(), usize::from(encoded.displacement_at));
+    assert_eq!(decoded.len(), bytes.len(), "{name} {operands:?}");
+    assert_eq!(displacement_at.is_some(), decoded.is_ip_rel_memory_operand());
+    if let Some(at) = displacement_at {
+        assert_eq!(decoder.get_constant_offsets(&decoded).displacement_offset(), at as usize);
     }
 
     let mut mnemonic = name.split('_').next().unwrap().to_string();
@@ -158,7 +160,11 @@ fn every_row_decodes_to_itself() {
 
 #[test]
 fn the_shortest_form_is_chosen() {
-    let bytes = |op: Op, width, operands: &[Operand]| encode(op.row(width), operands, &Frame::default()).len;
+    let bytes = |op: Op, width, operands: &[Operand]| {
+        let mut bytes = Vec::new();
+        encode(op.row(width), operands, &Frame::default(), &mut bytes);
+        bytes.len()
+    };
     let (rax, rcx, rbp) = (phys(0), phys(1), phys(5));
     assert_eq!(bytes(Op::ADD_RI, Width::W32, &[rcx, rcx, Operand::Imm(127)]), 3);
     assert_eq!(bytes(Op::ADD_RI, Width::W32, &[rax, rax, Operand::Imm(128)]), 5);

@@ -13,7 +13,6 @@ mod stores;
 mod survey;
 mod zeros;
 
-use arrayvec::ArrayVec;
 use tiedown_mir::lower::{Rules, Selector};
 use tiedown_mir::{
     Error, Flags, Inst, IntCond, MachineFunction, Opcode, Operand, OptLevel, PReg, PassContext, Result, Role,
@@ -74,19 +73,23 @@ impl Rules for Patterns {
     }
 }
 
-/// An undefined `i1` must still be 0 or 1, which a register that nothing wrote need not be.
+/// Makes every undefined `i1` false. It must be 0 or 1, which a register that nothing wrote need not be.
 #[inline]
-fn defined(value: Operand) -> Operand {
-    if matches!(value, Operand::Undef(Type::I1)) { Operand::Const(Type::I1, 0) } else { value }
+fn define(f: &mut MachineFunction, inst: Inst) {
+    let undefined = |value: &&mut Operand| matches!(value, Operand::Undef(Type::I1));
+    f.uses_mut(inst).iter_mut().filter(undefined).for_each(|value| *value = Operand::Const(Type::I1, 0));
 }
 
-/// Does the same for the instructions that make an `i1` and outlive selection.
+/// Does that for each instruction that makes an `i1`, since it may be folded into another or outlive selection.
 fn define_truth_values(f: &mut MachineFunction) {
     for vreg in f.vregs.keys() {
-        let VRegData { ty: Type::I1, def, .. } = f.vregs[vreg] else { continue };
-        match if def == Inst::NONE { Opcode::NOP } else { f.opcode(def) } {
-            Opcode::PHI | Opcode::COPY => f.uses_mut(def).iter_mut().for_each(|value| *value = defined(*value)),
-            Opcode::IMPLICIT_DEF => f.replace(def, Opcode::COPY, &[Operand::def(vreg), Operand::Const(Type::I1, 0)]),
+        match f.vregs[vreg] {
+            VRegData { ty: Type::I1, def, .. } if def != Inst::NONE => match f.opcode(def) {
+                Opcode::IMPLICIT_DEF => {
+                    f.replace(def, Opcode::COPY, &[Operand::def(vreg), Operand::Const(Type::I1, 0)])
+                }
+                _ => define(f, def),
+            },
             _ => {}
         }
     }
@@ -104,6 +107,9 @@ impl Lower<'_, '_> {
         use Opcode as O;
         let (opcode, flags) = (self.cx.f.opcode(inst), self.cx.f[inst].flags);
         let d = self.cx.f.defs(inst).first().map_or(Operand::None, |def| def.plain());
+        if matches!(opcode, O::ZEXT | O::SEXT | O::STORE) {
+            define(self.cx.f, inst);
+        }
         let [a, b, c] = self.uses(inst);
         match opcode {
             O::LOAD => self.load(d, a, b, flags),
@@ -206,8 +212,7 @@ impl Lower<'_, '_> {
     /// The first three uses of `inst`.
     #[inline]
     fn uses(&self, inst: Inst) -> [Operand; 3] {
-        let uses = self.cx.f.uses(inst);
-        std::array::from_fn(|index| uses.get(index).copied().map_or(Operand::None, defined))
+        first_three(self.cx.f.uses(inst))
     }
 
     #[inline]
@@ -254,15 +259,20 @@ impl Lower<'_, '_> {
         self.access(op.at(width), before, source, after, Flags::NONE);
     }
 
+    #[inline(always)]
     fn access(&mut self, opcode: Opcode, before: &[Operand], source: Source, after: &[Operand], flags: Flags) -> Inst {
-        let mut operands = ArrayVec::<_, 8>::new();
-        operands.extend(before.iter().copied());
+        let (mut operands, mut len) = ([Operand::None; 8], 0);
+        let mut push = |operand| {
+            operands[len & 7] = operand;
+            len += 1;
+        };
+        before.iter().copied().for_each(&mut push);
         match source {
-            Source::Value(value) => operands.push(value),
-            Source::Memory(address) => operands.extend(address.operands()),
+            Source::Value(value) => push(value),
+            Source::Memory(address) => address.operands().into_iter().for_each(&mut push),
         }
-        operands.extend(after.iter().copied());
-        self.cx.emit_with(opcode, &operands, flags)
+        after.iter().copied().for_each(push);
+        self.cx.emit_with(opcode, &operands[..len], flags)
     }
 
     /// Emits an instruction whose first operand is a new integer of its width, and gives that.
@@ -334,6 +344,16 @@ impl Lower<'_, '_> {
         let swap = !folds(b) && (folds(a) || self.fitness_to_tie(b, d) > self.fitness_to_tie(a, d));
         let (a, b) = if swap { (b, a) } else { (a, b) };
         (a, self.source(b, width))
+    }
+}
+
+#[inline(always)]
+fn first_three(operands: &[Operand]) -> [Operand; 3] {
+    match *operands {
+        [a, b, c, ..] => [a, b, c],
+        [a, b] => [a, b, Operand::None],
+        [a] => [a, Operand::None, Operand::None],
+        [] => [Operand::None; 3],
     }
 }
 

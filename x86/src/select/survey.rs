@@ -16,7 +16,7 @@ pub(super) struct Usage {
     /// Something other than an address needs it.
     pub escapes: bool,
     pub feeds_phi: bool,
-    /// The widest that it is sign-extended to.
+    /// The widest that it is extended to.
     signed: Option<Width>,
     zero_extended: bool,
 }
@@ -37,6 +37,8 @@ impl Usage {
 pub(super) struct Survey {
     values: Table<VReg, Usage>,
     depths: Table<Block, u32>,
+    /// The block's new instructions, each after the one that it goes before.
+    added: Vec<(Inst, Inst)>,
     insts: Vec<Inst>,
     run: Run,
 }
@@ -63,9 +65,7 @@ impl Survey {
         self.depths.reset(f.blocks.len(), 0);
         for &block in order {
             self.depths[block] = loops.depth(block);
-            self.insts.clear();
-            let count = f.insts(block).len();
-            for index in 0..count {
+            for index in 0..f.insts(block).len() {
                 let inst = f.insts(block)[index];
                 match f.opcode(inst) {
                     Opcode::STORE => self.run.add(f, inst),
@@ -75,33 +75,42 @@ impl Survey {
                 }
                 self.note(f, inst);
             }
-            if self.insts.len() > count {
+            if !self.added.is_empty() {
+                let mut added = self.added.drain(..).peekable();
+                let with_added =
+                    |&inst| added.next_if(|added| added.0 == inst).map(|added| added.1).into_iter().chain([inst]);
+                self.insts.clear();
+                self.insts.extend(f.insts(block).iter().flat_map(with_added));
                 f.set_insts(block, &self.insts);
             }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn note(&mut self, f: &MachineFunction, inst: Inst) {
-        let (opcode, uses) = (f.opcode(inst), f.uses(inst));
-        let address = match (opcode, uses) {
-            (Opcode::LOAD, _) | (Opcode::PTR_ADD, [_, Operand::Const(..)]) => 0,
-            (Opcode::STORE, _) => 1,
-            _ => usize::MAX,
-        };
-        for (index, operand) in uses.iter().enumerate() {
-            let Some(vreg) = operand.vreg() else { continue };
-            let usage = &mut self.values[vreg];
-            usage.last = inst;
-            usage.escapes |= index != address;
-            match opcode {
-                Opcode::PHI => usage.feeds_phi = true,
-                Opcode::ZEXT => usage.zero_extended = true,
-                Opcode::SEXT => usage.signed = usage.signed.max(Some(Width::of(f.vregs[f.result(inst)].ty).wide())),
-                _ => {}
+        let mut note = |operand: Operand, escapes: bool, feeds_phi: bool| {
+            if let Some(vreg) = operand.vreg() {
+                let usage = &mut self.values[vreg];
+                (usage.last, usage.escapes, usage.feeds_phi) =
+                    (inst, usage.escapes | escapes, usage.feeds_phi | feeds_phi);
             }
+        };
+        match (f.opcode(inst), f.uses(inst)) {
+            (Opcode::LOAD, &[pointer, _]) | (Opcode::PTR_ADD, &[pointer, Operand::Const(..)]) => {
+                note(pointer, false, false)
+            }
+            (Opcode::STORE, &[value, pointer, _]) => {
+                note(value, true, false);
+                note(pointer, false, false);
+            }
+            (opcode @ (Opcode::ZEXT | Opcode::SEXT), &[value @ Operand::Reg(reg)]) => {
+                note(value, true, false);
+                let (usage, width) = (&mut self.values[reg.vreg], Width::of(f.vregs[f.result(inst)].ty).wide());
+                usage.zero_extended |= opcode == Opcode::ZEXT;
+                usage.signed = usage.signed.max(Some(width));
+            }
+            (opcode, uses) => uses.iter().for_each(|&value| note(value, true, opcode == Opcode::PHI)),
         }
-        self.insts.push(inst);
     }
 
     /// Turns a product by 3, 5 or 9 times a power of two into a `lea` and a shift, which an address may take over.
@@ -115,6 +124,7 @@ impl Survey {
             f.replace(inst, Opcode::SHL, &[d, odd, Operand::Const(ty, shift)]);
             self.values.grow(f.vregs.len(), Usage::NONE);
             self.note(f, product);
+            self.added.push((inst, product));
         }
     }
 }

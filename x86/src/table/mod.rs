@@ -7,7 +7,7 @@ mod cond;
 mod row;
 
 pub(crate) use cond::Cond;
-pub(crate) use row::{Arg, Family, Field, Kind, Row, Sizing, Width};
+pub(crate) use row::{ABSENT, Arg, Family, Field, Kind, Row, Sizing, Width};
 
 use tiedown_mir::{Effects, InstDesc, Opcode, RegSet, Role, Spec};
 

@@ -255,19 +255,43 @@ impl Family {
     }
 }
 
-pub(crate) const MAX_ARGS: usize = 6;
+const MAX_ARGS: usize = 6;
+/// An operand after `rm`, whose index depends on whether that is an address.
+const LAST: u8 = u8::MAX - 1;
+pub(crate) const ABSENT: u8 = u8::MAX;
+
+/// Up to two bytes, the first lowest.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Bytes {
+    pub bits: u16,
+    pub len: u8,
+}
+
+impl Bytes {
+    /// Those of the two that are not zero.
+    const fn of(first: u8, second: u8) -> Bytes {
+        let bits = if first == 0 { second as u16 } else { u16::from_le_bytes([first, second]) };
+        Bytes { bits, len: (first != 0) as u8 + (second != 0) as u8 }
+    }
+}
 
 /// One encoding, in the form that the encoder reads.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Row {
     pub op: Op,
     pub width: Width,
-    pub fields: [Field; MAX_ARGS],
-    pub len: u8,
-    /// The operand-size prefix, then the mandatory one. Zero where there is none.
-    pub prefixes: [u8; 2],
-    /// 0 for one-byte opcodes, then 0F, 0F38 and 0F3A.
-    pub map: u8,
+    /// The operand that fills each field: an index, [`LAST`] or [`ABSENT`].
+    pub reg: u8,
+    pub vvvv: u8,
+    pub rm: u8,
+    /// The register is in the opcode, and there is no ModRM byte.
+    pub rm_in_opcode: bool,
+    /// What the last operand is, if it is a number.
+    pub number: Field,
+    /// The bytes before REX, or VEX's `pp`.
+    pub prefixes: Bytes,
+    /// The bytes between REX and the opcode, or VEX's map.
+    pub escapes: Bytes,
     pub opcode: u8,
     pub digit: u8,
     pub accumulator: u8,
@@ -293,14 +317,22 @@ impl Row {
         let mut row = Row {
             op,
             width,
-            fields: [Field::Implied; MAX_ARGS],
-            len: family.args.len() as u8,
-            prefixes: [if int && matches!(width, Width::W16) { 0x66 } else { 0 }, prefix],
-            map: match family.opcode >> 8 {
-                0 => 0,
-                0x0F => 1,
-                0x0F38 => 2,
-                _ => 3,
+            reg: ABSENT,
+            vvvv: ABSENT,
+            rm: ABSENT,
+            rm_in_opcode: false,
+            number: Field::Implied,
+            prefixes: match (family.vex, prefix) {
+                (true, 0x66) => Bytes::of(0, 1),
+                (true, 0xF3) => Bytes::of(0, 2),
+                (true, 0xF2) => Bytes::of(0, 3),
+                _ => Bytes::of(if int && matches!(width, Width::W16) { 0x66 } else { 0 }, prefix),
+            },
+            escapes: match (family.vex, family.opcode >> 8) {
+                (true, 0x0F) => Bytes::of(0, 1),
+                (true, 0x0F38) => Bytes::of(0, 2),
+                (true, _) => Bytes::of(0, 3),
+                (false, escapes) => Bytes::of((escapes >> 8) as u8, escapes as u8),
             },
             opcode: family.opcode as u8 - byte + (double && matches!(family.sizing, Sizing::Next)) as u8,
             digit: family.digit,
@@ -317,7 +349,16 @@ impl Row {
         while index < family.args.len() {
             let arg = &family.args[index];
             let byte = matches!(arg.width_in(width), Width::W8);
-            row.fields[index] = arg.field;
+            let place = if row.rm == ABSENT || matches!(family.sizing, Sizing::Pseudo) { index as u8 } else { LAST };
+            assert!(place != LAST || index + 1 == family.args.len() || matches!(arg.field, Field::Implied));
+            match arg.field {
+                Field::Implied => {}
+                Field::Reg => row.reg = place,
+                Field::Vvvv => row.vvvv = place,
+                Field::Rm => row.rm = place,
+                Field::Opcode => (row.rm, row.rm_in_opcode) = (place, true),
+                number => row.number = number,
+            }
             row.byte_reg |= byte && matches!(arg.field, Field::Reg);
             row.byte_rm |= byte && matches!(arg.field, Field::Rm);
             if matches!(arg.kind, Kind::Memory | Kind::Either) {
