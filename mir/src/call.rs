@@ -177,6 +177,7 @@ pub struct CallParts<'a> {
 
 impl<'a> CallParts<'a> {
     /// Splits a call's operands, or gives `None` if they do not have the layout.
+    #[inline]
     pub fn parse(opcode: Opcode, defs: &'a [Operand], uses: &'a [Operand]) -> Option<Self> {
         let (results, relocated) = defs.split_at(defs.iter().take_while(|def| !def.is_tied()).count());
         let &[Operand::Site(site), callee, ref rest @ ..] = uses else { return None };
@@ -187,8 +188,10 @@ impl<'a> CallParts<'a> {
             (Opcode::CALL | Opcode::TAIL_CALL, _) => (rest, None),
             _ => return None,
         };
-        let (rest, gc) = split_section(rest, Section::Gc);
-        let (args, deopt) = split_section(rest, Section::Deopt);
+        let (args, sections) =
+            rest.split_at(rest.iter().take_while(|operand| !matches!(operand, Operand::Section(_))).count());
+        let (rest, gc) = split_section(sections, Section::Gc);
+        let deopt = rest.get(1..).unwrap_or_default();
         Some(CallParts { results, relocated, site, callee, args, deopt, gc, successors })
     }
 
@@ -215,6 +218,7 @@ impl<'a> CallParts<'a> {
     }
 }
 
+#[inline]
 fn split_section(operands: &[Operand], section: Section) -> (&[Operand], &[Operand]) {
     match operands.iter().position(|operand| matches!(operand, Operand::Section(found) if *found == section)) {
         Some(at) => (&operands[..at], &operands[at + 1..]),

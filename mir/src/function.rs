@@ -215,6 +215,7 @@ impl MachineFunction {
     }
 
     /// A finished block's successors, once for each edge.
+    #[inline]
     pub fn successors(&self, block: Block) -> impl Iterator<Item = Block> + Clone {
         self.uses(self.terminator(block))
             .iter()
@@ -235,34 +236,32 @@ impl MachineFunction {
     /// An instruction's operands, defs first.
     #[inline]
     pub fn operands(&self, inst: Inst) -> &[Operand] {
-        let data = &self.insts[inst];
-        &self.operands[data.start as usize..][..data.len as usize]
+        &self.operands[self.insts[inst].span()]
     }
 
     /// The same, to change in place. Whoever changes a def's register sets its [`VRegData::def`].
     #[inline]
     pub fn operands_mut(&mut self, inst: Inst) -> &mut [Operand] {
-        let data = &self.insts[inst];
-        &mut self.operands[data.start as usize..][..data.len as usize]
+        &mut self.operands[self.insts[inst].span()]
     }
 
     /// An instruction's defs.
     #[inline]
     pub fn defs(&self, inst: Inst) -> &[Operand] {
-        &self.operands(inst)[..self.insts[inst].num_defs()]
+        let data = &self.insts[inst];
+        &self.operands[data.start as usize..data.start as usize + data.num_defs()]
     }
 
     /// An instruction's operands after its defs.
     #[inline]
     pub fn uses(&self, inst: Inst) -> &[Operand] {
-        &self.operands(inst)[self.insts[inst].num_defs()..]
+        &self.operands[self.insts[inst].use_span()]
     }
 
     /// The same, to change in place.
     #[inline]
     pub fn uses_mut(&mut self, inst: Inst) -> &mut [Operand] {
-        let defs = self.insts[inst].num_defs();
-        &mut self.operands_mut(inst)[defs..]
+        &mut self.operands[self.insts[inst].use_span()]
     }
 
     /// The virtual register that an instruction defines first, or [`VReg::NONE`].
@@ -382,8 +381,13 @@ impl MachineFunction {
             self.insts[inst].block = block;
         }
         let list = &mut self.blocks[block].insts;
-        list.clear(&mut self.lists);
-        *list = EntityList::from_slice(insts, &mut self.lists);
+        match list.as_mut_slice(&mut self.lists) {
+            old if old.len() == insts.len() => old.copy_from_slice(insts),
+            _ => {
+                list.clear(&mut self.lists);
+                *list = EntityList::from_slice(insts, &mut self.lists);
+            }
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The fixed-size part of an instruction.
 
 use std::num::NonZeroU16;
+use std::ops::Range;
 
 use crate::{Block, Opcode, SourcePos};
 
@@ -94,6 +95,16 @@ impl InstData {
     #[inline]
     pub fn num_operands(&self) -> usize {
         self.len as usize
+    }
+
+    #[inline]
+    pub(crate) fn span(&self) -> Range<usize> {
+        self.start as usize..self.start as usize + self.len as usize
+    }
+
+    #[inline]
+    pub(crate) fn use_span(&self) -> Range<usize> {
+        self.start as usize + self.defs as usize..self.span().end
     }
 }
 

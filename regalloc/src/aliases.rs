@@ -49,7 +49,8 @@ impl Aliases {
         self.phis.clear();
         self.has_roots = false;
         let mut sequences = false;
-        for &inst in order.iter().flat_map(|&block| f.insts(block)) {
+        let insts = order.iter().flat_map(|&block| f.insts(block));
+        insts.filter(|&&inst| f.opcode(inst) <= Opcode::INVOKE).for_each(|&inst| {
             match (f.opcode(inst), f.operands(inst)) {
                 (Opcode::COPY, &[Operand::Reg(def), value]) if value.is_constant() => {
                     self.sources[def.vreg] = Source::Constant(inst);
@@ -71,7 +72,7 @@ impl Aliases {
                 (Opcode::IMPLICIT_DEF, &[Operand::Reg(def)]) => self.sources[def.vreg] = Source::Constant(Inst::NONE),
                 (Opcode::PHI, _) if !self.link_phi(f, registers, inst) => self.phis.push(inst),
                 (Opcode::CALL | Opcode::INVOKE, _) if f.defs(inst).last().is_some_and(|def| def.is_tied()) => {
-                    let Some(call) = f.call_parts(inst) else { continue };
+                    let Some(call) = f.call_parts(inst) else { return };
                     self.has_roots = true;
                     for (def, root) in call.relocated.iter().zip(call.roots()) {
                         if let (Some(def), Some(pointer)) = (def.vreg(), root.pointer.vreg()) {
@@ -81,7 +82,7 @@ impl Aliases {
                 }
                 _ => {}
             }
-        }
+        });
         let mut phis = std::mem::take(&mut self.phis);
         for _ in 0..if self.has_roots { MAX_PHI_ROUNDS } else { 0 } {
             let before = phis.len();
@@ -90,10 +91,16 @@ impl Aliases {
                 break;
             }
         }
+        phis.sort_by_key(|&phi| f[phi].block());
         self.phis = phis;
         if sequences {
             self.build_pairs_in_place(f, order, registers);
         }
+    }
+
+    /// The phis that are no aliases, by the id of their block and then in order.
+    pub fn phis(&self) -> &[Inst] {
+        &self.phis
     }
 
     /// Where `vreg` is found.

@@ -1,6 +1,7 @@
 //! The `allocate` pass: takes a selected function and leaves an allocated one, whose layout keeps loops together.
 
 use regalloc2::{Algorithm, MachineEnv, Output, RegallocOptions};
+use tiedown_mir::analysis::Flow;
 use tiedown_mir::{
     Bank, Changed, Conv, Error, MachineFunction, OptLevel, Pass, PassContext, RegSet, Result, Stage, lower,
 };
@@ -12,9 +13,9 @@ use crate::program::Program;
 use crate::registers::Registers;
 use crate::rewrite::{Rewrite, Rewriter};
 use crate::roots::Roots;
-use crate::spill::{QuickSpiller, Spiller, Supply};
+use crate::spill::{QuickSpiller, Spiller};
 use crate::stats::in_core;
-use crate::translate::{Translate, Translator};
+use crate::translate::{Shape, Translate, Translator};
 
 /// Replaces virtual registers with physical ones and spill slots.
 #[derive(Default)]
@@ -49,21 +50,23 @@ impl Pass for Allocate {
         if cx.analyses.cfg(f).remove_unreachable(f) {
             cx.analyses.invalidate();
         }
-        let (cfg, flow) = if single_pass {
-            (cx.analyses.cfg(f), None)
+        let shape = if !single_pass {
+            let Flow { cfg, dominators, loops, frequencies } = cx.analyses.frequencies(f);
+            Shape { cfg, loops: Some((dominators, loops)), frequencies: Some(frequencies) }
+        } else if cx.analyses.cfg(f).has_cycles() {
+            let (cfg, dominators, loops) = cx.analyses.loops(f);
+            Shape { cfg, loops: Some((dominators, loops)), frequencies: None }
         } else {
-            let flow = cx.analyses.frequencies(f);
-            (&flow.cfg, Some(flow))
+            Shape { cfg: cx.analyses.cfg(f), loops: None, frequencies: None }
         };
-        let order = flow.map_or(cfg.rpo(), |flow| flow.loops.order());
         let mut available = target.allocatable(f) - registers.overlapping(lower::reserved(f, target.abi()));
         if let Some(pairs) = registers.pairs {
             available = available
                 - (registers.overlapping(RegSet::of(target.convention(Conv::C).int_args)) & registers.members(pairs));
         }
-        self.aliases.compute(f, order, registers);
+        self.aliases.compute(f, shape.order(), registers);
         let (aliases, program, state) = (&self.aliases, &mut self.program, &mut self.translate);
-        Translator { f, target, registers, aliases, available, program, state }.run(order, cfg, flow)?;
+        Translator { f, target, table: target.instructions(), registers, aliases, available, program, state }.run(shape)?;
 
         let (demand, preserved) = (&self.translate.demand, lower::to_preserve(f, target));
         if let Some(pairs) = registers.pairs {
@@ -80,14 +83,16 @@ impl Pass for Allocate {
             single_pass,
         );
         if single_pass {
-            self.quick_spiller.run(program, problem);
-            // Nothing is held across a call, and that allocator would use a saved register as readily as another.
-            available = registers.topped_up(available - preserved, available, demand);
+            // Nothing is named across a call, and that allocator would use a saved register as readily as another.
+            let local = registers.topped_up(available - preserved, available, demand);
+            // The second return of a call would find other values in the registers.
+            let spare = match f.sites.values().any(|site| site.returns_twice) {
+                true => RegSet::EMPTY,
+                false => available - registers.kept_for_locals(local, demand),
+            };
+            available = local - self.quick_spiller.run(program, registers.supply(spare, preserved), problem);
         } else {
-            let banks = std::array::from_fn(|bank| {
-                registers.file.banks.get(bank).map_or(RegSet::EMPTY, |bank| bank.members & available)
-            });
-            self.spiller.run(program, Supply { banks, preserved }, problem);
+            self.spiller.run(program, registers.supply(available, preserved), problem);
         }
         // A clobber costs regalloc2 as much as an operand, so it hears of none in a bank with no values.
         let used_banks = (0..3).filter(|&bank| demand.bytes[usize::from(bank)] > 0);

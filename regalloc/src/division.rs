@@ -4,10 +4,9 @@
 //! registers. Every division on offer has enough of each kind for any one instruction, and keeps the registers that an
 //! operand is fixed in on their side.
 
-use regalloc2::OperandConstraint;
 use tiedown_mir::{Bank, Convention, RegSet};
 
-use crate::program::Program;
+use crate::program::{Access, Need, Program};
 use crate::registers::{Demand, Registers};
 
 /// What a register that nothing calls for is worth, so that spare ones still go where the pressure is.
@@ -42,10 +41,8 @@ impl<'a> Division<'a> {
         if demand.fixed.len() > c.int_args.len() {
             singles |= ((available & pairs) - singles - required).iter().last().into_iter().collect();
         }
-        let needs_register = |operand: &&regalloc2::Operand| {
-            operand.class() as u8 == bank.0
-                && !matches!(operand.constraint(), OperandConstraint::Any | OperandConstraint::Reuse(_))
-        };
+        let needs_register =
+            |operand: &&Access| operand.bank == bank.0 && matches!(operand.need, Need::Reg | Need::Fixed(_));
         let at_once =
             (0..program.nodes.len() - 1).map(|node| program.operands_of(node).iter().filter(needs_register).count());
         let least = at_once.max().unwrap_or(0).max(usize::from(demand.bytes[usize::from(bank.0)] > 0));

@@ -5,14 +5,15 @@
 use std::ops::Range;
 
 use regalloc2::{
-    Block, Function, Inst, InstRange, Operand, OperandConstraint, OperandKind, OperandPos, PRegSet, RegClass, VReg,
+    Allocation, Block, Function, Inst, InstRange, Operand, OperandConstraint, OperandKind, OperandPos, PRegSet,
+    RegClass, SpillSlot, VReg,
 };
 use tiedown_mir::{Bank, RegSet, refill};
 
-use crate::program::{NONE, Program, intern, span};
-use crate::registers::{foreign_class, native};
+use crate::program::{Access, Need, Program, Timing, intern, span};
+use crate::registers::{foreign, foreign_class};
 
-/// What a task does.
+/// One thing that the allocated code does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Job {
     /// This node of the program.
@@ -21,26 +22,27 @@ pub enum Job {
     Reload(u32),
     /// Puts a name in the home of this value.
     Store(u32),
+    /// Fills the home of the first value from that of the second. One of them is a register.
+    Transfer(u32, u32),
     /// Defines names from others, all at once. Its operands alternate between the two.
     Copy,
 }
 
 /// Whether a task ends its block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
+enum End {
     No,
     Branch,
     Return,
 }
 
-/// One instruction for regalloc2.
+/// A job that regalloc2 must know of, as one of its instructions.
 #[derive(Clone, Copy, Debug)]
 pub struct Task {
-    pub job: Job,
-    /// The end of its operands.
-    operands: u32,
+    pub job: u32,
+    pub operands: (u32, u32),
     clobbers: u16,
-    pub end: End,
+    end: End,
 }
 
 bitflags::bitflags! {
@@ -53,15 +55,18 @@ bitflags::bitflags! {
         const HOME = 2;
         /// It is in its fixed register only for the instruction, and is moved from or to the above.
         const LOOSE = 4;
+        /// A use whose name starts here, as an early def that is loaded from the value's home.
+        const FILLED = 8;
     }
 }
 
-/// The tasks of one region, and its names in [`Problem::lists`].
+/// The jobs and tasks of one region, and its names in [`Problem::lists`].
 #[derive(Clone, Debug)]
 pub struct Stretch {
-    pub tasks: Range<u32>,
-    pub params: Range<u32>,
-    pub args: Range<u32>,
+    pub jobs: Range<u32>,
+    tasks: Range<u32>,
+    params: Range<u32>,
+    args: Range<u32>,
 }
 
 /// The outcome of spilling.
@@ -69,13 +74,16 @@ pub struct Stretch {
 pub struct Problem {
     /// By region.
     pub stretches: Vec<Stretch>,
+    pub jobs: Vec<Job>,
     pub tasks: Vec<Task>,
     operands: Vec<Operand>,
+    /// The first operand that no task has yet.
+    unclaimed: u32,
     pub lists: Vec<VReg>,
     /// By operand of the program.
     pub bindings: Vec<Binding>,
-    /// By value, the offset of its slot in words, if it has one.
-    pub homes: Vec<u32>,
+    /// By value, where it waits when it has no name: a slot, by its offset in words, or a register of its own.
+    pub homes: Vec<Allocation>,
     /// The words that homes take.
     pub home_words: u32,
     /// Each bank's slot, in words.
@@ -87,37 +95,18 @@ pub struct Problem {
     pub clobbers: Vec<PRegSet>,
 }
 
-/// `operand` with another name and constraint.
-#[inline]
-pub fn renamed(operand: Operand, name: VReg, constraint: OperandConstraint) -> Operand {
-    Operand::new(name, constraint, operand.kind(), operand.pos())
-}
-
-/// The register that `operand` is fixed in.
-#[inline]
-pub fn fixed(operand: Operand) -> Option<tiedown_mir::PReg> {
-    if let OperandConstraint::FixedReg(preg) = operand.constraint() { Some(native(preg)) } else { None }
-}
-
-/// Whether a use only shows its value to the runtime, and so is no reason to keep it in a register.
-#[inline]
-pub fn is_shown(operand: Operand) -> bool {
-    operand.pos() == OperandPos::Late
-        && operand.kind() == OperandKind::Use
-        && operand.constraint() == OperandConstraint::Any
-}
-
 impl Problem {
     /// Starts on `program`.
     pub fn reset(&mut self, program: &Program, slot_words: [u8; 3], is_flat: bool) {
         self.stretches.clear();
+        self.jobs.clear();
         self.tasks.clear();
         self.operands.clear();
         self.lists.clear();
         refill(&mut self.bindings, program.operands.len(), Binding::NAMED);
-        refill(&mut self.homes, program.values.len(), NONE);
+        refill(&mut self.homes, program.values.len(), Allocation::none());
         self.clobber_sets.clone_from(&program.clobbers);
-        (self.home_words, self.slot_words, self.is_flat, self.names) = (0, slot_words, is_flat, 0);
+        (self.home_words, self.slot_words, self.is_flat, self.names, self.unclaimed) = (0, slot_words, is_flat, 0, 0);
     }
 
     #[inline]
@@ -127,83 +116,108 @@ impl Problem {
     }
 
     /// A slot that no other value has, for a value of `bank`.
-    pub fn new_home(&mut self, bank: u8) -> u32 {
+    pub fn new_slot(&mut self, bank: u8) -> Allocation {
         let words = u32::from(self.slot_words[usize::from(bank)]);
         let offset = self.home_words.next_multiple_of(words);
         self.home_words = offset + words;
-        offset
+        Allocation::stack(SpillSlot::new(offset as usize))
+    }
+
+    #[inline(always)]
+    pub fn push_operand(&mut self, name: VReg, timing: Timing, need: Need) {
+        let (kind, pos) = match timing {
+            Timing::Def => (OperandKind::Def, OperandPos::Late),
+            Timing::EarlyDef => (OperandKind::Def, OperandPos::Early),
+            Timing::Use => (OperandKind::Use, OperandPos::Early),
+            Timing::LateUse => (OperandKind::Use, OperandPos::Late),
+        };
+        let with = |constraint| Operand::new(name, constraint, kind, pos);
+        self.operands.push(match need {
+            Need::Reg => with(OperandConstraint::Reg),
+            Need::Any => with(OperandConstraint::Any),
+            Need::Fixed(preg) => with(OperandConstraint::FixedReg(foreign(preg, Bank(name.class() as u8)))),
+            Need::Reuse(input) => with(OperandConstraint::Reuse(input.into())),
+        });
+    }
+
+    /// Adds a job with the operands since the last one. With none, and no clobber, it is no task.
+    #[inline]
+    pub fn push_job(&mut self, job: Job, clobbers: u16) {
+        self.jobs.push(job);
+        if self.operands.len() as u32 > self.unclaimed || clobbers != 0 {
+            self.push_task(clobbers);
+        }
     }
 
     #[inline]
-    pub fn push_operand(&mut self, operand: Operand) {
-        self.operands.push(operand);
+    fn push_task(&mut self, clobbers: u16) {
+        let (job, end) = (self.jobs.len() as u32 - 1, self.operands.len() as u32);
+        let operands = (std::mem::replace(&mut self.unclaimed, end), end);
+        self.tasks.push(Task { job, operands, clobbers, end: End::No });
     }
 
-    /// Makes a task of the operands since the last one.
-    #[inline]
-    pub fn push_task(&mut self, job: Job, clobbers: u16) {
-        self.tasks.push(Task { job, operands: self.operands.len() as u32, clobbers, end: End::No });
-    }
-
-    /// Makes a task of a node whose operands were pushed as `bindings` says. `clobbers` are indices into the program's.
-    #[inline]
-    pub fn push_node(&mut self, program: &Program, node: usize, mut clobbers: u16) {
-        let (operands, first) =
-            (program.operand_span(node), self.tasks.last().map_or(0, |task| task.operands as usize));
-        let bindings = &self.bindings[operands.clone()];
-        if !bindings.iter().all(|binding| *binding - Binding::HOME == Binding::NAMED) {
-            for operand in &mut self.operands[first..] {
-                if let OperandConstraint::Reuse(input) = operand.constraint() {
-                    let input = bindings[..input].iter().filter(|binding| binding.contains(Binding::NAMED)).count();
-                    *operand = renamed(*operand, operand.vreg(), OperandConstraint::Reuse(input));
+    /// Adds a node that is not plain, whose operands were pushed as `bindings` says. Unless `nothing_lives_on`, regalloc2
+    /// hears what it destroys.
+    pub fn push_demanding_node(&mut self, program: &Program, node: usize, nothing_lives_on: bool) {
+        let (defs, bindings) = (program.defs_of(node), &self.bindings[program.operand_span(node)]);
+        let named = |before: usize| bindings[..before].iter().filter(|it| it.contains(Binding::NAMED)).count();
+        let (mut clobbers, mut written) = (program.nodes[node].clobbers, RegSet::EMPTY);
+        for (at, &Access { need, .. }) in defs.iter().enumerate() {
+            match need {
+                Need::Reuse(input) => {
+                    let def = &mut self.operands[self.unclaimed as usize + named(at)];
+                    *def = Operand::reg_reuse_def(def.vreg(), named(input.into()));
                 }
-            }
-            let loose = program.operands[operands]
-                .iter()
-                .zip(bindings)
-                .filter(|(operand, binding)| binding.contains(Binding::LOOSE) && operand.kind() == OperandKind::Def);
-            let written: RegSet = loose.filter_map(|(&operand, _)| fixed(operand)).collect();
-            if !written.is_empty() {
-                let all = self.clobber_sets[usize::from(clobbers)] | written;
-                clobbers = intern(&mut self.clobber_sets, all);
+                Need::Fixed(preg) if bindings[at].contains(Binding::LOOSE) => written = written.with(preg),
+                _ => {}
             }
         }
-        self.push_task(Job::Node(node as u32), clobbers);
+        if nothing_lives_on {
+            clobbers = 0;
+        } else if !written.is_empty() {
+            let all = self.clobber_sets[usize::from(clobbers)] | written;
+            clobbers = intern(&mut self.clobber_sets, all);
+        }
+        self.push_job(Job::Node(node as u32), clobbers);
     }
 
+    #[inline]
     pub fn reload(&mut self, value: usize, name: VReg) {
-        self.push_operand(Operand::reg_def(name));
-        self.push_task(Job::Reload(value as u32), 0);
+        self.push_operand(name, Timing::Def, Need::Reg);
+        self.push_job(Job::Reload(value as u32), 0);
     }
 
+    #[inline]
     pub fn store(&mut self, value: usize, name: VReg) {
-        self.push_operand(Operand::reg_use(name));
-        self.push_task(Job::Store(value as u32), 0);
+        self.push_operand(name, Timing::Use, Need::Reg);
+        self.push_job(Job::Store(value as u32), 0);
     }
 
-    /// Adds a copy, to the last task if `joined`.
+    /// Adds a copy, to the last job if `joined`.
     pub fn copy(&mut self, to: VReg, from: VReg, joined: bool) {
-        self.tasks.truncate(self.tasks.len() - usize::from(joined));
+        if let Some(task) = self.tasks.pop_if(|_| joined) {
+            self.unclaimed = task.operands.0;
+            self.jobs.pop();
+        }
         self.operands.extend([Operand::reg_def(to), Operand::any_use(from)]);
-        self.push_task(Job::Copy, 0);
+        self.push_job(Job::Copy, 0);
     }
 
     /// Ends a region, whose names start at these places in `lists`.
+    #[inline]
     pub fn end_stretch(&mut self, program: &Program, params: usize, args: usize) {
         let region = self.stretches.len();
-        let (first, last) = (self.stretches.last().map_or(0, |stretch| stretch.tasks.end), self.tasks.len() - 1);
-        self.tasks[last].end = match self.is_flat {
-            true if region + 1 < program.regions.len() => End::No,
-            false if !program.succs_of(region).is_empty() => End::Branch,
-            _ => End::Return,
-        };
+        if !self.is_flat || region + 1 == program.regions.len() {
+            if self.tasks.last().is_none_or(|task| task.job as usize + 1 < self.jobs.len()) {
+                self.push_task(0);
+            }
+            let (last, returns) = (self.tasks.len() - 1, self.is_flat || program.regions[region].succs.is_empty());
+            self.tasks[last].end = if returns { End::Return } else { End::Branch };
+        }
+        let (job, task) = self.stretches.last().map_or((0, 0), |stretch| (stretch.jobs.end, stretch.tasks.end));
         let (params, args) = (params as u32..args as u32, args as u32..self.lists.len() as u32);
-        self.stretches.push(Stretch { tasks: first..last as u32 + 1, params, args });
-    }
-
-    #[inline]
-    pub fn operand_span(&self, task: usize) -> Range<usize> {
-        task.checked_sub(1).map_or(0, |before| self.tasks[before].operands as usize)..self.tasks[task].operands as usize
+        let (jobs, tasks) = (job..self.jobs.len() as u32, task..self.tasks.len() as u32);
+        self.stretches.push(Stretch { jobs, tasks, params, args });
     }
 }
 
@@ -264,7 +278,8 @@ impl Function for View<'_> {
 
     #[inline]
     fn inst_operands(&self, inst: Inst) -> &[Operand] {
-        &self.1.operands[self.1.operand_span(inst.index())]
+        let (start, end) = self.1.tasks[inst.index()].operands;
+        &self.1.operands[start as usize..end as usize]
     }
 
     #[inline]

@@ -2,12 +2,72 @@
 
 use std::ops::Range;
 
-use regalloc2::{Block, Operand, OperandKind, OperandPos, VReg};
+use regalloc2::Block;
 use tiedown_mir::collections::Groups;
-use tiedown_mir::{self as mir, RegSet};
+use tiedown_mir::{self as mir, PReg, RegSet};
 
 /// Stands for no region, node, value or name.
 pub const NONE: u32 = u32::MAX;
+
+/// When an operand is written or read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timing {
+    Def,
+    /// Written before the uses are read.
+    EarlyDef,
+    Use,
+    /// Read after the defs are written.
+    LateUse,
+}
+
+/// Where an operand must be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// In a register or a slot.
+    Any,
+    Reg,
+    Fixed(PReg),
+    /// In the register of this operand of its node.
+    Reuse(u8),
+}
+
+/// An operand of a node.
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    pub value: u32,
+    pub bank: u8,
+    pub timing: Timing,
+    pub need: Need,
+}
+
+impl Access {
+    #[inline]
+    pub fn index(self) -> usize {
+        self.value as usize
+    }
+
+    #[inline]
+    pub fn is_def(self) -> bool {
+        matches!(self.timing, Timing::Def | Timing::EarlyDef)
+    }
+
+    #[inline]
+    pub fn fixed(self) -> Option<PReg> {
+        if let Need::Fixed(preg) = self.need { Some(preg) } else { None }
+    }
+
+    /// Whether a plain node may have it.
+    #[inline]
+    pub fn is_plain(self) -> bool {
+        matches!((self.timing, self.need), (Timing::Def | Timing::Use, Need::Any | Need::Reg | Need::Reuse(1)))
+    }
+
+    /// Whether it only shows its value to the runtime, and so is no reason to keep it in a register.
+    #[inline]
+    pub fn is_shown(self) -> bool {
+        self.timing == Timing::LateUse && matches!(self.need, Need::Any)
+    }
+}
 
 /// A run of instructions that allocation sees as one. Their virtual registers are its first operands, in order.
 #[derive(Clone, Copy, Debug, Default)]
@@ -18,6 +78,10 @@ pub struct Node {
     pub operands: u32,
     /// An index into [`Program::clobbers`].
     pub clobbers: u16,
+    /// How many of its operands are defs, which come first.
+    pub defs: u16,
+    /// It has no clobber and at most one def, nothing is fixed, early or late, and only its first use may be reused.
+    pub is_plain: bool,
     /// It is a call that destroys most registers.
     pub is_call: bool,
     /// Nothing else can be in the registers of its fixed uses, so they may be filled without regalloc2 knowing.
@@ -67,17 +131,17 @@ pub struct Program {
     /// With one more at the end, whose starts are the ends of the arrays.
     pub nodes: Vec<Node>,
     pub steps: Vec<mir::Inst>,
-    pub operands: Vec<Operand>,
+    pub operands: Vec<Access>,
     pub succs: Vec<Block>,
     preds: Groups<mir::Block, Block>,
-    pub lists: Vec<VReg>,
+    pub lists: Vec<u32>,
     /// The distinct sets of clobbered registers, the empty one first.
     pub clobbers: Vec<RegSet>,
     pub values: Vec<ValueData>,
     /// In node order.
     pub statepoints: Vec<Statepoint>,
     /// Derived pointers with their bases. One with no base does not move.
-    pub derived: Vec<(VReg, Option<VReg>)>,
+    pub derived: Vec<(u32, Option<u32>)>,
     /// Some cycle is not a loop.
     pub is_irreducible: bool,
 }
@@ -132,23 +196,22 @@ impl Program {
     }
 
     #[inline]
-    pub fn params_of(&self, region: usize) -> &[VReg] {
+    pub fn params_of(&self, region: usize) -> &[u32] {
         &self.lists[span(&self.regions[region].params)]
     }
 
     /// Each parameter of the region's successor, with the value that the region gives it.
-    #[inline]
-    pub fn given_by(&self, region: usize) -> impl Iterator<Item = (usize, usize)> + Clone {
+    #[inline(always)]
+    pub fn given_by(&self, region: usize) -> impl DoubleEndedIterator<Item = (usize, usize)> + Clone {
         let args = &self.lists[span(&self.regions[region].args)];
         let params = if args.is_empty() { args } else { self.params_of(self.succs_of(region)[0].index()) };
-        params.iter().zip(args).map(|(param, arg)| (param.vreg(), arg.vreg()))
+        params.iter().zip(args).map(|(&param, &arg)| (param as usize, arg as usize))
     }
 
     /// Whether a def is fixed, and the value may be moved out of its register after the node without regalloc2 knowing.
     #[inline]
-    pub fn can_loosen(&self, node: usize, def: Operand) -> bool {
-        let is_plain = |operand: &Operand| operand.kind() == OperandKind::Use || operand.pos() == OperandPos::Late;
-        crate::problem::fixed(def).is_some() && self.operands_of(node).iter().all(is_plain)
+    pub fn can_loosen(&self, node: usize, def: Access) -> bool {
+        def.fixed().is_some() && self.defs_of(node).iter().all(|def| def.timing == Timing::Def)
     }
 
     /// Whether the region is an edge with nothing to do.
@@ -168,7 +231,20 @@ impl Program {
     }
 
     #[inline]
-    pub fn operands_of(&self, node: usize) -> &[Operand] {
+    pub fn operands_of(&self, node: usize) -> &[Access] {
         &self.operands[self.operand_span(node)]
+    }
+
+    #[inline]
+    pub fn defs_of(&self, node: usize) -> &[Access] {
+        &self.operands[self.nodes[node].operands as usize..][..self.nodes[node].defs.into()]
+    }
+
+    /// The nodes of a region, each with its number and the places of its operands.
+    #[inline]
+    pub fn nodes_of(&self, region: usize) -> impl DoubleEndedIterator<Item = (usize, Node, Range<usize>)> {
+        let nodes = span(&self.regions[region].nodes);
+        let pairs = self.nodes[nodes.start..=nodes.end].windows(2);
+        nodes.zip(pairs).map(|(node, pair)| (node, pair[0], pair[0].operands as usize..pair[1].operands as usize))
     }
 }

@@ -3,15 +3,19 @@
 use regalloc2::{MachineEnv, PRegSet};
 use tiedown_mir::{Bank, MachineFunction, PReg, RegClass, RegSet, RegisterFile, SubReg, VReg};
 
+use crate::spill::Supply;
+
 /// An instruction may need this many registers of one bank at once, besides fixed ones.
 const MOST_AT_ONCE: usize = 5;
+/// The quick tier keeps this many registers of each bank for short lives, and may give the rest to long ones.
+const ENOUGH_FOR_LOCALS: usize = 8;
 
 #[derive(Clone, Copy)]
-struct Class {
-    bank: Bank,
-    bytes: u8,
+pub struct Class {
+    pub bank: Bank,
+    pub bytes: u8,
     /// Its members, unless they are all of the bank.
-    narrow: Option<RegSet>,
+    pub narrow: Option<RegSet>,
 }
 
 /// Answers about the target's registers, from small tables.
@@ -54,18 +58,13 @@ impl Registers {
     }
 
     #[inline]
-    fn class(&self, f: &MachineFunction, vreg: VReg) -> Class {
+    pub fn class(&self, f: &MachineFunction, vreg: VReg) -> Class {
         self.classes[usize::from(f.vregs[vreg].class.unwrap_or(RegClass(0)).0)]
     }
 
     #[inline]
     pub fn bank(&self, f: &MachineFunction, vreg: VReg) -> Bank {
         self.class(f, vreg).bank
-    }
-
-    #[inline]
-    pub fn bytes(&self, f: &MachineFunction, vreg: VReg) -> u8 {
-        self.class(f, vreg).bytes
     }
 
     /// The members of the class of `vreg`, unless they are all of its bank.
@@ -124,6 +123,21 @@ impl Registers {
         self.topped_up(RegSet::EMPTY, available, demand) | saved.collect()
     }
 
+    /// Those of `local` that the single-pass allocator needs for the values that it sees.
+    pub fn kept_for_locals(&self, local: RegSet, demand: &Demand) -> RegSet {
+        self.file.banks.iter().fold(demand.fixed, |kept, bank| {
+            let surplus = (local & bank.members).len().saturating_sub(ENOUGH_FOR_LOCALS);
+            let unfixed = (local & bank.members) - demand.fixed;
+            let spared: RegSet = unfixed.iter().take(surplus.min(unfixed.len().saturating_sub(1))).collect();
+            kept | (unfixed - spared)
+        })
+    }
+
+    pub fn supply(&self, regs: RegSet, preserved: RegSet) -> Supply {
+        let banks = std::array::from_fn(|bank| self.file.banks.get(bank).map_or(RegSet::EMPTY, |it| it.members & regs));
+        Supply { banks, preserved }
+    }
+
     /// The description of `available` for regalloc2, which tries those that need no saving first.
     pub fn environment(&self, available: RegSet, preserved: RegSet) -> MachineEnv {
         let by_class = |regs: RegSet| {
@@ -151,7 +165,11 @@ impl Registers {
 /// regalloc2's name for a bank.
 #[inline]
 pub fn foreign_class(bank: Bank) -> regalloc2::RegClass {
-    [regalloc2::RegClass::Int, regalloc2::RegClass::Float, regalloc2::RegClass::Vector][usize::from(bank.0)]
+    match bank.0 {
+        0 => regalloc2::RegClass::Int,
+        1 => regalloc2::RegClass::Float,
+        _ => regalloc2::RegClass::Vector,
+    }
 }
 
 /// regalloc2's name for a register.

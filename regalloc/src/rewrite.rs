@@ -3,20 +3,25 @@
 
 use std::ops::Range;
 
-use regalloc2::{Allocation, Edit, OperandKind, OperandPos, Output, ProgPoint};
+use regalloc2::{Allocation, Edit, Output};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
-    Bank, Block, Effects, Error, Flags, Inst, MachineFunction, Opcode, Operand, RegSet, Result, Role, SourcePos,
+    Bank, Block, Effects, Error, Flags, Inst, MachineFunction, Opcode, Operand, RegOperand, RegSet, Result, Role, SourcePos,
     SpillSlot, SubReg, Target, lower, refill,
 };
 
-use crate::problem::{Binding, Job, Problem, fixed};
-use crate::program::{Program, span};
-use crate::registers::{Registers, native};
+use crate::problem::{Binding, Job, Problem};
+use crate::program::{Access, Program, Timing, span};
+use crate::registers::{Registers, foreign, native};
 use crate::trace::{Event, Trace};
 
-/// A copy, as its destination and its source.
-type Move = (Operand, Operand);
+/// A copy of a value in `bank`.
+#[derive(Clone, Copy)]
+struct Move {
+    to: Allocation,
+    from: Allocation,
+    bank: u8,
+}
 
 /// The buffers of rewriting.
 #[derive(Default)]
@@ -24,7 +29,7 @@ pub struct Rewrite {
     pub trace: Trace,
     out: Vec<Inst>,
     /// The place of each operand of the node at hand.
-    places: Vec<Operand>,
+    places: Vec<Allocation>,
     before: Vec<Move>,
     after: Vec<Move>,
     /// By region, the moves in `deferred` that its predecessor's terminator left for it.
@@ -35,8 +40,9 @@ pub struct Rewrite {
     redirects: Table<Block, Block>,
     /// The same for the successors of indirect branches, whose labels must follow.
     relabelled: Table<Block, Block>,
-    /// Where regalloc2's own slots start, and where they end, in words.
-    slots: Range<u32>,
+    /// Where the homes start after regalloc2's own slots, and where they end, in words.
+    homes: Range<u32>,
+    is_traced: bool,
     statepoints: usize,
     pos: SourcePos,
 }
@@ -58,10 +64,11 @@ impl Rewriter<'_> {
     pub fn run(&mut self) -> Result<()> {
         let (program, problem, word) = (self.program, self.problem, self.f.word.bytes(self.f.word));
         let widest = u32::from(problem.slot_words.into_iter().max().unwrap_or(1));
-        let first = problem.home_words.next_multiple_of(widest);
+        let first = (self.output.num_spillslots as u32).next_multiple_of(widest);
         let state = &mut *self.state;
-        state.slots = first..(first + self.output.num_spillslots as u32).next_multiple_of(widest);
-        self.f.spill_bytes = state.slots.end.saturating_mul(word);
+        state.homes = first..(first + problem.home_words).next_multiple_of(widest);
+        state.is_traced = self.check || !program.statepoints.is_empty();
+        self.f.spill_bytes = state.homes.end.saturating_mul(word);
         state.trace.events.clear();
         state.trace.ends.clear();
         (state.trace.word_bytes, state.statepoints, state.pos) = (word, 0, SourcePos(0));
@@ -71,20 +78,25 @@ impl Rewriter<'_> {
         state.relabelled.fill_with(if self.f.labels.is_empty() { 0 } else { self.f.blocks.len() }, |block| block);
         state.layout.clear();
 
-        let mut edits = self.output.edits.as_slice();
+        let (mut edits, mut task) = (self.output.edits.as_slice(), 0);
         let (mut source, mut first_edge) = (Block::NONE, 0);
         for (index, (region, stretch)) in program.regions.iter().zip(&problem.stretches).enumerate() {
             self.state.out.clear();
-            span(&self.state.owed[index]).for_each(|at| self.copy(self.state.deferred[at]));
-            for task in span(&stretch.tasks) {
+            span(&self.state.owed[index]).for_each(|at| self.make(self.state.deferred[at]));
+            for (job, &what) in stretch.jobs.clone().zip(&problem.jobs[span(&stretch.jobs)]) {
+                let operands = problem.tasks.get(task).filter(|task| task.job == job).map(|task| task.operands);
+                // Each task has two points, one before it and one after.
                 while let [(point, Edit::Move { from, to }), rest @ ..] = edits
-                    && *point <= ProgPoint::before(regalloc2::Inst::new(task))
+                    && (point.to_index() as usize) < 2 * task + usize::from(operands.is_some())
                 {
-                    let bank = from.as_reg().or(to.as_reg()).map_or(0, |reg| reg.class() as usize);
-                    self.copy((self.place(*to, bank), self.place(*from, bank)));
+                    let bank = from.as_reg().or(to.as_reg()).map_or(0, |reg| reg.class() as u8);
+                    self.make(Move { to: *to, from: *from, bank });
                     edits = rest;
                 }
-                self.task(task, (task + 1 == stretch.tasks.end as usize).then_some(index))?;
+                task += usize::from(operands.is_some());
+                let (start, end) = operands.unwrap_or_default();
+                let allocations = &self.output.allocs[start as usize..end as usize];
+                self.job(what, allocations, (job + 1 == stretch.jobs.end).then_some(index))?;
             }
             self.state.trace.ends.push(self.state.trace.events.len() as u32);
             if !region.is_edge {
@@ -128,183 +140,183 @@ impl Rewriter<'_> {
     }
 
     #[inline]
-    fn slot(&self, offset: u32, bank: usize) -> Operand {
-        let word = self.state.trace.word_bytes;
-        Operand::Slot(
-            SpillSlot { offset: offset.wrapping_mul(word), bytes: self.problem.slot_words[bank] * word as u8 },
-            Role::empty(),
-        )
+    fn home(&self, value: u32) -> Allocation {
+        let home = self.problem.homes[value as usize];
+        if home.is_reg() { home } else { slot(self.state.homes.start + home.index() as u32) }
     }
 
+    /// Emits a job, which is the last of the region `ends` if there is one.
     #[inline]
-    fn home(&self, value: usize) -> Operand {
-        self.slot(self.problem.homes[value], self.program.values[value].bank.into())
-    }
-
-    #[inline]
-    fn place(&self, place: Allocation, bank: usize) -> Operand {
-        match place.as_reg() {
-            Some(reg) => Operand::Phys(native(reg), Role::empty()),
-            None => self.slot(self.state.slots.start + place.index() as u32, bank),
-        }
-    }
-
-    /// Emits a task, which is the last of the region `ends` if there is one.
-    #[inline]
-    fn task(&mut self, task: usize, ends: Option<usize>) -> Result<()> {
-        let allocations = &self.output.allocs[self.problem.operand_span(task)];
-        match self.problem.tasks[task].job {
+    fn job(&mut self, job: Job, allocations: &[Allocation], ends: Option<usize>) -> Result<()> {
+        let (to, from, value) = match job {
             Job::Node(node) => return self.node(node as usize, allocations, ends),
-            Job::Reload(value) => self.copy((self.place(allocations[0], 0), self.home(value as usize))),
-            Job::Store(value) => self.copy((self.home(value as usize), self.place(allocations[0], 0))),
+            Job::Reload(value) => (allocations[0], self.home(value), value),
+            Job::Store(value) => (self.home(value), allocations[0], value),
+            Job::Transfer(to, from) => (self.home(to), self.home(from), to),
             Job::Copy => {
                 for pair in allocations.chunks_exact(2) {
-                    let bank = pair[0].as_reg().map_or(0, |reg| reg.class() as usize);
-                    self.state.before.push((self.place(pair[0], bank), self.place(pair[1], bank)));
+                    let bank = pair[0].as_reg().map_or(0, |reg| reg.class() as u8);
+                    self.state.before.push(Move { to: pair[0], from: pair[1], bank });
                 }
                 self.move_at_once();
+                return Ok(());
             }
-        }
+        };
+        self.make(Move { to, from, bank: self.program.values[value as usize].bank });
         Ok(())
     }
 
     #[inline]
     fn node(&mut self, node: usize, allocations: &[Allocation], ends: Option<usize>) -> Result<()> {
-        let (program, steps) = (self.program, self.program.steps_of(node));
-        if let Some(&last) = steps.last() {
-            self.state.pos = self.f[last].pos;
+        let (program, steps, span_of_operands) = (self.program, self.program.steps_of(node), self.program.operand_span(node));
+        let Some(&last) = steps.last() else { return Ok(()) };
+        self.state.pos = self.f[last].pos;
+        let (operands, bindings) = (&program.operands[span_of_operands.clone()], &self.problem.bindings[span_of_operands]);
+        if bindings.iter().all(|&binding| binding == Binding::NAMED) {
+            return self.emit(node, steps, operands, allocations);
         }
-        self.state.places.clear();
-        let mut allocations = allocations.iter();
-        for at in program.operand_span(node) {
-            let (operand, binding) = (program.operands[at], self.problem.bindings[at]);
+        let (mut places, mut allocations) = (std::mem::take(&mut self.state.places), allocations.iter().copied());
+        places.clear();
+        for (&operand, &binding) in operands.iter().zip(bindings) {
             let named = if binding.contains(Binding::NAMED) { allocations.next() } else { None };
-            let mut place = named
-                .map_or_else(|| self.home(operand.vreg().vreg()), |&named| self.place(named, operand.class() as usize));
-            if binding != Binding::NAMED {
-                place = self.bind(operand, binding, place);
-            }
-            self.state.places.push(place);
+            let place = named.unwrap_or_else(|| self.home(operand.value));
+            let is_in_place = binding == Binding::NAMED || binding == Binding::HOME;
+            places.push(if is_in_place { place } else { self.bind(operand, binding, place) });
         }
         if !self.state.before.is_empty() {
             self.move_at_once();
         }
-        if self.is_traced() {
-            self.trace_node(node);
+        self.emit(node, steps, operands, &places)?;
+        self.state.places = places;
+        let start = self.state.deferred.len() as u32;
+        for at in 0..self.state.after.len() {
+            if ends.is_some() { self.state.deferred.push(self.state.after[at]) } else { self.make(self.state.after[at]) }
         }
-        let mut next = 0;
+        if let Some(region) = ends.filter(|_| !self.state.after.is_empty()) {
+            let moves = start..self.state.deferred.len() as u32;
+            program.succs_of(region).iter().for_each(|succ| self.state.owed[succ.index()] = moves.clone());
+        }
+        self.state.after.clear();
+        Ok(())
+    }
+
+    /// Emits the instructions of a node whose operands are in `places`.
+    #[inline(always)]
+    fn emit(&mut self, node: usize, steps: &[Inst], operands: &[Access], places: &[Allocation]) -> Result<()> {
+        if self.state.is_traced {
+            self.trace_node(node, places);
+        }
+        let (mut places, word) = (operands.iter().zip(places), self.state.trace.word_bytes);
         for &step in steps {
             for operand in self.f.operands_mut(step) {
-                if let Operand::Reg(reg) = *operand {
-                    let whole = self.state.places[next];
-                    let place = if reg.sub.is_whole() { whole } else { half_of(self.registers, whole, reg.sub) };
-                    *operand = place.with_role(reg.role & (Role::DEF | Role::TIED | Role::EARLY));
-                    next += 1;
+                if let Operand::Reg(RegOperand { sub, role, .. }) = *operand
+                    && let Some((access, &place)) = places.next()
+                {
+                    let role = role & (Role::DEF | Role::TIED | Role::EARLY);
+                    *operand = operand_in(self.problem, word, place, access.bank, role);
+                    if self.registers.is_half(sub) {
+                        *operand = half_of(self.registers, *operand, sub);
+                    }
                 }
             }
-            if self.f.opcode(step).row().is_some() { self.state.out.push(step) } else { self.pseudo(step)? }
-        }
-        if !self.state.after.is_empty() {
-            let start = self.state.deferred.len();
-            self.state.deferred.append(&mut self.state.after);
-            let moves = start as u32..self.state.deferred.len() as u32;
-            match ends {
-                Some(region) => {
-                    program.succs_of(region).iter().for_each(|succ| self.state.owed[succ.index()] = moves.clone())
-                }
-                None => span(&moves).for_each(|at| self.copy(self.state.deferred[at])),
+            match self.f.opcode(step) {
+                opcode if opcode.row().is_some() || opcode == Opcode::JUMP => self.state.out.push(step),
+                _ => self.pseudo(step)?,
             }
         }
         Ok(())
     }
 
     /// Plans the moves between an operand's register, its name's `place` and its home. Gives where the instruction has it.
-    fn bind(&mut self, operand: regalloc2::Operand, binding: Binding, place: Operand) -> Operand {
-        let register =
-            fixed(operand).filter(|_| binding.contains(Binding::LOOSE)).map(|preg| Operand::Phys(preg, Role::empty()));
-        if operand.kind() == OperandKind::Use {
-            self.state.before.extend(register.map(|register| (register, place)));
-        } else {
-            let home = binding
-                .contains(Binding::NAMED | Binding::HOME)
-                .then(|| (self.home(operand.vreg().vreg()), register.unwrap_or(place)));
-            self.state.after.extend(register.map(|register| (place, register)).into_iter().chain(home));
+    #[inline]
+    fn bind(&mut self, operand: Access, binding: Binding, place: Allocation) -> Allocation {
+        let (bank, mut register) = (operand.bank, place);
+        if let Some(preg) = operand.fixed().filter(|_| binding.contains(Binding::LOOSE)) {
+            register = Allocation::reg(foreign(preg, Bank(bank)));
+            match operand.is_def() {
+                true => self.state.after.push(Move { to: place, from: register, bank }),
+                false => self.state.before.push(Move { to: register, from: place, bank }),
+            }
         }
-        register.unwrap_or(place)
+        if binding.contains(Binding::FILLED) {
+            self.make(Move { to: place, from: self.home(operand.value), bank });
+        } else if binding.contains(Binding::NAMED | Binding::HOME) {
+            let to = self.home(operand.value);
+            self.state.after.push(Move { to, from: register, bank });
+        }
+        register
     }
 
     /// Makes the moves in `before` as if at once. A cycle is broken through a new slot.
     fn move_at_once(&mut self) {
         let mut moves = std::mem::take(&mut self.state.before);
-        moves.retain(|(to, from)| to != from);
-        while let Some(&(blocked, _)) = moves.first() {
-            if let Some(ready) = moves.iter().position(|(to, _)| moves.iter().all(|(_, from)| from != to)) {
-                self.copy(moves.remove(ready));
+        moves.retain(|it| it.to != it.from);
+        while let Some(&Move { to: blocked, bank, .. }) = moves.first() {
+            if let Some(ready) = moves.iter().position(|it| moves.iter().all(|other| other.from != it.to)) {
+                self.make(moves.remove(ready));
                 continue;
             }
-            let bank =
-                blocked.preg().and_then(|preg| self.registers.file.bank_of(preg)).map_or(0, |bank| usize::from(bank.0));
             let word = self.state.trace.word_bytes;
-            let spare = self.slot(self.f.spill_bytes / word, bank);
+            let spare = slot(self.f.spill_bytes / word);
             self.f.spill_bytes += u32::from(self.problem.slot_words.into_iter().max().unwrap_or(1)) * word;
-            self.copy((spare, blocked));
-            moves.iter_mut().filter(|(_, from)| *from == blocked).for_each(|(_, from)| *from = spare);
+            self.make(Move { to: spare, from: blocked, bank });
+            moves.iter_mut().filter(|it| it.from == blocked).for_each(|it| it.from = spare);
         }
         self.state.before = moves;
     }
 
-    #[inline]
-    fn is_traced(&self) -> bool {
-        self.check || !self.program.statepoints.is_empty()
-    }
-
-    fn trace_node(&mut self, node: usize) {
-        let (program, Rewrite { trace, places, statepoints, .. }) = (self.program, &mut *self.state);
+    fn trace_node(&mut self, node: usize, places: &[Allocation]) {
+        let (program, Rewrite { trace, statepoints, .. }) = (self.program, &mut *self.state);
         let Some(&inst) = program.steps_of(node).last() else { return };
         let is_statepoint = program.statepoints.get(*statepoints).is_some_and(|next| next.node as usize == node);
-        for (kind, pos) in [
-            (OperandKind::Use, Some(OperandPos::Early)),
-            (OperandKind::Use, Some(OperandPos::Late)),
-            (OperandKind::Def, None),
-        ] {
-            if pos == Some(OperandPos::Late) {
+        for timing in [Timing::Use, Timing::LateUse, Timing::Def] {
+            if timing == Timing::LateUse {
                 let clobbers = program.clobbers[usize::from(program.nodes[node].clobbers)];
                 trace.events.extend((!clobbers.is_empty()).then_some(Event::Clobber(clobbers)));
                 trace.events.extend(is_statepoint.then_some(Event::Statepoint(*statepoints as u32, inst)));
                 *statepoints += usize::from(is_statepoint);
             }
-            for (operand, &place) in program.operands_of(node).iter().zip(places.iter()) {
-                let (value, Some(place)) = (operand.vreg().vreg(), trace.place(place)) else { continue };
-                let is_wanted = self.check || program.values[value].is_ref;
-                match operand.kind() {
-                    OperandKind::Def if kind == OperandKind::Def => {
-                        trace.events.push(Event::Write(place, value as u32))
-                    }
-                    OperandKind::Use if is_wanted && pos == Some(operand.pos()) => {
-                        trace.events.push(Event::Read(place, value as u32, inst))
-                    }
-                    _ => {}
+            for (operand, &place) in program.operands_of(node).iter().zip(places) {
+                let place = operand_in(self.problem, trace.word_bytes, place, operand.bank, Role::empty());
+                let Some(place) = trace.place(place) else { continue };
+                if operand.is_def() {
+                    trace.events.extend((timing == Timing::Def).then_some(Event::Write(place, operand.value)));
+                } else if operand.timing == timing && (self.check || program.values[operand.index()].is_ref) {
+                    trace.events.push(Event::Read(place, operand.value, inst));
                 }
             }
         }
     }
 
     #[inline]
-    fn copy(&mut self, (to, from): Move) {
+    fn make(&mut self, Move { to, from, bank }: Move) {
+        if to != from {
+            let at = |place, role| operand_in(self.problem, self.state.trace.word_bytes, place, bank, role);
+            self.push_copy([at(to, Role::DEF), at(from, Role::empty())]);
+        }
+    }
+
+    fn copy(&mut self, to: Operand, from: Operand) {
         if to != from && !matches!(from, Operand::Undef(_)) {
-            let inst = self.f.new_inst(Opcode::COPY, &[to.with_role(Role::DEF), from], Flags::NONE, self.state.pos);
-            self.state.out.push(inst);
-            let (is_traced, trace) = (self.is_traced(), &mut self.state.trace);
-            if is_traced && let (Some(to), Some(from)) = (trace.place(to), trace.place(from)) {
-                trace.events.push(Event::Move { to, from });
-            }
+            self.push_copy([to.with_role(Role::DEF), from]);
+        }
+    }
+
+    #[inline]
+    fn push_copy(&mut self, operands: [Operand; 2]) {
+        let inst = self.f.new_inst(Opcode::COPY, &operands, Flags::NONE, self.state.pos);
+        let Rewrite { out, trace, is_traced, .. } = self.state;
+        out.push(inst);
+        if *is_traced && let [Some(to), Some(from)] = operands.map(|operand| trace.place(operand)) {
+            trace.events.push(Event::Move { to, from });
         }
     }
 
     /// Emits an instruction that is not the target's own, whose operands have their places.
     fn pseudo(&mut self, inst: Inst) -> Result<()> {
         match (self.f.opcode(inst), self.f.operands(inst)) {
-            (Opcode::COPY, &[to, from]) if to.plain() == from.plain() || matches!(from, Operand::Undef(_)) => {}
+            (Opcode::COPY, &[_, Operand::Undef(_)]) => {}
+            (Opcode::COPY, &[to, from]) if !from.is_constant() && to.plain() == from.plain() => {}
             (Opcode::INSERT_SUBREG, &[.., Operand::Sub(sub)]) if !self.registers.is_half(sub) => {
                 self.state.out.push(inst)
             }
@@ -318,7 +330,7 @@ impl Rewriter<'_> {
                     }
                     // The trace has the node's write already.
                     let events = self.state.trace.events.len();
-                    self.copy((half_of(self.registers, whole.plain(), sub), part.plain()));
+                    self.copy(half_of(self.registers, whole.plain(), sub), part.plain());
                     self.state.trace.events.truncate(events);
                 }
             }
@@ -346,14 +358,14 @@ impl Rewriter<'_> {
                 Error::new("a call that returns twice must be a plain call that clobbers a register").at(self.f, call)
             );
         };
-        let (words, word, events) = (self.state.slots.end, self.state.trace.word_bytes, self.state.trace.events.len());
+        let (words, word, events) = (self.state.homes.end, self.state.trace.word_bytes, self.state.trace.events.len());
         let (shadow, scratch) = (self.f.spill_bytes / word, Operand::Phys(scratch, Role::empty()));
         self.f.spill_bytes += words * word;
         let copy_area = |this: &mut Self, from: u32, to: u32| {
             let slot = |index: u32| Operand::Slot(SpillSlot { offset: index * word, bytes: word as u8 }, Role::empty());
             for index in 0..words {
-                this.copy((scratch, slot(from + index)));
-                this.copy((slot(to + index), scratch));
+                this.copy(scratch, slot(from + index));
+                this.copy(slot(to + index), scratch);
             }
         };
         copy_area(self, 0, shadow);
@@ -362,6 +374,21 @@ impl Rewriter<'_> {
         self.state.trace.events.truncate(events);
         Ok(())
     }
+}
+
+#[inline]
+fn slot(word: u32) -> Allocation {
+    Allocation::stack(regalloc2::SpillSlot::new(word as usize))
+}
+
+/// The MIR operand for a register or a slot of `bank`.
+#[inline(always)]
+fn operand_in(problem: &Problem, word_bytes: u32, place: Allocation, bank: u8, role: Role) -> Operand {
+    if place.is_reg() {
+        return Operand::Phys(native(regalloc2::PReg::from_index(place.index())), role);
+    }
+    let bytes = problem.slot_words[usize::from(bank)] * word_bytes as u8;
+    Operand::Slot(SpillSlot { offset: (place.index() as u32).wrapping_mul(word_bytes), bytes }, role)
 }
 
 /// The `sub` part of a register or a slot.

@@ -119,7 +119,7 @@ impl Roots {
         }
         let derived = &program.derived[span(&program.statepoints[statepoint].derived)];
         derived.iter().for_each(|&(pointer, base)| {
-            self.related[pointer.vreg()] = base.map_or(NULL_BASE, |base| base.vreg() as u32)
+            self.related[pointer as usize] = base.unwrap_or(NULL_BASE)
         });
         let bases = if derived.is_empty() { &[] } else { self.sorted.as_slice() };
         bases.iter().for_each(|&(place, value)| self.place_of[value as usize] = Some(place));
@@ -146,7 +146,7 @@ impl Roots {
         f.replace(call, f.opcode(call), operands);
 
         bases.iter().for_each(|&(_, value)| self.place_of[value as usize] = None);
-        derived.iter().for_each(|&(pointer, _)| self.related[pointer.vreg()] = NONE);
+        derived.iter().for_each(|&(pointer, _)| self.related[pointer as usize] = NONE);
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use petgraph::visit::{GraphBase, IntoNeighbors, Visitable};
 
 use crate::collections::Groups;
 use crate::entities::Table;
-use crate::{Block, FastSet, MachineFunction};
+use crate::{Block, FastSet, MachineFunction, Operand};
 
 const UNREACHED: u32 = u32::MAX;
 
@@ -37,12 +37,19 @@ impl Cfg {
         last_source.reset(blocks, UNREACHED);
         for &block in &f.layout {
             let start = self.succs.len() as u32;
-            f.successors(block).for_each(|succ| {
+            let mut add = |succ: Block| {
                 if std::mem::replace(&mut last_source[succ], block.as_u32()) != block.as_u32() {
                     self.succs.push(succ);
                     self.edges.push((succ, block));
                 }
-            });
+            };
+            for operand in f.uses(f.terminator(block)) {
+                match *operand {
+                    Operand::Block(succ, _) => add(succ),
+                    Operand::Table(table) => f.tables[table].iter().copied().for_each(&mut add),
+                    _ => {}
+                }
+            }
             self.succ_ranges[block] = (start, self.succs.len() as u32);
         }
         self.preds.fill(blocks, self.edges.iter().copied());
@@ -89,7 +96,7 @@ impl Cfg {
         self.succs.len()
     }
 
-    /// A block's distinct successors, in the order that its terminator first names them.
+    /// A block's distinct successors, in the order that its terminator named them when the graph was made.
     #[inline]
     pub fn succs(&self, block: Block) -> &[Block] {
         &self.succs[self.edges_from(block)]
@@ -126,6 +133,11 @@ impl Cfg {
         self.rpo_index[block] != UNREACHED
     }
 
+    /// Whether some reachable block can run twice.
+    pub fn has_cycles(&self) -> bool {
+        self.edges.iter().any(|&(to, from)| self.rpo_index[to] <= self.rpo_index[from] && self.is_reachable(from))
+    }
+
     /// Takes the unreachable blocks out of `f` and its phis, and tells whether there were any.
     pub fn remove_unreachable(&self, f: &mut MachineFunction) -> bool {
         if self.rpo.len() == f.layout.len() {
@@ -141,9 +153,10 @@ impl Cfg {
     }
 
     pub(super) fn same_edges(&self, other: &Cfg, f: &MachineFunction) -> bool {
+        let sorted = |succs: &[Block]| succs.iter().copied().collect::<std::collections::BTreeSet<_>>();
         self.num_blocks() == other.num_blocks()
             && self.num_edges() == other.num_edges()
-            && f.layout.iter().all(|&block| self.succs(block) == other.succs(block))
+            && f.layout.iter().all(|&block| sorted(self.succs(block)) == sorted(other.succs(block)))
     }
 }
 

@@ -53,7 +53,19 @@ impl Assigner {
     }
 
     /// The place of the next value.
+    #[inline]
     pub fn next(&mut self, ty: Type, passing: Passing) -> Place {
+        let is_word = matches!(ty, Type::PTR | Type::I32) || ty == self.abi.word;
+        match self.ints.get(self.ints_used) {
+            Some(&reg) if is_word && passing == Passing::Value && !self.follow_to_stack => {
+                self.ints_used += 1;
+                Place::Reg(reg)
+            }
+            _ => self.next_of_any_kind(ty, passing),
+        }
+    }
+
+    fn next_of_any_kind(&mut self, ty: Type, passing: Passing) -> Place {
         let (bytes, word) = (ty.bytes(self.abi.word), self.abi.word.bytes(self.abi.word));
         if let Passing::ByVal { size, align } = passing {
             return self.take(size.max(8), align, self.abi.by_value_align);

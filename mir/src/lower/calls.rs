@@ -26,7 +26,8 @@ pub(super) struct CallState {
     outgoing: Option<StackObject>,
     unnamed: Option<Unnamed>,
     /// A stack, since lowering one call may lower a `memcpy` for it.
-    spare: Vec<Scratch>,
+    #[allow(clippy::vec_box, reason = "a box is quicker to take and to give back")]
+    spare: Vec<Box<Scratch>>,
 }
 
 impl CallState {
@@ -42,6 +43,7 @@ struct Scratch {
     /// The lowered instruction's.
     operands: Vec<Operand>,
     received: Vec<Received>,
+    in_registers: Vec<(Operand, Place)>,
 }
 
 /// A value that arrives in a place, and the defs that take it from there.
@@ -125,6 +127,7 @@ impl Selector<'_> {
         *self.state.calls.unnamed.insert(Unnamed { registers, ints_used, floats_used, stack })
     }
 
+    #[inline(never)]
     pub(super) fn lower_params(&mut self, rules: &mut impl Rules, inst: Inst) -> Result<()> {
         let mut scratch = self.scratch_for(inst);
         let mut assigner = Assigner::arguments(self.target, self.f.signature.conv);
@@ -161,6 +164,7 @@ impl Selector<'_> {
         Ok(())
     }
 
+    #[inline(never)]
     pub(super) fn lower_return(&mut self, rules: &mut impl Rules, inst: Inst) -> Result<()> {
         let mut scratch = self.scratch_for(inst);
         let signature = &self.f.signature;
@@ -177,6 +181,7 @@ impl Selector<'_> {
         Ok(())
     }
 
+    #[inline(never)]
     pub(super) fn lower_call(&mut self, rules: &mut impl Rules, inst: Inst) -> Result<()> {
         let mut scratch = self.scratch_for(inst);
         let source = std::mem::take(&mut scratch.source);
@@ -198,7 +203,7 @@ impl Selector<'_> {
                 (place @ Place::Stack(_), _) => {
                     self.send(rules, &mut scratch.operands, value, place, StackKind::Outgoing)?
                 }
-                _ => {}
+                (place, _) => scratch.in_registers.push((value, place)),
             }
         }
         let stack_bytes = arguments.stack_bytes();
@@ -240,12 +245,8 @@ impl Selector<'_> {
             self.f.dynamic_stack |= self.target.convention(conv).callee_pops;
         }
         scratch.operands.extend([Operand::Site(site), callee]);
-        let mut arguments = Assigner::arguments(self.target, conv);
-        for (value, passing) in call.arguments() {
-            let place = arguments.next(self.f.type_of(value), passing);
-            if !matches!(place, Place::Stack(_)) {
-                self.send(rules, &mut scratch.operands, value, place, StackKind::Outgoing)?;
-            }
+        for &(value, place) in &scratch.in_registers {
+            self.send(rules, &mut scratch.operands, value, place, StackKind::Outgoing)?;
         }
         if let Some(reg) = count_register {
             scratch.operands.push(self.in_register(Operand::Const(Type::I32, arguments.floats_used as i64)).fixed(reg));
@@ -475,11 +476,12 @@ impl Selector<'_> {
         Ok(())
     }
 
-    fn scratch_for(&mut self, inst: Inst) -> Scratch {
+    fn scratch_for(&mut self, inst: Inst) -> Box<Scratch> {
         let mut scratch = self.state.calls.spare.pop().unwrap_or_default();
         self.f.operands(inst).clone_into(&mut scratch.source);
         scratch.operands.clear();
         scratch.received.clear();
+        scratch.in_registers.clear();
         scratch
     }
 

@@ -10,7 +10,7 @@ use super::{Assigner, Place, incoming_bytes};
 use crate::code::{Frame, Unwind};
 use crate::entities::EntityRef;
 use crate::target::Abi;
-use crate::{Error, Inst, MachineFunction, Opcode, Operand, PReg, Passing, RegSet, Result, StackKind, Target};
+use crate::{Error, Inst, MachineFunction, Opcode, Operand, PReg, Passing, RegSet, Result, Role, StackKind, Target};
 
 /// The largest frame, in bytes.
 const MAX_FRAME: u64 = 1 << 30;
@@ -69,11 +69,29 @@ pub fn clobbers(f: &MachineFunction, target: &dyn Target, inst: Inst) -> RegSet 
     }
 }
 
-/// The registers that an allocated instruction writes. Pairs and their halves are not expanded into each other.
-#[inline]
-pub fn written(f: &MachineFunction, target: &dyn Target, inst: Inst) -> RegSet {
-    let defs = f.defs(inst).iter().filter(|def| !(def.is_tied() && f.opcode(inst).is_call()));
-    defs.filter_map(|def| def.preg()).fold(clobbers(f, target, inst), RegSet::with)
+/// The registers that an allocated function writes, and whether it calls. Pairs and their halves are not expanded into
+/// each other.
+fn written(f: &MachineFunction, target: &dyn Target) -> (RegSet, bool) {
+    let (table, mut changed, mut calls) = (target.instructions(), RegSet::EMPTY, false);
+    for &block in &f.layout {
+        for &inst in f.insts(block) {
+            let opcode = f.opcode(inst);
+            let is_call = opcode.is_call();
+            if let Some(row) = opcode.row() {
+                changed |= table[row].clobbers;
+            } else if is_call {
+                (changed, calls) = (changed | clobbers(f, target, inst), true);
+            }
+            for def in f.defs(inst) {
+                if let Operand::Phys(preg, role) = *def
+                    && !(is_call && role.contains(Role::TIED))
+                {
+                    changed = changed.with(preg);
+                }
+            }
+        }
+    }
+    (changed, calls)
 }
 
 /// The registers whose values the caller of `f` expects back.
@@ -105,11 +123,8 @@ pub fn emitter_makes_epilogue(f: &MachineFunction, target: &dyn Target, inst: In
 pub fn lay_out_frame(f: &MachineFunction, target: &dyn Target, style: FrameStyle, frame: &mut Frame) -> Result<()> {
     let (abi, file) = (target.abi(), target.registers());
     let word = u64::from(abi.word.bytes(abi.word));
-    let (mut changed, mut calls) = (frame_registers(f, abi) | style.scratch, false);
-    for &inst in f.layout.iter().flat_map(|&block| f.insts(block)) {
-        changed |= written(f, target, inst);
-        calls |= f.opcode(inst).is_call();
-    }
+    let (written, calls) = written(f, target);
+    let changed = written | frame_registers(f, abi) | style.scratch;
     let units = |regs: RegSet| regs.iter().fold(RegSet::EMPTY, |units, reg| units | file.units(reg));
     let preserved = to_preserve(f, target);
     let mut saved = units(changed) & preserved;

@@ -14,5 +14,5 @@ mod select;
 pub use arguments::{Assigner, Place, incoming_bytes};
 pub use assembler::{Assembler, Encoding, Fixup, Mark, Relaxable};
 pub use calls::Unnamed;
-pub use frame::{FrameStyle, clobbers, emitter_makes_epilogue, lay_out_frame, reserved, to_preserve, written};
+pub use frame::{FrameStyle, clobbers, emitter_makes_epilogue, lay_out_frame, reserved, to_preserve};
 pub use select::{Rules, Select, Selector};

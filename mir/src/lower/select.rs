@@ -6,7 +6,7 @@
 use super::calls::CallState;
 use crate::entities::Table;
 use crate::{
-    Block, Changed, Effects, Error, Flags, Inst, InstDesc, MachineFunction, Opcode, Operand, Options, PReg, Pass,
+    Block, Changed, Effects, Error, Flags, Inst, InstData, InstDesc, MachineFunction, Opcode, Operand, Options, PReg, Pass,
     PassContext, RegClass, RegOperand, RegisterFile, Result, Role, SourcePos, Spec, Stage, SubReg, Target, Type, VReg,
 };
 
@@ -46,9 +46,10 @@ pub(super) struct State {
     /// Instructions with the same number are in one block with no write between them.
     epochs: Table<Inst, u32>,
     order: Vec<Block>,
+    /// The block's old instructions.
+    generic: Vec<Inst>,
     /// The block's new instructions: finished groups in reverse, then the current instruction's in order.
     pub(super) out: Vec<Inst>,
-    operands: Vec<Operand>,
     /// By scalar.
     classes: [Option<RegClass>; 10],
     /// For each class, a bit for each class that it is a subclass of.
@@ -107,8 +108,17 @@ impl<R: Rules> Pass for Select<R> {
         selector.settle_frame()?;
         self.state.order = order;
         f.stage = Stage::Selected;
-        // Rules may exchange a branch's successors.
-        Ok(Changed::ControlFlow)
+        Ok(Changed::Instructions)
+    }
+}
+
+#[inline(always)]
+fn count(uses: &mut Table<VReg, u32>, operands: &[Operand], change: i32) {
+    for operand in operands {
+        if let Operand::Reg(reg) = operand {
+            let count = &mut uses[reg.vreg];
+            *count = count.wrapping_add_signed(change);
+        }
     }
 }
 
@@ -132,19 +142,21 @@ impl Selector<'_> {
         state.uses.reset(f.vregs.len(), 0);
         state.epochs.reset(f.num_insts(), 0);
         state.calls.reset();
-        let mut epoch = 0;
+        if !all_legal {
+            let insts = order.iter().flat_map(|&block| f.insts(block));
+            let mut defs = insts.flat_map(|&inst| f.defs(inst).iter().filter_map(move |def| Some((inst, def.vreg()?))));
+            if let Some((inst, vreg)) = defs.find(|&(_, vreg)| f.vregs[vreg].class.is_none()) {
+                return Err(Error::new(format!("{} has not been legalised", f.vregs[vreg].ty)).at(f, inst));
+            }
+        }
+        let (mut epoch, uses, epochs) = (0, &mut state.uses, &mut state.epochs);
         for &block in order {
             epoch += 1;
             for &inst in f.insts(block) {
-                let opcode = f.opcode(inst);
-                let mut defs = f.defs(inst).iter().filter_map(|def| def.vreg());
-                if !all_legal && let Some(vreg) = defs.find(|&vreg| f.vregs[vreg].class.is_none()) {
-                    return Err(Error::new(format!("{} has not been legalised", f.vregs[vreg].ty)).at(f, inst));
-                }
-                f.uses(inst).iter().filter_map(|operand| operand.vreg()).for_each(|vreg| state.uses[vreg] += 1);
-                state.epochs[inst] = epoch;
-                epoch +=
-                    u32::from(opcode.desc(self.table).effects.contains(Effects::WRITES) || f[inst].flags.is_pinned());
+                let data = &f[inst];
+                count(uses, f.uses(inst), 1);
+                epochs[inst] = epoch;
+                epoch += u32::from(data.opcode.desc(self.table).effects.contains(Effects::WRITES) | data.flags.is_pinned());
             }
         }
         Ok(())
@@ -153,42 +165,49 @@ impl Selector<'_> {
     fn select_block(&mut self, rules: &mut impl Rules, block: Block) -> Result<()> {
         self.block = block;
         self.state.out.clear();
-        for index in (0..self.f.insts(block).len()).rev() {
-            let inst = self.f.insts(block)[index];
+        let mut generic = std::mem::take(&mut self.state.generic);
+        self.f.insts(block).clone_into(&mut generic);
+        for &inst in generic.iter().rev() {
             if !self.is_dead(inst) {
                 let start = self.state.out.len();
                 (self.epoch, self.pos) = (self.state.epochs.get(inst).copied().unwrap_or(0), self.f[inst].pos);
                 self.dispatch(rules, inst).map_err(|error| error.at(self.f, inst))?;
+                match &mut self.state.out[start..] {
+                    [kept] if *kept == inst => continue,
+                    emitted @ [_, _, ..] => emitted.reverse(),
+                    _ => {}
+                }
                 self.count_uses(start);
-                self.state.out[start..].reverse();
             }
-            for vreg in self.f.uses(inst).iter().filter_map(|operand| operand.vreg()) {
-                self.state.uses[vreg] -= 1;
-            }
+            count(&mut self.state.uses, self.f.uses(inst), -1);
         }
+        self.state.generic = generic;
         self.state.out.reverse();
         self.f.set_insts(block, &self.state.out);
         Ok(())
     }
 
     /// Counts the uses of what was emitted from `start` on.
+    #[inline]
     pub(super) fn count_uses(&mut self, start: usize) {
         let State { uses, out, .. } = self.state;
         uses.grow(self.f.vregs.len(), 0);
         for &inst in &out[start..] {
-            self.f.uses(inst).iter().filter_map(|operand| operand.vreg()).for_each(|vreg| uses[vreg] += 1);
+            count(uses, self.f.uses(inst), 1);
         }
     }
 
+    #[inline]
     fn is_dead(&self, inst: Inst) -> bool {
         let data = &self.f[inst];
-        self.f.defs(inst).iter().all(|&def| self.use_count(def) == 0) && {
-            let mut kept = Effects::WRITES | Effects::TERMINATOR;
-            kept.set(Effects::MAY_TRAP, !data.flags.unchecked);
-            !data.opcode.desc(self.table).effects.intersects(kept) && !data.flags.is_pinned()
-        }
+        let effects = data.opcode.desc(self.table).effects;
+        !effects.intersects(Effects::WRITES | Effects::TERMINATOR)
+            && self.f.defs(inst).iter().all(|&def| self.use_count(def) == 0)
+            && (data.flags.unchecked || !effects.contains(Effects::MAY_TRAP))
+            && !data.flags.is_pinned()
     }
 
+    #[inline(always)]
     fn dispatch(&mut self, rules: &mut impl Rules, inst: Inst) -> Result<()> {
         match self.f.opcode(inst) {
             Opcode::PARAMS => self.lower_params(rules, inst),
@@ -299,53 +318,71 @@ impl Selector<'_> {
     /// row. A constant where a register is needed is put in one, a register that is too wide is read through its low
     /// part, and one of another class is copied.
     pub fn emit_with(&mut self, opcode: Opcode, operands: &[Operand], flags: Flags) -> Inst {
-        let mut fitted = std::mem::take(&mut self.state.operands);
-        operands.clone_into(&mut fitted);
-        let mut at = 0;
+        let first = self.f.operands.len();
+        self.f.operands.extend_from_slice(operands);
+        let (inst, mut at, mut defs, mut is_renamed) = (self.f.insts.next_key(), 0, 0, false);
+        let (pos, start, len) = (self.pos, first as u32, operands.len() as u32);
+        self.f.insts.push(InstData { opcode, flags, pos, block: Block::NONE, start, len, defs: 0 });
         for &spec in opcode.desc(self.table).operands {
-            match (spec, fitted[at]) {
-                (Spec::Reg(class, role, fixed), value) => fitted[at] = self.fit(value, class, role, fixed),
-                (Spec::Address(class) | Spec::RegOrAddress(_, class), Operand::Address { .. }) => {
-                    let (base, index) = (fitted[at + 1], fitted[at + 2]);
-                    if !base.is_constant() {
-                        fitted[at + 1] = self.fit(base, class, Role::empty(), None);
+            match (spec, &operands[at]) {
+                (Spec::Reg(class, role, fixed), value) => {
+                    let vreg = self.fit(first + at, value, class, role, fixed);
+                    if role.contains(Role::DEF) {
+                        defs += 1;
+                        if let Some(vreg) = vreg {
+                            self.f.vregs[vreg].def = inst;
+                            is_renamed |= value.vreg() != Some(vreg);
+                        }
                     }
-                    fitted[at + 2] = self.fit(index, class, Role::empty(), None);
+                }
+                (Spec::Address(class) | Spec::RegOrAddress(_, class), Operand::Address { .. }) => {
+                    let (base, index) = (&operands[at + 1], &operands[at + 2]);
+                    if !base.is_constant() {
+                        self.fit(first + at + 1, base, class, Role::empty(), None);
+                    }
+                    self.fit(first + at + 2, index, class, Role::empty(), None);
                     at += 2;
                 }
-                (Spec::RegOrAddress(class, _), value) => fitted[at] = self.fit(value, class, Role::SLOT_OK, None),
+                (Spec::RegOrAddress(class, _), value) => _ = self.fit(first + at, value, class, Role::SLOT_OK, None),
                 _ => {}
             }
             at += 1;
         }
-        let inst = self.push(opcode, &fitted, flags);
-        for (&made, &asked) in fitted.iter().zip(operands).take_while(|(made, _)| made.is_def()) {
+        self.f.insts[inst].defs = defs as u32;
+        self.state.out.push(inst);
+        for (at, &asked) in operands.iter().enumerate().take(if is_renamed { defs } else { 0 }) {
+            let made = self.f.operands[first + at];
             if made.vreg() != asked.vreg() {
                 self.copy(asked, made);
             }
         }
-        self.state.operands = fitted;
         inst
     }
 
-    #[inline]
-    fn fit(&mut self, value: Operand, class: RegClass, role: Role, fixed: Option<PReg>) -> Operand {
-        let (vreg, sub) = match value {
+    /// Makes the operand at `place` in the function's pool hold `value` as the row asks. Gives its virtual register.
+    #[inline(always)]
+    fn fit(&mut self, place: usize, value: &Operand, class: RegClass, role: Role, fixed: Option<PReg>) -> Option<VReg> {
+        let (vreg, sub) = match *value {
             Operand::Reg(RegOperand { vreg, sub: SubReg::WHOLE, .. })
-                if self.f.vregs[vreg]
-                    .class
-                    .is_some_and(|own| self.state.supers[usize::from(own.0)] >> class.0 & 1 != 0) =>
+                if self.f.vregs[vreg].class.is_some_and(|own| {
+                    own == class || self.state.supers[usize::from(own.0)] >> class.0 & 1 != 0
+                }) =>
             {
                 (vreg, SubReg::WHOLE)
             }
-            Operand::None => return value,
-            Operand::Phys(preg, _) => return Operand::Phys(preg, role - Role::SLOT_OK),
-            _ => self.convert(value, class, role),
+            Operand::None => return None,
+            Operand::Phys(preg, _) => {
+                self.f.operands[place] = Operand::Phys(preg, role - Role::SLOT_OK);
+                return None;
+            }
+            _ => self.convert(*value, class, role),
         };
-        Operand::Reg(RegOperand { vreg, sub, role, fixed })
+        self.f.operands[place] = Operand::Reg(RegOperand { vreg, sub, role, fixed });
+        Some(vreg)
     }
 
     /// A register and part of it that serves as `class`, holding `value` unless it is for a def.
+    #[inline(never)]
     fn convert(&mut self, mut value: Operand, class: RegClass, role: Role) -> (VReg, SubReg) {
         let needed = self.file.class(class);
         if let Operand::Reg(reg) = &mut value

@@ -17,7 +17,6 @@ use tiedown_mir::{PReg, RegSet};
 use super::find;
 use super::survey::NEVER;
 use super::walk::{Action, Held, Walker};
-use crate::problem::fixed;
 use crate::program::{NONE, Program};
 
 /// A group older than this many ticks is copied, which keeps the search for a free register linear.
@@ -133,12 +132,12 @@ impl Walker<'_> {
         overlapping: bool,
     ) -> [i32; 3] {
         let (program, tick) = (self.program, 2 * node);
-        let value_at = |at: usize| program.operands[at].vreg().vreg() as u32;
-        let demanded: RegSet = program.operands[uses.clone()].iter().filter_map(|&operand| fixed(operand)).collect();
+        let value_at = |at: usize| program.operands[at].value;
+        let demanded: RegSet = program.operands[uses.clone()].iter().filter_map(|&operand| operand.fixed()).collect();
         let is_call = program.nodes[node].is_call;
         for place in 0..self.state.held.len() {
             let Held { value, name, claim: Some(preg), next, .. } = self.state.held[place] else { continue };
-            let is_own = uses.clone().any(|at| value_at(at) == value && fixed(program.operands[at]) == Some(preg));
+            let is_own = uses.clone().any(|at| value_at(at) == value && program.operands[at].fixed() == Some(preg));
             let is_destroyed = taken.contains(preg) && !is_call && (next != NEVER || (overlapping && !is_own));
             if !(is_destroyed || (demanded.contains(preg) && !is_own)) {
                 continue;
@@ -153,7 +152,7 @@ impl Walker<'_> {
         }
         let mut temporaries = [0; 3];
         for at in uses {
-            let (Some(preg), Some(place)) = (fixed(program.operands[at]), self.state.place(value_at(at))) else {
+            let (Some(preg), Some(place)) = (program.operands[at].fixed(), self.state.place(value_at(at))) else {
                 continue;
             };
             let Held { name, next, bank, .. } = self.state.held[place];
@@ -180,9 +179,9 @@ impl Walker<'_> {
         for at in uses {
             let (operand, name) = (self.program.operands[at], self.state.record.operands[at]);
             let lives_on =
-                self.state.place(operand.vreg().vreg() as u32).is_some_and(|place| self.state.held[place].name == name);
+                self.state.place(operand.value).is_some_and(|place| self.state.held[place].name == name);
             if let Some(preg) =
-                fixed(operand).filter(|_| name != NONE && !lives_on && self.group_of(name).claim.is_none())
+                operand.fixed().filter(|_| name != NONE && !lives_on && self.group_of(name).claim.is_none())
             {
                 self.try_to_claim(name, 2 * node, preg, false);
             }

@@ -8,7 +8,7 @@ use tiedown_mir::refill;
 use super::claims::{Group, only};
 use super::find;
 use super::survey::Want;
-use super::walk::{Action, Held, Occasion, Walker};
+use super::walk::{Action, Held, Occasion, Record, Walker};
 use crate::program::{NONE, span};
 
 /// A value this likely to be used before any call is held at a header even if each iteration evicts it later.
@@ -30,6 +30,8 @@ struct Tally {
 pub struct Joins {
     /// By value, its place among the entries of the join at hand, if it is there.
     places: Vec<u32>,
+    /// By value, its place in `Walk::sets` if it is held on entry to that join.
+    admitted: Vec<u32>,
     tallies: Vec<Tally>,
     /// Entries with their priority.
     ranked: Vec<(f32, u32)>,
@@ -42,6 +44,7 @@ pub struct Joins {
 impl Joins {
     pub fn reset(&mut self, values: usize) {
         refill(&mut self.places, values, NONE);
+        refill(&mut self.admitted, values, NONE);
         refill(&mut self.sources, values, NONE);
         refill(&mut self.overwritten, 2 * values, NONE);
     }
@@ -51,6 +54,13 @@ impl Walker<'_> {
     fn index_entries(&mut self, region: usize) {
         for (place, entry) in (0..).zip(self.survey.entries(region)) {
             self.state.joins.places[entry.value as usize] = place;
+        }
+    }
+
+    fn index_admitted(&mut self, region: usize) {
+        let state = &mut *self.state;
+        for at in span(&state.record.trails[region].entry) {
+            state.joins.admitted[state.sets[at].value as usize] = at as u32;
         }
     }
 
@@ -104,11 +114,13 @@ impl Walker<'_> {
         let entry = state.save();
         let trail = &mut state.record.trails[region];
         (trail.params, trail.entry) = (first_param..state.record.lists.len() as u32, entry.clone());
+        self.index_admitted(region);
         // The likeliest edge goes first, so that its claims prevail.
         let frequency = |pred: &&regalloc2::Block| program.regions[pred.index()].frequency;
         let likeliest = earlier.iter().max_by(|a, b| frequency(a).total_cmp(&frequency(b)));
-        self.state.load(&entry);
-        self.state.claims.mark(tick, self.state.claimed);
+        let Record { parents, groups, .. } = &mut self.state.record;
+        let claims = self.state.held.iter().filter_map(|held| groups[find(parents, held.name) as usize].claim);
+        self.state.claims.mark(tick, claims.collect());
         for pred in likeliest.into_iter().chain(earlier.iter().filter(|&pred| Some(pred) != likeliest)) {
             self.edge(pred.index(), region, tick);
         }
@@ -117,6 +129,7 @@ impl Walker<'_> {
 
     pub(super) fn back_edge(&mut self, from: usize, to: usize) {
         self.index_entries(to);
+        self.index_admitted(to);
         self.edge(from, to, 2 * self.program.regions[from].nodes.end as usize - 1);
     }
 
@@ -239,11 +252,13 @@ impl Walker<'_> {
     fn edge(&mut self, from: usize, to: usize, now: usize) {
         let (program, trails) = (self.program, &self.state.record.trails);
         let (entry, params) = (span(&trails[to].entry), span(&trails[to].params));
-        self.state.load(&trails[from].exit.clone());
         let (node, frequency) = (program.regions[from].nodes.end - 1, program.regions[from].frequency);
+        self.state.load(&trails[from].exit.clone());
         let first_action = self.state.record.actions.len() as u32;
-        let admitted =
-            |this: &Self, value: u32| this.state.sets[entry.clone()].iter().find(|held| held.value == value).copied();
+        let admitted = |this: &Self, value: u32| {
+            let at = this.state.joins.admitted[value as usize] as usize;
+            entry.contains(&at).then(|| this.state.sets[at])
+        };
         let store = |this: &mut Self, name, value, occasion| {
             this.state.record.actions.push((node, Action::Store { name, value, occasion, frequency }))
         };
@@ -254,9 +269,9 @@ impl Walker<'_> {
         for place in 0..self.state.held.len() {
             let Held { value, name, clean, .. } = self.state.held[place];
             if !clean
+                && must_be_home(self, value)
                 && !self.survey.is_param(value, to)
                 && self.entry_of(to, value).is_some()
-                && must_be_home(self, value)
             {
                 store(self, name, value, Occasion::Eviction);
             }

@@ -9,12 +9,13 @@
 //!    chooses that set where paths meet, and `claims` adds copies where demands for registers would conflict.
 //! 3. `settle` drops the reloads that proved useless, places the stores, and writes the problem.
 //!
-//! `quick` does the job for the single-pass allocator, with no analysis.
+//! `quick` and `residents` do the job for the single-pass allocator, with no liveness analysis.
 
 mod claims;
 mod frameless;
 mod joins;
 mod quick;
+mod residents;
 mod settle;
 mod survey;
 mod walk;

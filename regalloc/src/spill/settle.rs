@@ -7,16 +7,17 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::Range;
 
-use regalloc2::{Operand, OperandConstraint, OperandKind, VReg};
-use tiedown_mir::{Bank, RegSet, refill};
+use regalloc2::{Allocation, VReg};
+use tiedown_mir::{PReg, RegSet, refill};
 
+use super::claims::only;
 use super::find;
 use super::survey::Survey;
 use super::walk::{Action, Occasion, Record};
-use crate::problem::{Binding, Problem, fixed, renamed};
-use crate::program::{NONE, Program, span};
-use crate::registers::foreign;
+use crate::problem::{Binding, Job, Problem};
+use crate::program::{NONE, Need, Node, Program, Timing, span};
 
 /// Parameters are trivial from the inside of a loop nest outwards, one level a round. Stopping early is harmless.
 const MAX_ROUNDS: usize = 6;
@@ -49,7 +50,7 @@ struct Home {
     /// The first and last node at which the web may be live.
     first: u32,
     last: u32,
-    offset: u32,
+    slot: Allocation,
 }
 
 #[derive(Clone, Copy)]
@@ -73,7 +74,7 @@ pub struct Settle {
     homes: Vec<Home>,
     work: Vec<u32>,
     /// Extra operands for the next node.
-    pins: Vec<Operand>,
+    pins: Vec<(VReg, PReg)>,
     /// Copies to follow it.
     moved: Vec<(VReg, VReg)>,
     preserved: RegSet,
@@ -161,10 +162,10 @@ impl Settle {
     fn mark_needed(&mut self, program: &Program, survey: &Survey, record: &Record) {
         refill(&mut self.fates, record.names.len(), Fate { needed: false, foreign: VReg::invalid() });
         for (operand, &name) in
-            program.operands.iter().zip(&record.operands).filter(|(operand, _)| operand.kind() == OperandKind::Use)
+            program.operands.iter().zip(&record.operands).filter(|(operand, _)| !operand.is_def())
         {
             match name {
-                NONE => self.need_home(program, survey, operand.vreg().vreg()),
+                NONE => self.need_home(program, survey, operand.index()),
                 _ if self.fates[name as usize].needed => continue,
                 _ => self.work.push(name),
             }
@@ -192,7 +193,7 @@ impl Settle {
             return;
         }
         web.home = self.homes.len() as u32;
-        self.homes.push(Home { bank: program.values[value].bank, first: NONE, last: 0, offset: NONE });
+        self.homes.push(Home { bank: program.values[value].bank, first: NONE, last: 0, slot: Allocation::none() });
         let mut store = web.stores;
         while let Some(&(name, occasion, next)) = self.stores.get(store as usize) {
             self.work.extend(web.makes(occasion).then_some(name));
@@ -203,23 +204,23 @@ impl Settle {
     /// Gives the homes their slots. Two share one if all of one's life comes before the other's.
     fn place_homes(&mut self, program: &Program, survey: &Survey, problem: &mut Problem) {
         if self.homes.len() <= FEW_HOMES {
-            self.homes.iter_mut().for_each(|home| home.offset = problem.new_home(home.bank));
+            self.homes.iter_mut().for_each(|home| home.slot = problem.new_slot(home.bank));
         } else {
             self.measure_lives(program, survey);
             self.work.extend(0..self.homes.len() as u32);
             self.work.sort_unstable_by_key(|&home| (self.homes[home as usize].first, home));
-            let mut taken: [BinaryHeap<Reverse<(u32, u32)>>; 3] = Default::default();
+            let mut taken: [BinaryHeap<Reverse<(u32, Allocation)>>; 3] = Default::default();
             for home in self.work.drain(..) {
                 let home = &mut self.homes[home as usize];
                 let taken = &mut taken[usize::from(home.bank)];
                 let is_free = taken.peek().is_some_and(|&Reverse((last, _))| last < home.first);
                 let freed = if is_free { taken.pop() } else { None };
-                home.offset = freed.map_or_else(|| problem.new_home(home.bank), |Reverse((_, offset))| offset);
-                taken.push(Reverse((home.last, home.offset)));
+                home.slot = freed.map_or_else(|| problem.new_slot(home.bank), |Reverse((_, slot))| slot);
+                taken.push(Reverse((home.last, home.slot)));
             }
         }
-        for (offset, &web) in problem.homes.iter_mut().zip(&survey.webs) {
-            *offset = self.homes.get(self.webs[web as usize].home as usize).map_or(NONE, |home| home.offset);
+        for (slot, &web) in problem.homes.iter_mut().zip(&survey.webs) {
+            *slot = self.homes.get(self.webs[web as usize].home as usize).map_or(*slot, |home| home.slot);
         }
     }
 
@@ -237,26 +238,34 @@ impl Settle {
             survey.entries(index).iter().for_each(|entry| extend(entry.value as usize, first, last));
             program.given_by(index).for_each(|(_, arg)| extend(arg, region.nodes.end - 1, region.nodes.end - 1));
             for node in region.nodes.clone() {
-                program.operands_of(node as usize).iter().for_each(|operand| extend(operand.vreg().vreg(), node, node));
+                program.operands_of(node as usize).iter().for_each(|operand| extend(operand.index(), node, node));
             }
             // What a terminator defines is stored at the start of each successor, even where it is dead.
             let last =
                 program.succs_of(index).iter().map(|succ| program.regions[succ.index()].nodes.start).max().unwrap_or(0);
-            let defs = program
-                .operands_of(region.nodes.end as usize - 1)
-                .iter()
-                .take_while(|operand| operand.kind() == OperandKind::Def);
-            defs.for_each(|def| extend(def.vreg().vreg(), region.nodes.end - 1, last));
+            let defs = program.defs_of(region.nodes.end as usize - 1);
+            defs.iter().for_each(|def| extend(def.index(), region.nodes.end - 1, last));
+        }
+    }
+
+    /// The name of `name` for regalloc2.
+    #[inline(always)]
+    fn foreign(&mut self, program: &Program, record: &Record, name: u32, problem: &mut Problem) -> VReg {
+        match self.fates[name as usize].foreign {
+            known if known != VReg::invalid() => known,
+            _ => self.new_foreign(program, record, name, problem),
         }
     }
 
     #[inline]
-    fn foreign(&mut self, program: &Program, record: &Record, name: u32, problem: &mut Problem) -> VReg {
+    fn new_foreign(&mut self, program: &Program, record: &Record, name: u32, problem: &mut Problem) -> VReg {
         let fate = &mut self.fates[find(&mut self.same, name) as usize];
         if fate.foreign == VReg::invalid() {
             fate.foreign = problem.new_name(program.values[record.names[name as usize].value as usize].bank);
         }
-        fate.foreign
+        let foreign = fate.foreign;
+        self.fates[name as usize].foreign = foreign;
+        foreign
     }
 
     fn write(&mut self, program: &Program, survey: &Survey, record: &mut Record, region: usize, problem: &mut Problem) {
@@ -269,7 +278,7 @@ impl Settle {
             }
         }
         let (nodes, mut action) = (span(&program.regions[region].nodes), trail.actions.start as usize);
-        for node in nodes.clone() {
+        for (node, data, operands) in program.nodes_of(region) {
             while action < trail.actions.end as usize && record.actions[action].0 as usize == node {
                 self.write_action(program, survey, record, action, problem);
                 action += 1;
@@ -278,7 +287,7 @@ impl Settle {
                 span(&trail.edge_actions)
                     .for_each(|action| self.write_action(program, survey, record, action, problem));
             }
-            self.write_node(program, survey, record, node, node + 1 == nodes.end, problem);
+            self.write_node(program, survey, record, (node, data, operands), node + 1 == nodes.end, problem);
         }
         let first_arg = problem.lists.len();
         if !trail.args.is_empty() {
@@ -321,7 +330,7 @@ impl Settle {
             }
             Action::Pin { name, preg } if self.fates[find(&mut self.same, name) as usize].needed => {
                 let name = self.foreign(program, record, name, problem);
-                self.pins.push(Operand::reg_fixed_use_at_end(name, foreign(preg, Bank(name.class() as u8))));
+                self.pins.push((name, preg));
             }
             _ => {}
         }
@@ -333,56 +342,54 @@ impl Settle {
         program: &Program,
         survey: &Survey,
         record: &mut Record,
-        node: usize,
+        (node, data, operands): (usize, Node, Range<usize>),
         is_last: bool,
         problem: &mut Problem,
     ) {
-        let is_open = program.nodes[node].is_open;
         // A group may claim a register on an early edge, though another has it here.
-        let mut spoken_for: RegSet = self.pins.iter().filter_map(|&pin| fixed(pin)).collect();
-        for at in program.operand_span(node) {
-            let (operand, name) = (program.operands[at], record.operands[at]);
-            let (is_def, is_fixed) = (operand.kind() == OperandKind::Def, fixed(operand).is_some());
-            let loose = if is_fixed { Binding::LOOSE } else { Binding::empty() };
-            let (mut binding, mut constraint) = (Binding::NAMED, operand.constraint());
+        let mut spoken_for: RegSet = self.pins.iter().map(|&(_, preg)| preg).collect();
+        for (at, &operand) in operands.clone().zip(&program.operands[operands]) {
+            let (name, mut need) = (record.operands[at], operand.need);
+            let loose = if operand.fixed().is_some() { Binding::LOOSE } else { Binding::empty() };
             if name == NONE {
-                binding = Binding::HOME | loose;
-            } else if is_def
-                && problem.homes[name as usize] != NONE
+                problem.bindings[at] = Binding::HOME | loose;
+                continue;
+            }
+            if operand.is_def()
+                && problem.homes[name as usize] != Allocation::none()
                 && self.webs[survey.webs[name as usize] as usize].makes(Occasion::Def)
             {
-                let direct = !self.fates[name as usize].needed
-                    && (constraint == OperandConstraint::Any || program.can_loosen(node, operand));
-                binding = if direct { Binding::HOME | loose } else { Binding::HOME | Binding::NAMED };
+                if !self.fates[name as usize].needed && (need == Need::Any || program.can_loosen(node, operand)) {
+                    problem.bindings[at] = Binding::HOME | loose;
+                    continue;
+                }
+                problem.bindings[at] |= Binding::HOME;
+                need = if need == Need::Any { Need::Reg } else { need };
             }
-            if binding.contains(Binding::NAMED) {
-                let mut foreign = self.foreign(program, record, name, problem);
-                let claim = if is_fixed { record.groups[find(&mut record.parents, name) as usize].claim } else { None };
-                if claim == fixed(operand) {
-                    if is_def && constraint == OperandConstraint::Any && binding.contains(Binding::HOME) {
-                        constraint = OperandConstraint::Reg;
-                    }
-                } else if !is_def {
-                    if is_open {
-                        (binding, constraint) = (binding | Binding::LOOSE, OperandConstraint::Any);
-                    }
-                } else if let Some(claim) =
-                    claim.filter(|&claim| self.preserved.contains(claim) && !spoken_for.contains(claim))
-                    && program.can_loosen(node, operand)
-                {
-                    spoken_for = spoken_for.with(claim);
-                    (binding, constraint) = (binding | Binding::LOOSE, OperandConstraint::Reg);
-                } else if !is_last {
+            let mut foreign = self.foreign(program, record, name, problem);
+            if let Need::Fixed(preg) = need
+                && let claim = record.groups[find(&mut record.parents, name) as usize].claim
+                && claim != Some(preg)
+            {
+                let is_saved = claim.is_some_and(|claim| (self.preserved - spoken_for).contains(claim));
+                if !operand.is_def() && data.is_open {
+                    (problem.bindings[at], need) = (problem.bindings[at] | Binding::LOOSE, Need::Any);
+                } else if operand.is_def() && is_saved && program.can_loosen(node, operand) {
+                    spoken_for |= only(claim);
+                    (problem.bindings[at], need) = (problem.bindings[at] | Binding::LOOSE, Need::Reg);
+                } else if operand.is_def() && !is_last {
                     // A loose def needs a register that the node leaves alone, and there may be none.
-                    let brief = problem.new_name(operand.class() as u8);
+                    let brief = problem.new_name(operand.bank);
                     self.moved.push((std::mem::replace(&mut foreign, brief), brief));
                 }
-                problem.push_operand(renamed(operand, foreign, constraint));
             }
-            problem.bindings[at] = binding;
+            problem.push_operand(foreign, operand.timing, need);
         }
-        self.pins.drain(..).for_each(|pin| problem.push_operand(pin));
-        problem.push_node(program, node, program.nodes[node].clobbers);
+        if data.is_plain {
+            return problem.push_job(Job::Node(node as u32), 0);
+        }
+        self.pins.drain(..).for_each(|(name, preg)| problem.push_operand(name, Timing::LateUse, Need::Fixed(preg)));
+        problem.push_demanding_node(program, node, false);
         self.moved.drain(..).enumerate().for_each(|(index, (to, from))| problem.copy(to, from, index > 0));
     }
 }

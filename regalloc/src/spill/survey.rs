@@ -4,12 +4,10 @@
 
 use std::ops::Range;
 
-use regalloc2::{OperandKind, OperandPos};
 use tiedown_mir::refill;
 
 use super::{Supply, find};
-use crate::problem::{fixed, is_shown};
-use crate::program::{NONE, Program, span};
+use crate::program::{NONE, Program, Timing, span};
 
 /// In place of a next use: there is none in the region, but the value is live out of it.
 pub const LATER: u32 = u32::MAX - 2;
@@ -22,6 +20,17 @@ pub const NEVER: u32 = u32::MAX;
 const EXIT_DISCOUNT: f32 = 0.1;
 /// Keeps the arithmetic clear of subnormal numbers, which are slow.
 const LEAST: f32 = 1e-12;
+
+/// `f32::min` and `max` take several instructions to deal with NaN.
+#[inline]
+fn at_most(value: f32, limit: f32) -> f32 {
+    if value < limit { value } else { limit }
+}
+
+#[inline]
+fn at_least(value: f32, limit: f32) -> f32 {
+    if value > limit { value } else { limit }
+}
 
 /// How much a value is wanted at some point: two chances of its being used, each fading with distance.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,7 +52,7 @@ impl Want {
 
     #[inline]
     pub fn times(self, other: Want) -> Want {
-        Want { ever: (self.ever * other.ever).max(LEAST), soon: (self.soon * other.soon).max(LEAST) }
+        Want { ever: at_least(self.ever * other.ever, LEAST), soon: at_least(self.soon * other.soon, LEAST) }
     }
 
     /// One number to compare values by.
@@ -67,6 +76,9 @@ pub struct Entry {
 struct Live {
     value: u32,
     next: u32,
+    /// The node where it was last met, and its next use after that.
+    last: u32,
+    after_last: u32,
     /// At the end of the region.
     want: Want,
 }
@@ -112,6 +124,8 @@ pub struct Survey {
     live: Vec<Live>,
     /// For each web of several values, the member that was last found live.
     owners: Vec<u32>,
+    /// The registers of each bank, and those that each set of clobbers leaves.
+    kept: Vec<[i32; 3]>,
 }
 
 impl Survey {
@@ -140,15 +154,20 @@ impl Survey {
             self.next_calls[node] = if program.nodes[node].is_call { node as u32 } else { self.next_calls[node + 1] };
         }
         self.guess_webs(program);
+        self.kept.clear();
+        self.kept.extend(program.clobbers.iter().map(|&clobbers| supply.without(clobbers)));
 
         // One sweep is exact outside loops. A second is exact within them, once each header has its outer loop's values.
         let mut growing = program.is_irreducible;
         while growing {
-            growing = (0..regions).rev().fold(false, |grew, region| self.scan(program, supply, region, false) | grew);
+            growing = (0..regions).rev().fold(false, |grew, region| self.scan::<false>(program, supply, region) | grew);
         }
         let looped = |region: &usize| program.regions[*region].depth > 0;
         for region in (0..regions).rev() {
-            self.scan(program, supply, region, !looped(&region));
+            match looped(&region) {
+                true => self.scan::<false>(program, supply, region),
+                false => self.scan::<true>(program, supply, region),
+            };
         }
         for region in
             (0..regions).filter(|&region| program.regions[region].is_header && program.regions[region].within != NONE)
@@ -156,7 +175,7 @@ impl Survey {
             self.inherit(program, region);
         }
         for region in (0..regions).rev().filter(looped) {
-            self.scan(program, supply, region, true);
+            self.scan::<true>(program, supply, region);
             self.summarise(program, region);
         }
     }
@@ -172,7 +191,7 @@ impl Survey {
             return;
         }
         for region in 0..program.regions.len() {
-            program.params_of(region).iter().for_each(|param| self.values[param.vreg()].param_of = region as u32);
+            program.params_of(region).iter().for_each(|&param| self.values[param as usize].param_of = region as u32);
         }
         for region in (0..program.regions.len()).rev() {
             for (param, arg) in program.given_by(region) {
@@ -223,7 +242,7 @@ impl Survey {
     fn add(&mut self, value: u32) -> usize {
         self.place(value).unwrap_or_else(|| {
             self.values[value as usize].place = self.live.len() as u32;
-            self.live.push(Live { value, next: NEVER, want: Want::default() });
+            self.live.push(Live { value, next: NEVER, last: NONE, after_last: NEVER, want: Want::default() });
             self.live.len() - 1
         })
     }
@@ -252,8 +271,8 @@ impl Survey {
                 let live = &mut self.live[place];
                 live.next = LATER;
                 live.want = Want {
-                    ever: (live.want.ever + want.ever * share).min(1.0),
-                    soon: (live.want.soon + want.soon * share).min(1.0),
+                    ever: at_most(live.want.ever + want.ever * share, 1.0),
+                    soon: at_most(live.want.soon + want.soon * share, 1.0),
                 };
             }
         }
@@ -275,72 +294,75 @@ impl Survey {
         self.place(value).map_or(Want::default(), |place| self.live[place].want)
     }
 
-    /// Recomputes a region's entries, and tells whether there are more than before. If `exact`, what is live out of it
+    /// Recomputes a region's entries, and tells whether there are more than before. If `EXACT`, what is live out of it
     /// is final, so its webs are checked.
-    fn scan(&mut self, program: &Program, supply: Supply, region: usize, exact: bool) -> bool {
+    fn scan<const EXACT: bool>(&mut self, program: &Program, supply: Supply, region: usize) -> bool {
         if program.is_bare(region) {
             return false;
         }
         self.gather(program, region);
-        if program.succs_of(region).iter().any(|succ| succ.index() <= region) {
+        if !program.regions[region].args.is_empty() && program.succs_of(region)[0].index() <= region {
             self.give_back(program, region);
         }
-        let nodes = &program.regions[region].nodes;
-        let mut pressure = [0; 3];
-        for place in 0..if exact { self.live.len() } else { 0 } {
+        // By bank, the live values less the registers.
+        let mut surplus = self.kept[0].map(|registers| -registers);
+        for place in 0..if EXACT { self.live.len() } else { 0 } {
             let value = self.live[place].value;
-            pressure[usize::from(program.values[value as usize].bank)] += 1;
+            surplus[usize::from(program.values[value as usize].bank)] += 1;
             self.claim_web(program, value);
         }
-        let all = supply.without(Default::default());
-        let mut excess: [i32; 3] = std::array::from_fn(|bank| pressure[bank] - all[bank]);
-        for node in span(nodes).rev() {
-            let operands = program.operand_span(node);
-            let mut at = operands.start;
-            while at < operands.end && program.operands[at].kind() == OperandKind::Def {
-                let operand = program.operands[at];
-                let value = operand.vreg().vreg() as u32;
-                self.next_uses[at] = NEVER;
-                if let Some(place) = self.place(value) {
-                    self.next_uses[at] = self.live.swap_remove(place).next;
+        let mut excess = surplus;
+        for (node, data, operands) in program.nodes_of(region).rev() {
+            let first = operands.start;
+            let (defs, uses) = program.operands[operands].split_at(data.defs.into());
+            for (at, def) in (first..).zip(defs) {
+                let mut next = NEVER;
+                if let Some(place) = self.place(def.value) {
+                    next = self.live.swap_remove(place).next;
                     if let Some(moved) = self.live.get(place) {
                         self.values[moved.value as usize].place = place as u32;
                     }
-                    pressure[operand.class() as usize] -= 1;
-                } else if exact {
-                    self.claim_web(program, value);
+                    surplus[usize::from(def.bank)] -= i32::from(EXACT);
+                } else if EXACT {
+                    self.claim_web(program, def.value);
                 }
-                at += 1;
+                if EXACT {
+                    self.next_uses[at] = next;
+                }
             }
-            if exact && program.nodes[node].clobbers != 0 {
-                let results = program.operands[operands.start..at].iter().filter_map(|&def| fixed(def));
-                let kept =
-                    supply.without(program.clobbers[usize::from(program.nodes[node].clobbers)] | results.collect());
+            if EXACT && data.clobbers != 0 {
+                let mut kept = self.kept[usize::from(data.clobbers)];
+                for def in defs {
+                    let bank = usize::from(def.bank);
+                    kept[bank] -= i32::from(def.fixed().is_some_and(|preg| supply.banks[bank].contains(preg)));
+                }
+                let pressure: [i32; 3] = std::array::from_fn(|bank| surplus[bank] + self.kept[0][bank]);
                 excess = std::array::from_fn(|bank| excess[bank].max(pressure[bank] - kept[bank]));
-                if program.nodes[node].is_call {
+                if data.is_call {
                     let across = &mut self.facts[region].across_calls;
                     *across = std::array::from_fn(|bank| across[bank].max(pressure[bank]));
                 }
             }
-            let uses = at..operands.end;
-            for at in uses.clone() {
-                let operand = program.operands[at];
-                let (value, bank) = (operand.vreg().vreg() as u32, operand.class() as usize);
-                let known = self.live.len();
-                let place = self.add(value);
-                self.next_uses[at] = self.live[place].next;
-                if place == known && exact {
-                    pressure[bank] += 1;
-                    excess[bank] = excess[bank].max(pressure[bank] - all[bank]);
-                    self.claim_web(program, value);
-                    if operand.pos() == OperandPos::Late {
-                        self.part_from_defs(program, node, value);
+            for (at, &operand) in (first + defs.len()..).zip(uses) {
+                let (known, bank) = (self.live.len(), usize::from(operand.bank));
+                let place = self.add(operand.value);
+                let live = &mut self.live[place];
+                // A node may use a value twice, and both uses have the same next one.
+                if std::mem::replace(&mut live.last, node as u32) != node as u32 {
+                    live.after_last = live.next;
+                }
+                live.next = if operand.is_shown() { SHOWN.min(live.next) } else { node as u32 };
+                if EXACT {
+                    self.next_uses[at] = live.after_last;
+                }
+                if EXACT && place == known {
+                    surplus[bank] += 1;
+                    excess[bank] = excess[bank].max(surplus[bank]);
+                    self.claim_web(program, operand.value);
+                    if operand.timing == Timing::LateUse {
+                        self.part_from_defs(program, node, operand.value);
                     }
                 }
-            }
-            for &operand in &program.operands[uses] {
-                let next = &mut self.live[self.values[operand.vreg().vreg()].place as usize].next;
-                *next = if is_shown(operand) { SHOWN.min(*next) } else { node as u32 };
             }
         }
         self.facts[region].excess = excess;
@@ -368,7 +390,7 @@ impl Survey {
         } else {
             let mut entries = std::mem::take(&mut self.entries);
             entries.extend(
-                params.iter().filter_map(|param| self.place(param.vreg() as u32)).map(|place| entry(&self.live[place])),
+                params.iter().filter_map(|&param| self.place(param)).map(|place| entry(&self.live[place])),
             );
             entries.extend(self.live.iter().filter(|live| !self.is_param(live.value, region)).map(entry));
             self.entries = entries;
@@ -405,8 +427,7 @@ impl Survey {
 
     /// A late use is read after the node's defs are written, so it cannot share their slots.
     fn part_from_defs(&mut self, program: &Program, node: usize, value: u32) {
-        let mut defs = program.operands_of(node).iter().take_while(|operand| operand.kind() == OperandKind::Def);
-        if defs.any(|def| self.webs[def.vreg().vreg()] == self.webs[value as usize]) {
+        if program.defs_of(node).iter().any(|def| self.webs[def.index()] == self.webs[value as usize]) {
             self.webs[value as usize] = value;
         }
     }

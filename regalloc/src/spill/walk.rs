@@ -3,15 +3,13 @@
 
 use std::ops::Range;
 
-use regalloc2::{OperandConstraint, OperandKind, OperandPos};
 use tiedown_mir::{PReg, RegSet, refill};
 
 use super::claims::{Claims, Group, only};
 use super::frameless::Frameless;
 use super::survey::{LATER, NEVER, SHOWN, Survey, Want};
 use super::{Supply, find};
-use crate::problem::{fixed, is_shown};
-use crate::program::{NONE, Program, span};
+use crate::program::{NONE, Need, Node, Program, Timing, span};
 
 /// At a call, how much more a value counts that needs no copy to stay.
 const CLAIM_BONUS: f32 = 1.3;
@@ -172,6 +170,11 @@ pub struct Walker<'a> {
     pub region: usize,
     /// Whether the survey has this region's wants at hand.
     gathered: bool,
+    frequency: f32,
+    /// Whether the region may run without a frame.
+    is_shy: bool,
+    /// The registers that a node last destroyed, and how many that left in each bank.
+    last_taken: (RegSet, [i32; 3]),
 }
 
 impl Walk {
@@ -195,7 +198,8 @@ impl Walk {
         self.frameless.compute(program, survey);
         self.joins.reset(values as usize);
         let all = supply.without(RegSet::EMPTY);
-        let mut walker = Walker { program, survey, supply, all, state: self, region: 0, gathered: false };
+        let (region, gathered, frequency, is_shy, last_taken) = (0, false, 1.0, false, (RegSet::EMPTY, all));
+        let mut walker = Walker { program, survey, supply, all, state: self, region, gathered, frequency, is_shy, last_taken };
         (0..program.regions.len()).for_each(|region| walker.region(region));
     }
 
@@ -226,13 +230,17 @@ impl Walk {
 
     /// Holds exactly what a saved set has, with any claims that were made since.
     pub(super) fn load(&mut self, set: &Range<u32>) {
-        self.held.clear();
-        (self.counts, self.claimed) = ([0; 3], RegSet::EMPTY);
-        for at in span(set) {
-            let held = self.sets[at];
-            let claim = self.record.groups[find(&mut self.record.parents, held.name) as usize].claim;
-            self.hold(Held { claim, ..held });
+        self.sets[span(set)].clone_into(&mut self.held);
+        let (Record { parents, groups, .. }, mut claimed) = (&mut self.record, RegSet::EMPTY);
+        let (parents, groups, places) = (&mut parents[..], &groups[..], &mut self.places[..]);
+        self.counts = [0; 3];
+        for (place, held) in (0..).zip(&mut self.held) {
+            held.claim = groups[find(parents, held.name) as usize].claim;
+            places[held.value as usize] = place;
+            self.counts[usize::from(held.bank)] += 1;
+            claimed |= only(held.claim);
         }
+        self.claimed = claimed;
     }
 
     pub(super) fn save(&mut self) -> Range<u32> {
@@ -246,6 +254,7 @@ impl Walker<'_> {
     fn region(&mut self, region: usize) {
         let program = self.program;
         (self.region, self.gathered) = (region, false);
+        (self.frequency, self.is_shy) = (program.regions[region].frequency, self.state.frameless.regions[region]);
         match program.preds_of(region) {
             [pred] if program.is_bare(region) => {
                 self.state.record.trails[region].exit = self.state.record.trails[pred.index()].exit.clone();
@@ -258,11 +267,13 @@ impl Walker<'_> {
                 }
                 let start = self.state.record.actions.len() as u32;
                 if matches!(preds, [pred] if self.state.frameless.regions[pred.index()])
-                    && !self.state.frameless.regions[region]
+                    && !self.is_shy
                 {
                     self.enter_frame();
                 }
-                span(&program.regions[region].nodes).for_each(|node| self.node(node));
+                for (node, data, operands) in program.nodes_of(region) {
+                    self.node(node, data, operands);
+                }
                 let exit = self.state.save();
                 let trail = &mut self.state.record.trails[region];
                 (trail.actions, trail.exit) = (start..self.state.record.actions.len() as u32, exit);
@@ -278,7 +289,7 @@ impl Walker<'_> {
     /// A name for `value` that starts at `tick` in this region.
     pub(super) fn new_name(&mut self, value: u32, is_reload: bool, tick: usize) -> u32 {
         let name = self.state.record.new_name(value, is_reload, tick as u32);
-        self.state.record.groups[name as usize].is_shy = self.state.frameless.regions[self.region];
+        self.state.record.groups[name as usize].is_shy = self.is_shy;
         name
     }
 
@@ -307,81 +318,71 @@ impl Walker<'_> {
         }
     }
 
-    #[inline]
-    fn node(&mut self, node: usize) {
-        let program = self.program;
-        let (operands, data) = (program.operand_span(node), program.nodes[node]);
-        let defs =
-            program.operands[operands.clone()].iter().take_while(|operand| operand.kind() == OperandKind::Def).count();
-        let (defs, uses) = (operands.start..operands.start + defs, operands.start + defs..operands.end);
-
-        let mut missing = false;
-        for at in uses.clone() {
-            match self.state.place(program.operands[at].vreg().vreg() as u32) {
-                Some(place) => self.state.record.operands[at] = self.state.held[place].name,
+    /// Names the uses that are held and moves on to their next uses. Tells whether any is not held, and whether any dies.
+    #[inline(always)]
+    fn read(&mut self, uses: Range<usize>) -> (bool, bool) {
+        let (mut missing, mut dying, state) = (false, false, &mut *self.state);
+        let (operands, nexts) = (&self.program.operands[uses.clone()], &self.survey.next_uses[uses.clone()]);
+        for ((operand, &next), at) in operands.iter().zip(nexts).zip(uses) {
+            match state.place(operand.value) {
+                Some(place) => {
+                    let held = &mut state.held[place];
+                    (state.record.operands[at], held.next, dying) = (held.name, next, dying | (next == NEVER));
+                }
                 None => missing = true,
             }
         }
+        (missing, dying)
+    }
+
+    #[inline]
+    fn node(&mut self, node: usize, data: Node, operands: Range<usize>) {
+        let (program, first_use) = (self.program, operands.start + usize::from(data.defs));
+        let (defs, uses) = (operands.start..first_use, first_use..operands.end);
+        let (missing, mut dying) = self.read(uses.clone());
         if missing {
             self.fetch(node, uses.clone());
+            dying = self.read(uses.clone()).1;
         }
 
         // What the defs and clobbers leave for the values that live on, and for inputs that must outlast the defs.
-        let (mut room, mut taken) = (self.all, program.clobbers[usize::from(data.clobbers)]);
-        let (mut reused, mut overlapping) = (None, false);
+        let (mut room, mut taken) = (self.all, RegSet::EMPTY);
+        let (mut reused, mut overlapping, mut shown) = (None, false, false);
         for &def in &program.operands[defs.clone()] {
-            match def.constraint() {
-                OperandConstraint::FixedReg(_) => taken |= fixed(def).into_iter().collect(),
-                OperandConstraint::Reuse(input) => {
-                    (reused, overlapping) = (Some((def, operands.start + input)), true);
-                    room[def.class() as usize] -= 1;
-                }
-                _ => room[def.class() as usize] -= 1,
+            match def.need {
+                Need::Fixed(preg) => taken = taken.with(preg),
+                Need::Reuse(input) => reused = Some((def.value, program.operands[operands.start + usize::from(input)].value)),
+                Need::Any | Need::Reg => {}
             }
-            overlapping |= def.pos() == OperandPos::Early;
+            room[usize::from(def.bank)] -= i32::from(def.fixed().is_none());
+            overlapping |= reused.is_some() || def.timing == Timing::EarlyDef;
         }
-        if !taken.is_empty() {
-            let left = self.supply.without(taken);
-            room = std::array::from_fn(|bank| room[bank] + left[bank] - self.all[bank]);
-        }
-        let (mut shown, mut is_demanding) = (false, !taken.is_empty() && !data.is_call);
-        for at in uses.clone() {
-            let operand = program.operands[at];
-            let Some(place) = self.state.place(operand.vreg().vreg() as u32) else { continue };
-            self.state.held[place].next = self.survey.next_uses[at];
-            shown |= is_shown(operand);
-            is_demanding |= fixed(operand).is_some();
-        }
-        for &operand in program.operands[uses.clone()].iter().filter(|&&operand| shown && is_shown(operand)) {
-            if let Some(place) = self.state.place(operand.vreg().vreg() as u32) {
-                self.state.held[place].next = self.state.held[place].next.min(SHOWN);
-            }
-        }
-        if is_demanding && !data.is_open {
-            let temporaries = self.meet_demands(node, uses.clone(), taken, overlapping);
-            room = std::array::from_fn(|bank| room[bank] - temporaries[bank]);
+        if !data.is_plain {
+            taken |= program.clobbers[usize::from(data.clobbers)];
+            shown = self.prepare(node, uses.clone(), taken, overlapping, &mut room);
         }
 
         let (before, mut inherited, mut read, mut outlasting) = (self.state.claimed, None, RegSet::EMPTY, taken);
-        for &operand in &program.operands[uses.clone()] {
-            let Some(place) = self.state.place(operand.vreg().vreg() as u32) else { continue };
-            read |= only(self.state.held[place].claim.filter(|_| !is_shown(operand)));
+        for &operand in if dying || data.is_call { &program.operands[uses.clone()] } else { &[] } {
+            let Some(place) = self.state.place(operand.value) else { continue };
+            if data.is_call && !operand.is_shown() {
+                read |= only(self.state.held[place].claim);
+            }
             if self.state.held[place].next != NEVER {
                 continue;
             }
             let Held { name, claim, .. } = self.state.release(place);
             match reused {
-                Some((def, input)) if program.operands[input].vreg() == operand.vreg() => {
-                    inherited = Some((def.vreg(), name, claim))
-                }
-                _ if (overlapping && fixed(operand).is_none()) || operand.pos() == OperandPos::Late => {
-                    room[operand.class() as usize] -= 1;
+                Some((def, input)) if input == operand.value => inherited = Some((def, name, claim)),
+                _ if (overlapping && operand.fixed().is_none()) || operand.timing == Timing::LateUse => {
+                    room[usize::from(operand.bank)] -= 1;
                     outlasting |= only(claim);
                 }
                 _ => {}
             }
         }
-        if (0..3).any(|bank| self.state.counts[bank] > room[bank]) {
+        let counts = self.state.counts;
+        if (counts[0] > room[0]) | (counts[1] > room[1]) | (counts[2] > room[2]) {
             let spared = if overlapping { uses.clone() } else { 0..0 };
             (0..3).for_each(|bank| self.make_room(node, bank, room[bank], spared.clone(), true));
         }
@@ -400,32 +401,55 @@ impl Walker<'_> {
 
         for at in defs {
             let (def, next) = (program.operands[at], self.survey.next_uses[at]);
-            let (value, record, mut claim) = (def.vreg().vreg() as u32, &mut self.state.record, fixed(def));
+            let (value, record, mut claim) = (def.value, &mut self.state.record, def.fixed());
             record.operands[at] = value;
-            record.def_frequencies[value as usize] = program.regions[self.region].frequency;
-            let (is_hard, is_shy) =
-                (claim.is_some() && !program.can_loosen(node, def), self.state.frameless.regions[self.region]);
-            record.groups[value as usize] = Group { birth: 2 * node as u32 + 1, claim, is_hard, is_shy };
-            if let Some((_, name, inherited)) = inherited.filter(|input| input.0 == def.vreg()) {
+            record.def_frequencies[value as usize] = self.frequency;
+            let is_hard = claim.is_some() && !program.can_loosen(node, def);
+            record.groups[value as usize] = Group { birth: 2 * node as u32 + 1, claim, is_hard, is_shy: self.is_shy };
+            if let Some((_, name, inherited)) = inherited.filter(|input| input.0 == value) {
                 record.group(name, value);
                 claim = inherited;
             }
             if next != NEVER {
-                self.state.hold(Held { value, name: value, next, bank: def.class() as u8, clean: false, claim });
+                self.state.hold(Held { value, name: value, next, bank: def.bank, clean: false, claim });
             }
         }
         self.state.claims.mark(2 * node + 1, self.state.claimed | outlasting);
     }
 
+    /// Meets the demands of a node that destroys `taken`, and takes what that costs from `room`. Tells whether it shows
+    /// a held value to the runtime.
+    #[inline(never)]
+    fn prepare(&mut self, node: usize, uses: Range<usize>, taken: RegSet, overlapping: bool, room: &mut [i32; 3]) -> bool {
+        let data = self.program.nodes[node];
+        if taken != self.last_taken.0 {
+            self.last_taken = (taken, self.supply.without(taken));
+        }
+        *room = std::array::from_fn(|bank| room[bank] + self.last_taken.1[bank] - self.all[bank]);
+        let (mut shown, mut is_demanding) = (false, !taken.is_empty() && !data.is_call);
+        for operand in self.program.operands[uses.clone()].iter().filter(|it| it.is_shown() || !data.is_open) {
+            let Some(place) = self.state.place(operand.value) else { continue };
+            is_demanding |= operand.fixed().is_some();
+            if operand.is_shown() {
+                (self.state.held[place].next, shown) = (self.state.held[place].next.min(SHOWN), true);
+            }
+        }
+        if is_demanding && !data.is_open {
+            let temporaries = self.meet_demands(node, uses, taken, overlapping);
+            *room = std::array::from_fn(|bank| room[bank] - temporaries[bank]);
+        }
+        shown
+    }
+
     /// Shows the runtime the homes of the values that were just evicted, and lets go of those that are now dead.
     fn settle_shown(&mut self, uses: Range<usize>) {
         let operands = &self.program.operands;
-        for at in uses.clone().filter(|&at| is_shown(operands[at])) {
-            let place = self.state.place(operands[at].vreg().vreg() as u32);
+        for at in uses.clone().filter(|&at| operands[at].is_shown()) {
+            let place = self.state.place(operands[at].value);
             self.state.record.operands[at] = place.map_or(NONE, |place| self.state.held[place].name);
         }
         for at in uses.filter(|&at| self.survey.next_uses[at] == NEVER) {
-            if let Some(place) = self.state.place(operands[at].vreg().vreg() as u32) {
+            if let Some(place) = self.state.place(operands[at].value) {
                 self.state.release(place);
             }
         }
@@ -437,9 +461,9 @@ impl Walker<'_> {
         for optional in [false, true] {
             for at in uses.clone() {
                 let operand = program.operands[at];
-                let (value, bank) = (operand.vreg().vreg() as u32, operand.class() as usize);
-                let can_stay = operand.constraint() == OperandConstraint::Any
-                    || (program.nodes[node].is_open && fixed(operand).is_some());
+                let (value, bank) = (operand.value, usize::from(operand.bank));
+                let can_stay = operand.need == Need::Any
+                    || (program.nodes[node].is_open && operand.fixed().is_some());
                 if can_stay != optional {
                     continue;
                 }
@@ -460,8 +484,6 @@ impl Walker<'_> {
                         claim: None,
                     });
                 }
-                self.state.record.operands[at] =
-                    self.state.place(value).map_or(NONE, |place| self.state.held[place].name);
             }
         }
     }
@@ -488,7 +510,7 @@ impl Walker<'_> {
         if surplus <= 0 {
             return;
         }
-        let frequency = self.program.regions[self.region].frequency;
+        let frequency = self.frequency;
         let mut ranked = std::mem::take(&mut self.state.ranked);
         ranked.clear();
         for place in 0..self.state.held.len() {
@@ -498,7 +520,7 @@ impl Walker<'_> {
             }
             let is_spared = self.program.operands[spared.clone()]
                 .iter()
-                .any(|&operand| operand.vreg().vreg() as u32 == value && !is_shown(operand));
+                .any(|&operand| operand.value == value && !operand.is_shown());
             if is_spared && !may_take_spared {
                 continue;
             }
@@ -531,7 +553,7 @@ impl Walker<'_> {
 
     pub(super) fn evict(&mut self, node: usize, place: usize) {
         let (Held { name, value, clean, .. }, frequency) =
-            (self.state.release(place), self.program.regions[self.region].frequency);
+            (self.state.release(place), self.frequency);
         let store = Action::Store { name, value, occasion: Occasion::Eviction, frequency };
         self.state.record.actions.extend((!clean).then_some((node as u32, store)));
     }

@@ -7,9 +7,9 @@ use tiedown_mir::{
     Bank, Block, Error, Flags, Inst, Opcode, Operand, RegOperand, RegSet, Result, Role, Safepoint, Section, VReg, lower,
 };
 
-use super::Translator;
+use super::{Number, Translator};
 use crate::aliases::Source;
-use crate::program::Statepoint;
+use crate::program::{Access, Need, Statepoint, Timing};
 
 const MOST_CLOBBERED_BY_A_CHEAP_CALL: usize = 2;
 
@@ -54,11 +54,10 @@ impl Translator<'_> {
         if is_statepoint && self.aliases.has_roots {
             self.record_roots(&operands, roots);
         }
-        let last = self.program.nodes.len() - 1;
         let is_call =
             (clobbers & self.available & self.registers.members(Bank(0))).len() > MOST_CLOBBERED_BY_A_CHEAP_CALL;
-        (self.program.nodes[last].is_open, self.program.nodes[last].is_call) = (is_open, is_call);
-        self.end_node(self.without_fixed_defs(inst, clobbers));
+        let node = self.end_node(self.without_fixed_defs(inst, clobbers));
+        (node.is_open, node.is_call, node.is_plain) = (is_open, is_call, false);
         self.state.operands = operands;
         self.state.made.clear();
         Ok(())
@@ -137,17 +136,11 @@ impl Translator<'_> {
         for (def, root) in relocated.zip(before.get(roots).unwrap_or_default().chunk_by(|_, next| !next.is_tied())) {
             let Some(pointer) = self.moving(root[0]) else { continue };
             if !def.vreg().is_some_and(|def| self.state.read[def]) {
-                let (constraint, value) = (regalloc2::OperandConstraint::Any, self.value(pointer));
-                let operand = regalloc2::Operand::new(
-                    value,
-                    constraint,
-                    regalloc2::OperandKind::Use,
-                    regalloc2::OperandPos::Late,
-                );
-                self.program.operands.push(operand);
+                let Number { value, bank, .. } = self.number(pointer);
+                self.program.operands.push(Access { value, bank, timing: Timing::LateUse, need: Need::Any });
             }
             if let Some(&base) = root.get(1) {
-                let (pointer, base) = (self.value(pointer), self.moving(base).map(|base| self.value(base)));
+                let (pointer, base) = (self.number(pointer).value, self.moving(base).map(|base| self.number(base).value));
                 self.program.derived.extend((base != Some(pointer)).then_some((pointer, base)));
             }
         }

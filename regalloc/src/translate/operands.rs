@@ -1,11 +1,10 @@
-//! The operands of ordinary instructions: aliases resolved, constants made, and constraints put in regalloc2's terms.
+//! The operands of ordinary instructions: aliases resolved, constants made, and needs stated.
 
-use regalloc2::{OperandConstraint as Constraint, OperandKind as Kind, OperandPos as Pos};
-use tiedown_mir::{Error, Flags, Inst, Opcode, Operand, PReg, RegOperand, RegSet, Result, Role, SubReg, Type, VReg};
+use tiedown_mir::{Bank, Error, Flags, Inst, Opcode, Operand, PReg, RegOperand, RegSet, Result, Role, SubReg, Type, VReg};
 
-use super::Translator;
+use super::{Number, Translator};
 use crate::aliases::Source;
-use crate::registers::foreign;
+use crate::program::{Access, Need, Timing};
 
 /// What a reference holds when it has no value, so that a collector can tell.
 const UNDEFINED_REF: i64 = 0xFEFE_FEFE;
@@ -15,13 +14,58 @@ const MOST_KEPT: usize = 3;
 const KEPT_FOR: u32 = 8;
 
 impl Translator<'_> {
-    /// Makes `inst` a node.
+    /// Makes a target instruction a node.
     #[inline]
-    pub(super) fn instruction(&mut self, inst: Inst, ends_block: bool) -> Result<()> {
+    pub(super) fn instruction(&mut self, inst: Inst) -> Result<()> {
+        let first = self.program.operands.len();
+        if !self.add_plain_operands(inst) {
+            self.program.operands.truncate(first);
+            return self.demanding_instruction(inst, false);
+        }
+        self.program.steps.push(inst);
+        if let Some(operand) = self.program.operands.get(first) {
+            self.end_plain_node(operand.is_def().into());
+        }
+        Ok(())
+    }
+
+    /// Adds the operands of `inst` for as long as they suit a plain node as they are, and tells whether all did.
+    #[inline]
+    fn add_plain_operands(&mut self, inst: Inst) -> bool {
+        let data = self.f[inst];
+        if data.num_defs() > 1 || !data.opcode.desc(self.table).clobbers.is_empty() {
+            return false;
+        }
+        let mut tied_at = usize::MAX;
+        if let [Operand::Reg(RegOperand { vreg, role, fixed, .. })] = *self.f.defs(inst) {
+            if fixed.is_some() || role - Role::TIED != Role::DEF || self.aliases.half(vreg).is_some() {
+                return false;
+            }
+            let Number { value, bank, is_plain: true } = self.number(vreg) else { return false };
+            let need = if role == Role::DEF { Need::Reg } else { Need::Reuse(1) };
+            self.program.operands.push(Access { value, bank, timing: Timing::Def, need });
+            tied_at = if role == Role::DEF { usize::MAX } else { self.program.operands.len() };
+        }
+        for operand in self.f.uses(inst) {
+            let &Operand::Reg(RegOperand { vreg, sub, role, fixed }) = operand else { continue };
+            let Some(&Number { value, bank, is_plain: true }) = self.state.numbers.get(vreg) else { return false };
+            let expected = if self.program.operands.len() == tied_at { Role::TIED } else { role & Role::SLOT_OK };
+            if role != expected || fixed.is_some() || self.registers.is_half(sub) {
+                return false;
+            }
+            let need = if role == Role::SLOT_OK { Need::Any } else { Need::Reg };
+            self.program.operands.push(Access { value, bank, timing: Timing::Use, need });
+        }
+        tied_at != self.program.operands.len()
+    }
+
+    /// Makes any instruction but a call a node.
+    #[inline(never)]
+    pub(super) fn demanding_instruction(&mut self, inst: Inst, ends_block: bool) -> Result<()> {
         self.resolve_uses(inst, 0..self.f[inst].num_operands())?;
         self.program.steps.push(inst);
         self.constrain(inst)?;
-        let clobbers = self.f.opcode(inst).desc(self.target.instructions()).clobbers;
+        let clobbers = self.f.opcode(inst).desc(self.table).clobbers;
         // With nothing to allocate, it rides with the next node.
         let has_operands =
             self.program.nodes.last().is_some_and(|node| self.program.operands.len() > node.operands as usize);
@@ -47,7 +91,8 @@ impl Translator<'_> {
     pub(super) fn resolve_uses(&mut self, inst: Inst, operands: std::ops::Range<usize>) -> Result<()> {
         for at in operands.start.max(self.f[inst].num_defs())..operands.end {
             let Operand::Reg(reg) = self.f.operands(inst)[at] else { continue };
-            if !(reg.sub.is_whole() && self.aliases.is_own(reg.vreg)) {
+            let is_plain = self.state.numbers.get(reg.vreg).is_some_and(|number| number.is_plain);
+            if !(reg.sub.is_whole() && (is_plain || self.aliases.is_own(reg.vreg))) {
                 let resolved = self.resolve(inst, reg)?;
                 self.f.operands_mut(inst)[at] = Operand::Reg(resolved);
             }
@@ -84,9 +129,9 @@ impl Translator<'_> {
     /// Another name for the value of `vreg`, in the class of `model` if that is of the same bank.
     fn same_value_as(&mut self, vreg: VReg, model: VReg) -> VReg {
         let same_bank = self.registers.bank(self.f, vreg) == self.registers.bank(self.f, model);
-        let (value, name) = (self.value(vreg), self.f.new_vreg_like(if same_bank { model } else { vreg }));
+        let (number, name) = (self.number(vreg), self.f.new_vreg_like(if same_bank { model } else { vreg }));
         self.state.numbers.grow(self.f.vregs.len(), super::UNNUMBERED);
-        self.state.numbers[name] = value.vreg() as u32;
+        self.state.numbers[name] = Number { is_plain: !self.registers.is_narrow(self.f, name), ..number };
         name
     }
 
@@ -185,7 +230,7 @@ impl Translator<'_> {
                 *def = def.with_role(Role::EARLY);
             }
         }
-        self.instruction(inst, false)
+        self.demanding_instruction(inst, false)
     }
 
     /// Adds an operand for each virtual register of `inst`, whose uses are resolved.
@@ -195,34 +240,28 @@ impl Translator<'_> {
         let (mut tied, mut narrow, mut partner) = (false, false, None);
         for at in 0..self.f[inst].num_operands() {
             let Operand::Reg(mut reg) = self.f.operands(inst)[at] else { continue };
-            let (kind, pos) = if reg.role.contains(Role::DEF) {
+            let timing = if reg.role.contains(Role::DEF) {
                 if let Some(half) = self.aliases.half(reg.vreg) {
                     (reg.vreg, reg.sub, partner) = (half.pair, half.sub, half.partner);
                     self.f.operands_mut(inst)[at] = Operand::Reg(reg);
                 }
-                (
-                    Kind::Def,
-                    if reg.role.contains(Role::EARLY | Role::TIED) || !reg.role.contains(Role::EARLY) {
-                        Pos::Late
-                    } else {
-                        Pos::Early
-                    },
-                )
+                if reg.role & (Role::EARLY | Role::TIED) == Role::EARLY { Timing::EarlyDef } else { Timing::Def }
+            } else if reg.role.contains(Role::LATE) {
+                Timing::LateUse
             } else {
-                (Kind::Use, if reg.role.contains(Role::LATE) { Pos::Late } else { Pos::Early })
+                Timing::Use
             };
-            let value = self.value(reg.vreg);
+            let Number { value, bank, is_plain } = self.number(reg.vreg);
             tied |= reg.role.contains(Role::TIED);
             // The runtime reads a deopt value from any register.
-            let is_narrow = self.registers.is_narrow(self.f, reg.vreg)
-                && !(reg.role.contains(Role::SLOT_OK) && self.f.opcode(inst).is_call());
+            let is_narrow = !(is_plain || reg.role.contains(Role::SLOT_OK) && self.f.opcode(inst).is_call());
             narrow |= is_narrow;
-            let constraint = match reg.fixed {
-                Some(preg) => self.fixed_in(inst, preg, reg.vreg)?,
-                None if !reg.role.contains(Role::SLOT_OK) || is_narrow => Constraint::Reg,
-                None => Constraint::Any,
+            let need = match reg.fixed {
+                Some(preg) => self.fixed_in(inst, preg, bank)?,
+                None if !reg.role.contains(Role::SLOT_OK) || is_narrow => Need::Reg,
+                None => Need::Any,
             };
-            self.program.operands.push(regalloc2::Operand::new(value, constraint, kind, pos));
+            self.program.operands.push(Access { value, bank, timing, need });
         }
         if narrow {
             self.confine(inst, first)?;
@@ -231,26 +270,26 @@ impl Translator<'_> {
             self.tie(inst, first);
         }
         if let Some(partner) = partner {
-            let (index, partner) = (self.program.operands.len() - first, self.value(partner));
-            self.program.operands.push(regalloc2::Operand::reg_use(partner));
-            self.set_constraint(first, Constraint::Reuse(index));
+            let Number { value, bank, .. } = self.number(partner);
+            self.program.operands[first].need = Need::Reuse((self.program.operands.len() - first) as u8);
+            self.program.operands.push(Access { value, bank, timing: Timing::Use, need: Need::Reg });
         }
         Ok(())
     }
 
-    fn fixed_in(&mut self, inst: Inst, preg: PReg, vreg: VReg) -> Result<Constraint> {
-        let bank = self.registers.bank(self.f, vreg);
-        if !(self.available & self.registers.members(bank)).contains(preg) {
-            let name = self.registers.file.register(preg).name;
-            return Err(Error::new(format!("${name} is not free for allocation in this function")).at(self.f, inst));
+    #[inline]
+    fn fixed_in(&mut self, inst: Inst, preg: PReg, bank: u8) -> Result<Need> {
+        if !(self.available & self.registers.members(Bank(bank))).contains(preg) {
+            return Err(self.unavailable(inst, preg));
         }
         self.state.demand.fixed = self.state.demand.fixed.with(preg);
-        Ok(Constraint::FixedReg(foreign(preg, bank)))
+        Ok(Need::Fixed(preg))
     }
 
-    fn set_constraint(&mut self, at: usize, constraint: Constraint) {
-        let operand = &mut self.program.operands[at];
-        *operand = regalloc2::Operand::new(operand.vreg(), constraint, operand.kind(), operand.pos());
+    #[cold]
+    fn unavailable(&self, inst: Inst, preg: PReg) -> Error {
+        let name = self.registers.file.register(preg).name;
+        Error::new(format!("${name} is not free for allocation in this function")).at(self.f, inst)
     }
 
     /// The virtual registers of `inst`, each with the place of its operand, given that of the first.
@@ -268,7 +307,7 @@ impl Translator<'_> {
     #[cold]
     fn confine(&mut self, inst: Inst, first: usize) -> Result<()> {
         let regs: Vec<_> = self.numbered(inst, first).collect();
-        let clobbers = self.f.opcode(inst).desc(self.target.instructions()).clobbers;
+        let clobbers = self.f.opcode(inst).desc(self.table).clobbers;
         let mut taken = clobbers | regs.iter().filter_map(|(_, reg)| reg.fixed).collect();
         let mut narrow: Vec<_> =
             regs.iter().filter_map(|&(at, reg)| Some((at, reg, self.registers.narrow(self.f, reg.vreg)?))).collect();
@@ -285,14 +324,12 @@ impl Translator<'_> {
                 Error::new("its operands need more registers than their classes have").at(self.f, inst)
             })?;
             taken = taken.with(preg);
-            let constraint = self.fixed_in(inst, preg, reg.vreg)?;
-            self.set_constraint(at, constraint);
+            self.program.operands[at].need = self.fixed_in(inst, preg, self.program.operands[at].bank)?;
         }
         Ok(())
     }
 
     /// Puts each tied def where its use is: by reuse, or in the same register if either is fixed.
-    #[inline]
     fn tie(&mut self, inst: Inst, first: usize) {
         let mut from = 0;
         for nth in 0..self.f[inst].num_defs() {
@@ -305,7 +342,7 @@ impl Translator<'_> {
                 |&(at, reg): &(usize, RegOperand)| at >= from && reg.role & (Role::DEF | Role::TIED) == Role::TIED;
             let Some((input, input_reg)) = self.numbered(inst, first).find(is_tied_use) else { return };
             from = input + 1;
-            let constraints = [def, input].map(|at| self.program.operands[at].constraint());
+            let needs = [def, input].map(|at| self.program.operands[at].need);
             let size = |reg: RegOperand| {
                 if reg.fixed.is_some() {
                     0
@@ -313,15 +350,11 @@ impl Translator<'_> {
                     self.registers.narrow(self.f, reg.vreg).map_or(usize::MAX, RegSet::len)
                 }
             };
-            match constraints[usize::from(size(input_reg) < size(def_reg))] {
-                fixed @ Constraint::FixedReg(_) => {
-                    [def, input].into_iter().for_each(|at| self.set_constraint(at, fixed))
-                }
-                _ => {
-                    self.set_constraint(def, Constraint::Reuse(input - first));
-                    self.set_constraint(input, Constraint::Reg);
-                }
-            }
+            let (of_def, of_input) = match needs[usize::from(size(input_reg) < size(def_reg))] {
+                fixed @ Need::Fixed(_) => (fixed, fixed),
+                _ => (Need::Reuse((input - first) as u8), Need::Reg),
+            };
+            (self.program.operands[def].need, self.program.operands[input].need) = (of_def, of_input);
         }
     }
 }
