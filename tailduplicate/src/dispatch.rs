@@ -24,6 +24,9 @@ const MAX_SWITCH_PATH: usize = 14;
 /// successors.
 const HOT: f32 = 4.0;
 const MIN_HANDLERS: usize = 4;
+/// A way out of a handler gets a copy of the path if it has this share of the handler's runs for each instruction.
+const GOTO_SHARE: f32 = 0.02;
+const SWITCH_SHARE: f32 = 0.04;
 /// A join with fewer predecessors lies within one handler.
 const MIN_JOIN: usize = 3;
 /// Table jumps may grow a function by this many instructions, and by one for each `GROWTH_DIVISOR` that it has. A
@@ -40,6 +43,15 @@ struct Step {
     size: usize,
     /// The jump is a computed goto.
     goto: bool,
+    /// How often the dispatch's average handler runs.
+    handler: f32,
+}
+
+impl Step {
+    /// How often an edge to this block must run to pay for a copy.
+    fn least_frequency(self) -> f32 {
+        self.handler * self.size as f32 * if self.goto { GOTO_SHARE } else { SWITCH_SHARE }
+    }
 }
 
 /// The `duplicate-dispatch` pass.
@@ -69,8 +81,8 @@ impl Pass for DuplicateDispatch {
         if f.tables.is_empty() || !self.find_jumps(f) {
             return Ok(Changed::Nothing);
         }
-        let flow = cx.analyses.frequencies(f);
-        self.find_paths(f, cx.target.instructions(), flow, cx.options.duplicate_every_tail);
+        let (flow, every) = (cx.analyses.frequencies(f), cx.options.duplicate_every_tail);
+        self.find_paths(f, cx.target.instructions(), flow, every);
         self.next.reset(f.blocks.len(), Block::NONE);
         f.layout.windows(2).for_each(|pair| self.next[pair[0]] = pair[1]);
         self.served.reset(f.blocks.len());
@@ -85,7 +97,7 @@ impl Pass for DuplicateDispatch {
                 continue;
             }
             for &pred in preds {
-                if left > 1 && cost <= budget && self.wants_copy(f, flow, pred, join) {
+                if left > 1 && cost <= budget && self.wants_copy(f, flow, pred, join, if every { 0.0 } else { step.least_frequency() }) {
                     (left, budget) = (left - 1, budget - cost);
                     self.served.insert(pred);
                     self.copy_path(f, pred, join);
@@ -126,14 +138,15 @@ impl DuplicateDispatch {
         self.queue.retain(|&block| {
             let goto = tail::ends_in_goto(f, table, block);
             let hot = flow.frequencies.block(block) >= HOT && flow.cfg.succs(block).len() >= MIN_HANDLERS;
+            let handler = flow.frequencies.block(block) / flow.cfg.succs(block).len() as f32;
             let size = tail::size(f, table, block, limit(goto)).filter(|_| goto || hot || every);
-            self.steps[block] = size.map(|size| Step { onward: None, size, goto });
+            self.steps[block] = size.map(|size| Step { onward: None, size, goto, handler });
             size.is_some()
         });
         let mut done = 0;
         while let Some(&block) = self.queue.get(done) {
             done += 1;
-            let Some(Step { size, goto, .. }) = self.steps[block] else { continue };
+            let Some(Step { size, goto, handler, .. }) = self.steps[block] else { continue };
             for &pred in flow.cfg.preds(block) {
                 if self.steps[pred].is_none()
                     && chance(f, flow, pred, block).is_some_and(|chance| chance >= 0.5)
@@ -141,20 +154,21 @@ impl DuplicateDispatch {
                     && let Some(own) = tail::size(f, table, pred, limit(goto) - size)
                 {
                     // Even an empty block counts, or a chain of them would make the copying quadratic.
-                    self.steps[pred] = Some(Step { onward: Some(block), size: size + own.max(1), goto });
+                    self.steps[pred] = Some(Step { onward: Some(block), size: size + own.max(1), goto, handler });
                     self.queue.push(pred);
                 }
             }
         }
     }
 
-    /// Whether `pred` branches to `join`, and had better fall into a copy.
-    fn wants_copy(&self, f: &MachineFunction, flow: &Flow, pred: Block, join: Block) -> bool {
+    /// Whether `pred` branches to `join` with at least this frequency, and had better fall into a copy.
+    fn wants_copy(&self, f: &MachineFunction, flow: &Flow, pred: Block, join: Block, least: f32) -> bool {
         let next = self.next[pred];
+        let pays = |chance: &f32| flow.frequencies.block(pred) * chance >= least;
         !self.served.contains(pred)
             && next != join
             && !flow.frequencies.is_cold(pred)
-            && chance(f, flow, pred, join).is_some_and(|chance| chance >= 0.5 || !flow.cfg.succs(pred).contains(&next))
+            && chance(f, flow, pred, join).filter(pays).is_some_and(|chance| chance >= 0.5 || !flow.cfg.succs(pred).contains(&next))
     }
 
     /// Sends `block` to a copy of the path from `first` to the dispatch jump.

@@ -178,6 +178,9 @@ fn libcall(call: LibCall) -> Result<Libcall> {
         LibCall::NearestF64 => Libcall::Nearbyint,
         LibCall::FmaF32 => Libcall::Fmaf,
         LibCall::FmaF64 => Libcall::Fma,
+        LibCall::Memcpy => Libcall::Memcpy,
+        LibCall::Memmove => Libcall::Memmove,
+        LibCall::Memset => Libcall::Memset,
         other => bail!("Cranelift calls {other}"),
     })
 }

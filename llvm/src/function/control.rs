@@ -2,7 +2,7 @@
 
 use tiedown_mir::builder::{Call, Edge, Invoked, Value};
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Block, CallSite, Handler, IntCond, MachineFunction, Operand, Result, Signature, Type};
+use tiedown_mir::{Block, CallSite, Handler, IntCond, MachineFunction, Opcode, Operand, Result, Signature, Type};
 
 use super::BlockInfo;
 use super::locals::{Def, Made, NOTHING};
@@ -243,6 +243,19 @@ pub fn add_handlers(f: &mut MachineFunction, blocks: &Table<Block, BlockInfo>) {
         if let Operand::Site(site) = f.uses(invoke)[0] {
             let site = CallSite { handlers: blocks[pad].handlers.clone(), ..f.sites[site].clone() };
             f.uses_mut(invoke)[0] = Operand::Site(f.sites.push(site));
+        }
+    }
+}
+
+/// Takes the line off each call that never returns and is told only constants, such as a failed assertion. Inlining
+/// makes many equal ones, and layout merges only calls with the same position.
+pub(super) fn unplace_fatal_calls(f: &mut MachineFunction) {
+    for index in 0..f.layout.len() {
+        if let [.., call, last] = *f.insts(f.layout[index])
+            && (f.opcode(call), f.opcode(last)) == (Opcode::CALL, Opcode::UNREACHABLE)
+            && f.uses(call).iter().all(|operand| operand.vreg().is_none())
+        {
+            f[call].pos = Default::default();
         }
     }
 }

@@ -160,6 +160,7 @@ impl Reader<'_> {
         let built = self.b.finish().map_err(|error| self.lex.place(error))?;
         control::add_handlers(built, &self.body.blocks);
         self.body.lifetimes.share(built);
+        control::unplace_fatal_calls(built);
         tail_calls::convert(built, &self.body.tail_calls);
         if header.align > 16 {
             let entry = built.entry();

@@ -14,11 +14,15 @@ use tiedown_mir::{Block, BlockData, Effects, FastHasher, Inst, InstDesc, Machine
 const RARE: f32 = 1.0 / 8.0;
 /// The least size worth merging, in instructions, unless it is a whole block.
 const MIN_SAVING: usize = 2;
+/// Blocks that end in this many equal instructions are taken to be the same throughout.
+const MAX_WHOLE: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 struct Candidate {
     /// Of the last two instructions.
     hash: u64,
+    /// Of all of them, in a short block that shares its `hash`.
+    whole: u64,
     block: Block,
     falls_through: bool,
     frequency: f32,
@@ -41,26 +45,23 @@ impl Merger {
         let mut candidates = std::mem::take(&mut self.candidates);
         find_candidates(f, flow, &mut candidates);
         let mut merged = false;
-        for group in candidates.chunk_by(|a, b| a.hash == b.hash).filter(|group| group.len() > 1) {
+        self.sequel.reset(f.blocks.len(), Block::NONE);
+        for group in candidates.chunk_by_mut(|a, b| a.hash == b.hash).filter(|group| group.len() > 1) {
+            // Blocks that are the same throughout merge first, since the keeper's tail may be only a part of theirs.
             let keeper = group[0];
-            let framed = framed_at_end(f, keeper.block);
-            for &Candidate { block, frequency, falls_through, .. } in &group[1..] {
-                let free = keeper.falls_through && !flow.frequencies.is_cold(keeper.block);
-                let fatal = matches!(f.opcode(f.terminator(block)), Opcode::TRAP | Opcode::UNREACHABLE);
-                if !falls_through
-                    && (free || fatal || frequency < RARE || flow.frequencies.is_cold(block))
-                    && let Some(len) = common_tail(f, table, keeper.block, block)
-                    && framed_at_end(f, block) == framed
-                {
-                    self.cuts.push((len, block));
+            if group.len() > 2 {
+                for candidate in &mut *group {
+                    candidate.whole = hash_of_tail(f, candidate.block, MAX_WHOLE);
                 }
+                group.sort_by_key(|candidate| (candidate.block != keeper.block, candidate.whole));
             }
-            if !self.cuts.is_empty() {
-                if !std::mem::replace(&mut merged, true) {
-                    self.sequel.reset(f.blocks.len(), Block::NONE);
-                }
-                self.cut(f, keeper.block);
+            let keeper_whole = group[0].whole;
+            for same in group[1..].chunk_by(|a, b| a.whole == b.whole).filter(|same| same[0].whole != keeper_whole) {
+                merged |= self.merge(f, table, flow, same[0], same[1..].iter());
             }
+            let rest = group[1..].chunk_by(|a, b| a.whole == b.whole);
+            let rest = rest.flat_map(|same| if same[0].whole == keeper_whole { same } else { &same[..1] });
+            merged |= self.merge(f, table, flow, keeper, rest);
         }
         self.candidates = candidates;
         if merged {
@@ -72,6 +73,33 @@ impl Merger {
             }
         }
         merged
+    }
+
+    /// Sends those of `others` for which it pays into the tail of `keeper`, and tells whether there were any.
+    fn merge<'a>(
+        &mut self,
+        f: &mut MachineFunction,
+        table: &[InstDesc],
+        flow: &Flow,
+        keeper: Candidate,
+        others: impl Iterator<Item = &'a Candidate>,
+    ) -> bool {
+        let free = keeper.falls_through && !flow.frequencies.is_cold(keeper.block);
+        for &Candidate { block, frequency, falls_through, .. } in others {
+            let fatal = matches!(f.opcode(f.terminator(block)), Opcode::TRAP | Opcode::UNREACHABLE);
+            if !falls_through
+                && (free || fatal || frequency < RARE || flow.frequencies.is_cold(block))
+                && let Some(len) = common_tail(f, table, keeper.block, block)
+                && framed_at_end(f, block) == framed_at_end(f, keeper.block)
+            {
+                self.cuts.push((len, block));
+            }
+        }
+        let any = !self.cuts.is_empty();
+        if any {
+            self.cut(f, keeper.block);
+        }
+        any
     }
 
     /// Splits `keeper` at the start of each tail in `cuts`, and sends the other blocks there.
@@ -106,7 +134,6 @@ impl Merger {
 fn find_candidates(f: &MachineFunction, flow: &Flow, candidates: &mut Vec<Candidate>) {
     candidates.clear();
     for (index, &block) in f.layout.iter().enumerate() {
-        let insts = f.insts(block);
         let falls_through = match *flow.cfg.succs(block) {
             [] => false,
             [succ] if flow.cfg.preds(succ).len() > 1 && f.opcode(f.terminator(block)) == Opcode::JUMP => {
@@ -117,26 +144,27 @@ fn find_candidates(f: &MachineFunction, flow: &Flow, candidates: &mut Vec<Candid
         if flow.loops.innermost(block).is_some() && !flow.frequencies.is_cold(block) {
             continue;
         }
-        let mut hasher = FastHasher::default().build_hasher();
-        for &inst in &insts[insts.len().saturating_sub(2)..] {
-            f.opcode(inst).hash(&mut hasher);
-            for operand in f.operands(inst) {
-                match *operand {
-                    Operand::Site(_) => {}
-                    Operand::Block(succ, _) => succ.hash(&mut hasher),
-                    other => other.hash(&mut hasher),
-                }
-            }
-        }
-        candidates.push(Candidate {
-            hash: hasher.finish(),
-            block,
-            falls_through,
-            frequency: flow.frequencies.block(block),
-        });
+        let (hash, frequency) = (hash_of_tail(f, block, 2), flow.frequencies.block(block));
+        candidates.push(Candidate { hash, whole: 0, block, falls_through, frequency });
     }
     // Frequencies are positive, so their bits sort as they do.
     candidates.sort_unstable_by_key(|it| (it.hash, !it.falls_through, !it.frequency.to_bits(), it.block));
+}
+
+/// A hash of the last `count` instructions of `block`.
+fn hash_of_tail(f: &MachineFunction, block: Block, count: usize) -> u64 {
+    let mut hasher = FastHasher::default().build_hasher();
+    for &inst in f.insts(block).iter().rev().take(count) {
+        f.opcode(inst).hash(&mut hasher);
+        for operand in f.operands(inst) {
+            match *operand {
+                Operand::Site(_) => {}
+                Operand::Block(succ, _) => succ.hash(&mut hasher),
+                other => other.hash(&mut hasher),
+            }
+        }
+    }
+    hasher.finish()
 }
 
 /// How many instructions at the end of `block` are worth replacing with a jump to the same ones in `keeper`.

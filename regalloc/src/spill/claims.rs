@@ -228,6 +228,9 @@ impl Walker<'_> {
             }
         }
         self.state.claimed = given;
+        if given.is_empty() {
+            self.state.record.actions.push((node as u32, Action::Empty));
+        }
     }
 
     /// A new name for the held value at `place`, which is free of the old one's shyness. The copy is dropped if the two

@@ -4,7 +4,7 @@
 //! it altogether, and pays for every live value in every block. Left to itself it made 1.4 times LLVM's loads and
 //! stores. So it gets a problem that already fits in the registers, and it spills only where it cannot colour that.
 //!
-//! 1. `survey` finds what is live where, how soon it will be wanted, and which phis can share a slot with their values.
+//! 1. `survey` finds what is live where, how soon it will be wanted, and which of the `webs` can share a slot.
 //! 2. `walk` goes forwards with the set of values in registers, and evicts the one that is wanted least; `joins`
 //!    chooses that set where paths meet, and `claims` adds copies where demands for registers would conflict.
 //! 3. `settle` drops the reloads that proved useless, places the stores, and writes the problem.
@@ -19,6 +19,7 @@ mod residents;
 mod settle;
 mod survey;
 mod walk;
+mod webs;
 
 pub use quick::QuickSpiller;
 use tiedown_mir::RegSet;

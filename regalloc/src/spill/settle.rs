@@ -80,6 +80,8 @@ pub struct Settle {
     preserved: RegSet,
     /// The last task is a copy that the next may join.
     is_copying: bool,
+    /// Nothing is held across the next node.
+    is_empty: bool,
 }
 
 impl Settle {
@@ -332,6 +334,7 @@ impl Settle {
                 let name = self.foreign(program, record, name, problem);
                 self.pins.push((name, preg));
             }
+            Action::Empty => self.is_empty = true,
             _ => {}
         }
     }
@@ -389,7 +392,14 @@ impl Settle {
             return problem.push_job(Job::Node(node as u32), 0);
         }
         self.pins.drain(..).for_each(|(name, preg)| problem.push_operand(name, Timing::LateUse, Need::Fixed(preg)));
-        problem.push_demanding_node(program, node, false);
+        let is_spared = |at: usize| {
+            let operand = program.operands[at];
+            !problem.bindings[at].contains(Binding::NAMED)
+                || operand.timing == Timing::Use
+                || (operand.is_def() && operand.fixed().is_some() && !problem.bindings[at].contains(Binding::LOOSE))
+        };
+        let nothing_lives_on = std::mem::take(&mut self.is_empty) && program.operand_span(node).all(is_spared);
+        problem.push_demanding_node(program, node, nothing_lives_on);
         self.moved.drain(..).enumerate().for_each(|(index, (to, from))| problem.copy(to, from, index > 0));
     }
 }

@@ -6,7 +6,8 @@ use std::ops::Range;
 
 use tiedown_mir::refill;
 
-use super::{Supply, find};
+use super::Supply;
+use super::webs::Guess;
 use crate::program::{NONE, Program, Timing, span};
 
 /// In place of a next use: there is none in the region, but the value is live out of it.
@@ -120,6 +121,7 @@ pub struct Survey {
     pub next_calls: Vec<u32>,
     /// By value. A value alone is its own web; the others are numbered after the values.
     pub webs: Vec<u32>,
+    guess: Guess,
     values: Vec<Value>,
     live: Vec<Live>,
     /// For each web of several values, the member that was last found live.
@@ -153,7 +155,12 @@ impl Survey {
         for node in (0..program.nodes.len() - 1).rev() {
             self.next_calls[node] = if program.nodes[node].is_call { node as u32 } else { self.next_calls[node + 1] };
         }
-        self.guess_webs(program);
+        refill(&mut self.values, program.values.len(), Value { place: NONE, param_of: NONE });
+        for region in 0..regions {
+            program.params_of(region).iter().for_each(|&param| self.values[param as usize].param_of = region as u32);
+        }
+        self.guess.run(program, |value| self.values[value as usize].param_of, &mut self.webs);
+        refill(&mut self.owners, if program.lists.is_empty() { 0 } else { program.values.len() }, NONE);
         self.kept.clear();
         self.kept.extend(program.clobbers.iter().map(|&clobbers| supply.without(clobbers)));
 
@@ -177,41 +184,6 @@ impl Survey {
         for region in (0..regions).rev().filter(looped) {
             self.scan::<true>(program, supply, region);
             self.summarise(program, region);
-        }
-    }
-
-    /// Joins each value to the first phi that takes it, last edges first, since those are the back edges of loops.
-    fn guess_webs(&mut self, program: &Program) {
-        let count = program.values.len() as u32;
-        refill(&mut self.values, count as usize, Value { place: NONE, param_of: NONE });
-        self.webs.clear();
-        self.webs.extend(0..count);
-        refill(&mut self.owners, if program.lists.is_empty() { 0 } else { count as usize }, NONE);
-        if program.lists.is_empty() {
-            return;
-        }
-        for region in 0..program.regions.len() {
-            program.params_of(region).iter().for_each(|&param| self.values[param as usize].param_of = region as u32);
-        }
-        for region in (0..program.regions.len()).rev() {
-            for (param, arg) in program.given_by(region) {
-                // A phi may feed several, as where a variable is left alone on some paths.
-                let is_phi = self.values[arg].param_of != NONE;
-                if std::mem::replace(&mut self.owners[arg], 0) == NONE || is_phi {
-                    let root = find(&mut self.webs, param as u32);
-                    let other = find(&mut self.webs, arg as u32);
-                    self.webs[other as usize] = root;
-                }
-            }
-        }
-        for value in 0..count {
-            let root = find(&mut self.webs, value);
-            self.webs[value as usize] = root;
-        }
-        for (value, web) in self.webs.iter_mut().enumerate() {
-            if std::mem::replace(&mut self.owners[value], NONE) != NONE || self.values[value].param_of != NONE {
-                *web += count;
-            }
         }
     }
 

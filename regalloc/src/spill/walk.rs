@@ -69,6 +69,8 @@ pub enum Action {
         from: u32,
         joined: bool,
     },
+    /// Nothing is held across the node, a call, so its clobbers say nothing.
+    Empty,
     /// Fixes `name` in `preg` during the node.
     Pin {
         name: u32,
