@@ -66,7 +66,8 @@ impl Pass for Allocate {
         }
         self.aliases.compute(f, shape.order(), registers);
         let (aliases, program, state) = (&self.aliases, &mut self.program, &mut self.translate);
-        Translator { f, target, table: target.instructions(), registers, aliases, available, program, state }.run(shape)?;
+        Translator { f, target, table: target.instructions(), registers, aliases, available, program, state }
+            .run(shape)?;
 
         let (demand, preserved) = (&self.translate.demand, lower::to_preserve(f, target));
         if let Some(pairs) = registers.pairs {

@@ -6,8 +6,8 @@ use std::ops::Range;
 use regalloc2::{Allocation, Edit, Output};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
-    Bank, Block, Effects, Error, Flags, Inst, MachineFunction, Opcode, Operand, RegOperand, RegSet, Result, Role, SourcePos,
-    SpillSlot, SubReg, Target, lower, refill,
+    Bank, Block, Effects, Error, Flags, Inst, MachineFunction, Opcode, Operand, RegOperand, RegSet, Result, Role,
+    SourcePos, SpillSlot, SubReg, Target, lower, refill,
 };
 
 use crate::problem::{Binding, Job, Problem};
@@ -168,10 +168,12 @@ impl Rewriter<'_> {
 
     #[inline]
     fn node(&mut self, node: usize, allocations: &[Allocation], ends: Option<usize>) -> Result<()> {
-        let (program, steps, span_of_operands) = (self.program, self.program.steps_of(node), self.program.operand_span(node));
+        let (program, steps, span_of_operands) =
+            (self.program, self.program.steps_of(node), self.program.operand_span(node));
         let Some(&last) = steps.last() else { return Ok(()) };
         self.state.pos = self.f[last].pos;
-        let (operands, bindings) = (&program.operands[span_of_operands.clone()], &self.problem.bindings[span_of_operands]);
+        let (operands, bindings) =
+            (&program.operands[span_of_operands.clone()], &self.problem.bindings[span_of_operands]);
         if bindings.iter().all(|&binding| binding == Binding::NAMED) {
             return self.emit(node, steps, operands, allocations);
         }
@@ -190,7 +192,11 @@ impl Rewriter<'_> {
         self.state.places = places;
         let start = self.state.deferred.len() as u32;
         for at in 0..self.state.after.len() {
-            if ends.is_some() { self.state.deferred.push(self.state.after[at]) } else { self.make(self.state.after[at]) }
+            if ends.is_some() {
+                self.state.deferred.push(self.state.after[at])
+            } else {
+                self.make(self.state.after[at])
+            }
         }
         if let Some(region) = ends.filter(|_| !self.state.after.is_empty()) {
             let moves = start..self.state.deferred.len() as u32;

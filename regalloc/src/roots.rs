@@ -118,9 +118,7 @@ impl Roots {
             return Ok(());
         }
         let derived = &program.derived[span(&program.statepoints[statepoint].derived)];
-        derived.iter().for_each(|&(pointer, base)| {
-            self.related[pointer as usize] = base.unwrap_or(NULL_BASE)
-        });
+        derived.iter().for_each(|&(pointer, base)| self.related[pointer as usize] = base.unwrap_or(NULL_BASE));
         let bases = if derived.is_empty() { &[] } else { self.sorted.as_slice() };
         bases.iter().for_each(|&(place, value)| self.place_of[value as usize] = Some(place));
 

@@ -97,7 +97,10 @@ impl Pass for DuplicateDispatch {
                 continue;
             }
             for &pred in preds {
-                if left > 1 && cost <= budget && self.wants_copy(f, flow, pred, join, if every { 0.0 } else { step.least_frequency() }) {
+                if left > 1
+                    && cost <= budget
+                    && self.wants_copy(f, flow, pred, join, if every { 0.0 } else { step.least_frequency() })
+                {
                     (left, budget) = (left - 1, budget - cost);
                     self.served.insert(pred);
                     self.copy_path(f, pred, join);
@@ -168,7 +171,9 @@ impl DuplicateDispatch {
         !self.served.contains(pred)
             && next != join
             && !flow.frequencies.is_cold(pred)
-            && chance(f, flow, pred, join).filter(pays).is_some_and(|chance| chance >= 0.5 || !flow.cfg.succs(pred).contains(&next))
+            && chance(f, flow, pred, join)
+                .filter(pays)
+                .is_some_and(|chance| chance >= 0.5 || !flow.cfg.succs(pred).contains(&next))
     }
 
     /// Sends `block` to a copy of the path from `first` to the dispatch jump.

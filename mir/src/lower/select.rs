@@ -6,8 +6,9 @@
 use super::calls::CallState;
 use crate::entities::Table;
 use crate::{
-    Block, Changed, Effects, Error, Flags, Inst, InstData, InstDesc, MachineFunction, Opcode, Operand, Options, PReg, Pass,
-    PassContext, RegClass, RegOperand, RegisterFile, Result, Role, SourcePos, Spec, Stage, SubReg, Target, Type, VReg,
+    Block, Changed, Effects, Error, Flags, Inst, InstData, InstDesc, MachineFunction, Opcode, Operand, Options, PReg,
+    Pass, PassContext, RegClass, RegOperand, RegisterFile, Result, Role, SourcePos, Spec, Stage, SubReg, Target, Type,
+    VReg,
 };
 
 /// A target's patterns.
@@ -156,7 +157,8 @@ impl Selector<'_> {
                 let data = &f[inst];
                 count(uses, f.uses(inst), 1);
                 epochs[inst] = epoch;
-                epoch += u32::from(data.opcode.desc(self.table).effects.contains(Effects::WRITES) | data.flags.is_pinned());
+                epoch +=
+                    u32::from(data.opcode.desc(self.table).effects.contains(Effects::WRITES) | data.flags.is_pinned());
             }
         }
         Ok(())
@@ -364,9 +366,9 @@ impl Selector<'_> {
     fn fit(&mut self, place: usize, value: &Operand, class: RegClass, role: Role, fixed: Option<PReg>) -> Option<VReg> {
         let (vreg, sub) = match *value {
             Operand::Reg(RegOperand { vreg, sub: SubReg::WHOLE, .. })
-                if self.f.vregs[vreg].class.is_some_and(|own| {
-                    own == class || self.state.supers[usize::from(own.0)] >> class.0 & 1 != 0
-                }) =>
+                if self.f.vregs[vreg]
+                    .class
+                    .is_some_and(|own| own == class || self.state.supers[usize::from(own.0)] >> class.0 & 1 != 0) =>
             {
                 (vreg, SubReg::WHOLE)
             }

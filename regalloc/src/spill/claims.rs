@@ -178,8 +178,7 @@ impl Walker<'_> {
     pub(super) fn claim_arguments(&mut self, node: usize, uses: Range<usize>) {
         for at in uses {
             let (operand, name) = (self.program.operands[at], self.state.record.operands[at]);
-            let lives_on =
-                self.state.place(operand.value).is_some_and(|place| self.state.held[place].name == name);
+            let lives_on = self.state.place(operand.value).is_some_and(|place| self.state.held[place].name == name);
             if let Some(preg) =
                 operand.fixed().filter(|_| name != NONE && !lives_on && self.group_of(name).claim.is_none())
             {

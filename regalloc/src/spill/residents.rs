@@ -82,7 +82,8 @@ impl Residents {
             let mut free = if gain >= SAVING_COST { offer(life) } else { offer(life) & paid };
             let (mut last, mut around) = (life.last, innermost(program, life.last as usize));
             while around != NONE && around > life.def && effort > 0 {
-                (last, around, effort) = (self.ends[around as usize], program.regions[around as usize].within, effort - 1);
+                (last, around, effort) =
+                    (self.ends[around as usize], program.regions[around as usize].within, effort - 1);
             }
             // A cycle that is no loop may lead anywhere.
             let last = if program.is_irreducible { regions - 1 } else { last as usize };

@@ -163,9 +163,7 @@ impl Settle {
     /// Marks the names that an instruction reads, and from them the parameters, reloads, homes and stores that it takes.
     fn mark_needed(&mut self, program: &Program, survey: &Survey, record: &Record) {
         refill(&mut self.fates, record.names.len(), Fate { needed: false, foreign: VReg::invalid() });
-        for (operand, &name) in
-            program.operands.iter().zip(&record.operands).filter(|(operand, _)| !operand.is_def())
-        {
+        for (operand, &name) in program.operands.iter().zip(&record.operands).filter(|(operand, _)| !operand.is_def()) {
             match name {
                 NONE => self.need_home(program, survey, operand.index()),
                 _ if self.fates[name as usize].needed => continue,

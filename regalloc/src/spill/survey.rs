@@ -72,22 +72,12 @@ pub struct Entry {
     pub want: Want,
 }
 
-/// A live value during the scan of a region.
-#[derive(Clone, Copy)]
-struct Live {
-    value: u32,
-    next: u32,
-    /// The node where it was last met, and its next use after that.
-    last: u32,
-    after_last: u32,
-    /// At the end of the region.
-    want: Want,
-}
-
 /// What the survey knows of a region.
 #[derive(Clone, Default)]
 pub struct Facts {
     entries: Range<u32>,
+    /// How many of those are its parameters, which come first.
+    params: u32,
     /// By bank, the most values beyond what the registers hold at any point, calls included.
     pub excess: [i32; 3],
     /// By bank, the most values that live across one call.
@@ -110,6 +100,13 @@ struct Value {
     param_of: u32,
 }
 
+/// The place of `value` among the `live` ones, if it is there.
+#[inline(always)]
+fn place_in(values: &[Value], live: &[Entry], value: u32) -> Option<usize> {
+    let place = values[value as usize].place as usize;
+    live.get(place).is_some_and(|live| live.value == value).then_some(place)
+}
+
 /// The results, and the buffers that make them.
 #[derive(Default)]
 pub struct Survey {
@@ -122,8 +119,10 @@ pub struct Survey {
     /// By value. A value alone is its own web; the others are numbered after the values.
     pub webs: Vec<u32>,
     guess: Guess,
+    has_one_bank: bool,
     values: Vec<Value>,
-    live: Vec<Live>,
+    /// What is live during the scan of a region, with the wants at its end.
+    live: Vec<Entry>,
     /// For each web of several values, the member that was last found live.
     owners: Vec<u32>,
     /// The registers of each bank, and those that each set of clobbers leaves.
@@ -161,6 +160,7 @@ impl Survey {
         }
         self.guess.run(program, |value| self.values[value as usize].param_of, &mut self.webs);
         refill(&mut self.owners, if program.lists.is_empty() { 0 } else { program.values.len() }, NONE);
+        self.has_one_bank = program.values.iter().all(|value| value.bank == 0);
         self.kept.clear();
         self.kept.extend(program.clobbers.iter().map(|&clobbers| supply.without(clobbers)));
 
@@ -205,8 +205,7 @@ impl Survey {
 
     #[inline]
     fn place(&self, value: u32) -> Option<usize> {
-        let place = self.values[value as usize].place as usize;
-        self.live.get(place).is_some_and(|live| live.value == value).then_some(place)
+        place_in(&self.values, &self.live, value)
     }
 
     /// The place of `value` among the live ones, where it is added if need be.
@@ -214,7 +213,7 @@ impl Survey {
     fn add(&mut self, value: u32) -> usize {
         self.place(value).unwrap_or_else(|| {
             self.values[value as usize].place = self.live.len() as u32;
-            self.live.push(Live { value, next: NEVER, last: NONE, after_last: NEVER, want: Want::default() });
+            self.live.push(Entry { value, next: NEVER, want: Want::default() });
             self.live.len() - 1
         })
     }
@@ -230,22 +229,34 @@ impl Survey {
             if program.is_bare(succ) {
                 succ = program.succs_of(succ)[0].index();
             }
-            // The entries of parameters are in the order of the values that they are given.
-            let has_args = !this.args.is_empty();
-            let mut args = program.given_by(region);
-            for at in span(&self.facts[succ].entries) {
-                let Entry { mut value, want, .. } = self.entries[at];
-                if has_args && self.is_param(value, succ) {
-                    let Some((_, arg)) = args.find(|&(param, _)| param == value as usize) else { continue };
-                    value = arg as u32;
+            let Facts { entries, params, .. } = &self.facts[succ];
+            let (params, others) = self.entries[span(entries)].split_at(*params as usize);
+            let (values, live) = (&mut self.values[..], &mut self.live);
+            let scaled = |want: Want| Want { ever: want.ever * share, soon: want.soon * share };
+            let mut add = |live: &mut Vec<Entry>, value: u32, want: Want| match place_in(values, live, value) {
+                Some(place) => {
+                    let sum = &mut live[place].want;
+                    *sum = Want { ever: at_most(sum.ever + want.ever, 1.0), soon: at_most(sum.soon + want.soon, 1.0) };
                 }
-                let place = self.add(value);
-                let live = &mut self.live[place];
-                live.next = LATER;
-                live.want = Want {
-                    ever: at_most(live.want.ever + want.ever * share, 1.0),
-                    soon: at_most(live.want.soon + want.soon * share, 1.0),
-                };
+                None => {
+                    values[value as usize].place = live.len() as u32;
+                    live.push(Entry { value, next: LATER, want });
+                }
+            };
+            if live.is_empty() && params.is_empty() {
+                live.extend((0..).zip(others).map(|(place, &Entry { value, want, .. })| {
+                    values[value as usize].place = place;
+                    Entry { value, next: LATER, want: scaled(want) }
+                }));
+                continue;
+            }
+            others.iter().for_each(|entry| add(live, entry.value, scaled(entry.want)));
+            // The entries of parameters are in the order of the values that they are given.
+            let mut args = program.given_by(region);
+            for entry in params {
+                if let Some((_, arg)) = args.find(|&(param, _)| param == entry.value as usize) {
+                    add(live, arg as u32, scaled(entry.want));
+                }
             }
         }
     }
@@ -278,10 +289,8 @@ impl Survey {
         }
         // By bank, the live values less the registers.
         let mut surplus = self.kept[0].map(|registers| -registers);
-        for place in 0..if EXACT { self.live.len() } else { 0 } {
-            let value = self.live[place].value;
-            surplus[usize::from(program.values[value as usize].bank)] += 1;
-            self.claim_web(program, value);
+        if EXACT {
+            self.count_live(program, &mut surplus);
         }
         let mut excess = surplus;
         for (node, data, operands) in program.nodes_of(region).rev() {
@@ -318,14 +327,8 @@ impl Survey {
             for (at, &operand) in (first + defs.len()..).zip(uses) {
                 let (known, bank) = (self.live.len(), usize::from(operand.bank));
                 let place = self.add(operand.value);
-                let live = &mut self.live[place];
-                // A node may use a value twice, and both uses have the same next one.
-                if std::mem::replace(&mut live.last, node as u32) != node as u32 {
-                    live.after_last = live.next;
-                }
-                live.next = if operand.is_shown() { SHOWN.min(live.next) } else { node as u32 };
                 if EXACT {
-                    self.next_uses[at] = live.after_last;
+                    self.next_uses[at] = self.live[place].next;
                 }
                 if EXACT && place == known {
                     surplus[bank] += 1;
@@ -336,9 +339,27 @@ impl Survey {
                     }
                 }
             }
+            // A node may use a value twice, and both uses have the same next one.
+            for operand in uses {
+                let next = &mut self.live[self.values[operand.index()].place as usize].next;
+                *next = if operand.is_shown() { SHOWN.min(*next) } else { node as u32 };
+            }
         }
         self.facts[region].excess = excess;
         self.store_entries(program, region)
+    }
+
+    /// Adds what is live to `counts`, and checks its webs.
+    #[inline]
+    fn count_live(&mut self, program: &Program, counts: &mut [i32; 3]) {
+        counts[0] += self.live.len() as i32;
+        for live in if self.has_one_bank { &[] } else { &self.live[..] } {
+            counts[0] -= 1;
+            counts[usize::from(program.values[live.value as usize].bank)] += 1;
+        }
+        for place in 0..if self.owners.is_empty() { 0 } else { self.live.len() } {
+            self.claim_web(program, self.live[place].value);
+        }
     }
 
     /// Makes entries of what is live at the top of a region: parameters first, in their order.
@@ -346,45 +367,50 @@ impl Survey {
         let nodes = &program.regions[region].nodes;
         let first_call = self.next_calls[nodes.start as usize];
         let through = Want::at_distance(nodes.len() as u32, first_call < nodes.end);
-        let entry = |live: &Live| {
+        let mut placed = 0;
+        for &param in program.params_of(region) {
+            if let Some(place) = self.place(param) {
+                self.live.swap(place, placed);
+                self.values[self.live[place].value as usize].place = place as u32;
+                placed += 1;
+            }
+        }
+        let entries = self.live.iter().map(|live| {
             let want = match live.next {
                 LATER => live.want.times(through),
                 SHOWN => Want::default(),
                 next => Want::at_distance(next - nodes.start, first_call < next),
             };
-            Entry { value: live.value, next: live.next, want }
-        };
-        let old = self.facts[region].entries.clone();
-        let start = self.entries.len();
-        let params = program.params_of(region);
-        if params.is_empty() {
-            self.entries.extend(self.live.iter().map(entry));
-        } else {
-            let mut entries = std::mem::take(&mut self.entries);
-            entries.extend(
-                params.iter().filter_map(|&param| self.place(param)).map(|place| entry(&self.live[place])),
-            );
-            entries.extend(self.live.iter().filter(|live| !self.is_param(live.value, region)).map(entry));
-            self.entries = entries;
-        }
-        let grew = self.entries.len() - start > old.len();
+            Entry { want, ..*live }
+        });
+        let (facts, count) = (&mut self.facts[region], self.live.len());
+        let grew = count > facts.entries.len();
         if grew {
-            self.facts[region].entries = start as u32..self.entries.len() as u32;
+            facts.entries.start = self.entries.len() as u32;
+            self.entries.extend(entries);
         } else {
-            self.entries.copy_within(start.., old.start as usize);
-            self.facts[region].entries.end = old.start + (self.entries.len() - start) as u32;
-            self.entries.truncate(start);
+            self.entries[span(&facts.entries)].iter_mut().zip(entries).for_each(|(old, new)| *old = new);
         }
+        (facts.entries.end, facts.params) = (facts.entries.start + count as u32, placed as u32);
         grew
     }
 
     /// Notes that `value` is live or written here. If another member of its web is live too, one of them leaves it.
-    #[inline]
+    #[inline(always)]
     fn claim_web(&mut self, program: &Program, value: u32) {
         let web = self.webs[value as usize];
-        let Some(index) = (web as usize).checked_sub(self.webs.len()) else { return };
-        let owner = std::mem::replace(&mut self.owners[index], value);
-        if owner != value && owner != NONE && self.webs[owner as usize] == web && self.place(owner).is_some() {
+        if let Some(owner) = self.owners.get_mut((web as usize).wrapping_sub(self.webs.len()))
+            && let owner = std::mem::replace(owner, value)
+            && owner != value
+        {
+            self.settle_rivals(program, value, owner);
+        }
+    }
+
+    fn settle_rivals(&mut self, program: &Program, value: u32, owner: u32) {
+        let web = self.webs[value as usize];
+        let index = web as usize - self.webs.len();
+        if owner != NONE && self.webs[owner as usize] == web && self.place(owner).is_some() {
             // The phi of the deepest loop stays.
             let standing = |value: u32| {
                 program

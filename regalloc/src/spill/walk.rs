@@ -201,7 +201,8 @@ impl Walk {
         self.joins.reset(values as usize);
         let all = supply.without(RegSet::EMPTY);
         let (region, gathered, frequency, is_shy, last_taken) = (0, false, 1.0, false, (RegSet::EMPTY, all));
-        let mut walker = Walker { program, survey, supply, all, state: self, region, gathered, frequency, is_shy, last_taken };
+        let mut walker =
+            Walker { program, survey, supply, all, state: self, region, gathered, frequency, is_shy, last_taken };
         (0..program.regions.len()).for_each(|region| walker.region(region));
     }
 
@@ -268,9 +269,7 @@ impl Walker<'_> {
                     _ => self.join(region),
                 }
                 let start = self.state.record.actions.len() as u32;
-                if matches!(preds, [pred] if self.state.frameless.regions[pred.index()])
-                    && !self.is_shy
-                {
+                if matches!(preds, [pred] if self.state.frameless.regions[pred.index()]) && !self.is_shy {
                     self.enter_frame();
                 }
                 for (node, data, operands) in program.nodes_of(region) {
@@ -353,7 +352,9 @@ impl Walker<'_> {
         for &def in &program.operands[defs.clone()] {
             match def.need {
                 Need::Fixed(preg) => taken = taken.with(preg),
-                Need::Reuse(input) => reused = Some((def.value, program.operands[operands.start + usize::from(input)].value)),
+                Need::Reuse(input) => {
+                    reused = Some((def.value, program.operands[operands.start + usize::from(input)].value))
+                }
                 Need::Any | Need::Reg => {}
             }
             room[usize::from(def.bank)] -= i32::from(def.fixed().is_none());
@@ -422,7 +423,14 @@ impl Walker<'_> {
     /// Meets the demands of a node that destroys `taken`, and takes what that costs from `room`. Tells whether it shows
     /// a held value to the runtime.
     #[inline(never)]
-    fn prepare(&mut self, node: usize, uses: Range<usize>, taken: RegSet, overlapping: bool, room: &mut [i32; 3]) -> bool {
+    fn prepare(
+        &mut self,
+        node: usize,
+        uses: Range<usize>,
+        taken: RegSet,
+        overlapping: bool,
+        room: &mut [i32; 3],
+    ) -> bool {
         let data = self.program.nodes[node];
         if taken != self.last_taken.0 {
             self.last_taken = (taken, self.supply.without(taken));
@@ -464,8 +472,7 @@ impl Walker<'_> {
             for at in uses.clone() {
                 let operand = program.operands[at];
                 let (value, bank) = (operand.value, usize::from(operand.bank));
-                let can_stay = operand.need == Need::Any
-                    || (program.nodes[node].is_open && operand.fixed().is_some());
+                let can_stay = operand.need == Need::Any || (program.nodes[node].is_open && operand.fixed().is_some());
                 if can_stay != optional {
                     continue;
                 }
@@ -554,8 +561,7 @@ impl Walker<'_> {
     }
 
     pub(super) fn evict(&mut self, node: usize, place: usize) {
-        let (Held { name, value, clean, .. }, frequency) =
-            (self.state.release(place), self.frequency);
+        let (Held { name, value, clean, .. }, frequency) = (self.state.release(place), self.frequency);
         let store = Action::Store { name, value, occasion: Occasion::Eviction, frequency };
         self.state.record.actions.extend((!clean).then_some((node as u32, store)));
     }

@@ -140,7 +140,8 @@ impl Translator<'_> {
                 self.program.operands.push(Access { value, bank, timing: Timing::LateUse, need: Need::Any });
             }
             if let Some(&base) = root.get(1) {
-                let (pointer, base) = (self.number(pointer).value, self.moving(base).map(|base| self.number(base).value));
+                let (pointer, base) =
+                    (self.number(pointer).value, self.moving(base).map(|base| self.number(base).value));
                 self.program.derived.extend((base != Some(pointer)).then_some((pointer, base)));
             }
         }

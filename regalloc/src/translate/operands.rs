@@ -1,6 +1,8 @@
 //! The operands of ordinary instructions: aliases resolved, constants made, and needs stated.
 
-use tiedown_mir::{Bank, Error, Flags, Inst, Opcode, Operand, PReg, RegOperand, RegSet, Result, Role, SubReg, Type, VReg};
+use tiedown_mir::{
+    Bank, Error, Flags, Inst, Opcode, Operand, PReg, RegOperand, RegSet, Result, Role, SubReg, Type, VReg,
+};
 
 use super::{Number, Translator};
 use crate::aliases::Source;
