@@ -37,6 +37,7 @@ pub enum Intrinsic {
     /// With whether a NaN spreads.
     Extreme(Opcode, bool),
     Reduce(Opcode, bool),
+    FirstSetLane,
     IsClass,
     Library(&'static str),
     LibraryPair(&'static str),
@@ -171,6 +172,7 @@ impl Intrinsic {
             "maximum" => Extreme(Opcode::FMAX, true),
             "minimumnum" => Extreme(Opcode::FMIN, false),
             "maximumnum" => Extreme(Opcode::FMAX, false),
+            "experimental.cttz.elts" => FirstSetLane,
             "is.fpclass" => IsClass,
             "frexp" => LibraryPair("frexp"),
             "modf" => LibraryPair("modf"),
@@ -270,6 +272,9 @@ impl Reader<'_> {
             }
             (Extreme(opcode, spreads), &[a, b]) => self.ordered_extreme(opcode, a, b, spreads),
             (Reduce(opcode, spreads), [_, ..]) => self.reduce(opcode, spreads, result, args)?,
+            (FirstSetLane, &[mask, _]) if machine.is_int() && self.int_bits(first)? == 1 => {
+                self.first_set_lane(mask, machine)
+            }
             (IsClass, &[value, Operand::Const(_, classes)]) => self.is_class(value, classes),
             (Library(name), [_, ..]) => self.call_library(name, args, Some(machine))?,
             (IntegerPower, &[base, exponent]) => {

@@ -90,6 +90,15 @@ impl Reader<'_> {
         }))
     }
 
+    /// The index of the first lane of `mask` that is true, or else the number of lanes.
+    pub(super) fn first_set_lane(&mut self, mask: Value, ty: Type) -> Value {
+        let lanes = self.b.type_of(mask).lanes();
+        (0..lanes).rev().fold(self.b.constant(ty, i64::from(lanes)), |later, index| {
+            let is_set = self.lane(mask, index);
+            self.b.select(is_set, self.b.constant(ty, i64::from(index)), later)
+        })
+    }
+
     /// A masked load, store, gather or scatter. A lane that is off goes to a spare place in the frame, so that no
     /// branch is needed. `data` is what is stored, or what a load's lanes are when they are off.
     pub(super) fn masked_access(&mut self, loads: bool, ty: Ty, [data, place, mask]: [Value; 3]) -> Result<Made> {

@@ -172,3 +172,14 @@ fn vectors_are_compared_packed_masked_and_reduced() {
         }";
     assert_eq!(run(text, &[2]), 0b0110 * 1000 + 100 + 20 + 30 + 100);
 }
+
+#[test]
+fn the_first_set_lane_is_found() {
+    let text = "define i32 @f(i32 %bits) {
+          %low = trunc i32 %bits to i4
+          %mask = bitcast i4 %low to <4 x i1>
+          %r = call i32 @llvm.experimental.cttz.elts.i32.v4i1(<4 x i1> %mask, i1 false)
+          ret i32 %r
+        }";
+    assert_eq!([0b0001, 0b0110, 0b1000, 0].map(|bits| run(text, &[bits])), [0, 1, 3, 4]);
+}

@@ -32,6 +32,8 @@ enum Command {
     },
     /// Checks files that a failure wrote.
     Replay { files: Vec<PathBuf> },
+    /// Checks a property on each file in a folder of a fuzzer's inputs.
+    Corpus { property: Property, folder: PathBuf },
     /// Prints a smaller file that fails as this one does.
     Reduce { file: PathBuf },
 }
@@ -49,6 +51,15 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
                     outcome.as_ref().map_or_else(ToString::to_string, |()| "passes".into())
                 );
                 failures.extend(outcome.err().map(|error| (Case::kind_of(&error), 1)));
+            }
+        }
+        Command::Corpus { property, folder } => {
+            for entry in std::fs::read_dir(folder)? {
+                let file = entry?.path();
+                if let Err(failure) = property.check(&std::fs::read(&file)?) {
+                    println!("{}: {}", file.display(), failure.error);
+                    failures.insert(Case::kind_of(&failure.error), 1);
+                }
             }
         }
         Command::Reduce { file } => {
