@@ -8,13 +8,12 @@ use arrayvec::ArrayVec;
 use tiedown_mir::analysis::{Flow, Loop};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
-    Block, Changed, Conv, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Target, Type, VReg,
+    Block, Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Target, VReg,
 };
 
 use crate::effects::{Place, is_pure, must_stay, writes};
+use crate::pressure::{bank, registers};
 
-/// The registers that a loop's body is assumed to need for values that die within an iteration.
-const TEMPORARIES: u32 = 3;
 /// An instruction moves only from a block that runs this many times as often as its destination.
 const MIN_GAIN: f32 = 1.5;
 
@@ -51,23 +50,6 @@ impl Summary {
         self.calls |= inner.calls;
         self.pressure = [0, 1].map(|bank| self.pressure[bank].max(inner.pressure[bank]));
     }
-}
-
-fn bank(f: &MachineFunction, vreg: VReg) -> usize {
-    f.vregs[vreg].ty.is_float().into()
-}
-
-/// How many integer and float values can stay in registers through a loop.
-fn registers(f: &MachineFunction, target: &dyn Target, across_calls: bool) -> [u32; 2] {
-    [f.word, Type::F32].map(|ty| {
-        let usable = target.class_for(ty).map(|class| target.registers().class(class).members & target.allocatable(f));
-        let usable = usable.unwrap_or_default();
-        if across_calls {
-            (usable & target.convention(Conv::C).preserved).len() as u32
-        } else {
-            (usable.len() as u32).saturating_sub(TEMPORARIES)
-        }
-    })
 }
 
 impl Pass for Hoist {

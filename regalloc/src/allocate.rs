@@ -93,7 +93,7 @@ impl Pass for Allocate {
             };
             available = local - self.quick_spiller.run(program, registers.supply(spare, preserved), problem);
         } else {
-            self.spiller.run(program, registers.supply(available, preserved), problem);
+            self.spiller.run(program, registers.supply(available, preserved), cx.options.few_registers, problem);
         }
         // A clobber costs regalloc2 as much as an operand, so it hears of none in a bank with no values.
         let used_banks = (0..3).filter(|&bank| demand.bytes[usize::from(bank)] > 0);

@@ -17,6 +17,8 @@ const MAX_SIZE: usize = 4;
 const MIN_PROFIT: f32 = 0.125;
 /// The most values that may leave a tail.
 const MAX_ESCAPING: usize = 3;
+/// A larger function is taken to have no register to spare. Measuring it cost a fortieth of the compile time.
+const MAX_BLOCKS_MEASURED: usize = 96;
 /// A function may grow by this many instructions, and by one for each `GROWTH_DIVISOR` that it has.
 const BASE_GROWTH: usize = 16;
 const GROWTH_DIVISOR: usize = 32;
@@ -179,7 +181,7 @@ impl Plan {
 fn has_room(f: &MachineFunction, cx: &mut PassContext<'_>, repair: &Repair, tail: Block) -> bool {
     let file = cx.target.registers();
     let bank = |vreg| f.vregs[vreg].class.map_or(0, |class| usize::from(file.class(class).bank.0));
-    repair.escaping(f, tail).count() <= MAX_ESCAPING
+    repair.escaping(f, tail).count() <= if f.layout.len() <= MAX_BLOCKS_MEASURED { MAX_ESCAPING } else { 0 }
         && repair.escaping(f, tail).all(|vreg| {
             let registers = (file.banks[bank(vreg)].members & cx.target.allocatable(f)).len();
             let live = cx.analyses.liveness(f).1.live_out(tail);

@@ -33,6 +33,7 @@ const STANDARD: &[Row] = &[
     Row::Optimising(make::<tiedown_opt::SplitBranches>),
     Row::Optimising(make::<tiedown_opt::Hoist>),
     Row::Optimising(make::<tiedown_opt::Sink>),
+    Row::Optimising(make::<tiedown_opt::Schedule>),
     Row::Optimising(make::<tiedown_opt::DelaySteps>),
     Row::Optimising(make::<tiedown_opt::ReuseCompared>),
     Row::Required(make::<tiedown_statepoint::Rewrite>, "a collector would not find or update the references"),

@@ -11,7 +11,7 @@ pub struct Shape {
 pub const ALL: &[Shape] = &[
     Shape { name: "one long block", size: 3000, text: long_block },
     Shape { name: "many diamonds", size: 1000, text: diamonds },
-    Shape { name: "deep loop nest", size: 100, text: loop_nest },
+    Shape { name: "deep loop nest", size: 1000, text: loop_nest },
     Shape { name: "deep loop nest, counters in memory", size: 1000, text: loop_nest_in_memory },
     Shape { name: "huge switch", size: 1000, text: switch },
     Shape { name: "huge computed goto", size: 1000, text: computed_goto },

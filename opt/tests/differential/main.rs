@@ -46,6 +46,7 @@ fn optimising() -> Vec<Box<dyn Pass>> {
         Box::new(SplitBranches::default()),
         Box::new(Hoist::default()),
         Box::new(Sink::default()),
+        Box::new(Schedule::default()),
         Box::new(DelaySteps::default()),
         Box::new(ReuseCompared),
         Box::new(Legalise::default()),

@@ -54,6 +54,7 @@ pub struct Spiller {
 impl Spiller {
     /// For each region, how often it runs, and by bank the most values that are live at once and across a call.
     pub fn pressures<'a>(&'a mut self, program: &'a Program) -> impl Iterator<Item = (f32, [i32; 3], [i32; 3])> + 'a {
+        self.survey.is_stressed = false;
         self.survey.run(program, Supply { banks: [RegSet::EMPTY; 3], preserved: RegSet::EMPTY });
         program
             .regions
@@ -63,7 +64,8 @@ impl Spiller {
     }
 
     /// Fills `problem`, which is reset.
-    pub fn run(&mut self, program: &Program, supply: Supply, problem: &mut Problem) {
+    pub fn run(&mut self, program: &Program, supply: Supply, is_stressed: bool, problem: &mut Problem) {
+        self.survey.is_stressed = is_stressed;
         self.survey.run(program, supply);
         self.walk.run(program, supply, &mut self.survey);
         self.settle.run(program, supply.preserved, &self.survey, &mut self.walk.record, problem);

@@ -138,8 +138,10 @@ impl Settle {
         self.stores.clear();
         self.homes.clear();
         let blank = Web { at_defs: 0.0, at_evictions: 0.0, stores: NONE, home: NONE };
-        refill(&mut self.webs, if record.actions.is_empty() { 0 } else { 2 * survey.webs.len() }, blank);
-        if record.actions.is_empty() {
+        let is_idle =
+            survey.banished.is_empty() && !record.actions.iter().any(|it| matches!(it.1, Action::Store { .. }));
+        refill(&mut self.webs, if is_idle { 0 } else { 2 * survey.webs.len() }, blank);
+        if is_idle {
             return;
         }
         for (&web, &frequency) in
@@ -147,6 +149,7 @@ impl Settle {
         {
             self.webs[web as usize].at_defs += frequency + STORE_SIZE_COST;
         }
+        survey.banished.iter().for_each(|&value| self.webs[value as usize].at_evictions = f32::INFINITY);
         for &(_, action) in &record.actions {
             let Action::Store { name, value, occasion, frequency } = action else { continue };
             let web = &mut self.webs[survey.webs[value as usize] as usize];
@@ -230,6 +233,7 @@ impl Settle {
                 (home.first, home.last) = (home.first.min(first), home.last.max(last));
             }
         };
+        survey.banished.iter().for_each(|&value| extend(value as usize, 0, program.nodes.len() as u32));
         for (index, region) in program.regions.iter().enumerate().filter(|&(index, _)| !program.is_bare(index)) {
             // What is live into a region is live at the ends of its predecessors, or written there.
             let ends = program.preds_of(index).iter().map(|pred| program.regions[pred.index()].nodes.end - 1);

@@ -1,6 +1,9 @@
 //! The backward pass: liveness, how much each live value is wanted, pressure, and webs.
 //!
 //! A *web* is a set of values that phis connect and that are never live together, so that one slot serves them all.
+//!
+//! Liveness is quadratic where very many values live through very many regions. There the least wanted are *banished*:
+//! each is stored at its def in a slot of its own, and counts as live only within the regions that use it.
 
 use std::ops::Range;
 
@@ -21,6 +24,9 @@ pub const NEVER: u32 = u32::MAX;
 const EXIT_DISCOUNT: f32 = 0.1;
 /// Keeps the arithmetic clear of subnormal numbers, which are slow.
 const LEAST: f32 = 1e-12;
+/// Values are banished once there are this many entries for each node, from regions with more than `CROWD` of them.
+const ENTRIES_FOR_A_NODE: usize = 16;
+const CROWD: usize = 32;
 
 /// `f32::min` and `max` take several instructions to deal with NaN.
 #[inline]
@@ -98,6 +104,7 @@ struct Value {
     place: u32,
     /// Its region, if it is a parameter.
     param_of: u32,
+    is_banished: bool,
 }
 
 /// The place of `value` among the `live` ones, if it is there.
@@ -118,8 +125,13 @@ pub struct Survey {
     pub next_calls: Vec<u32>,
     /// By value. A value alone is its own web; the others are numbered after the values.
     pub webs: Vec<u32>,
+    /// Whether to banish values from small functions too, so that tests reach it.
+    pub is_stressed: bool,
+    most_entries: usize,
+    crowd: usize,
     guess: Guess,
     has_one_bank: bool,
+    pub banished: Vec<u32>,
     values: Vec<Value>,
     /// What is live during the scan of a region, with the wants at its end.
     live: Vec<Entry>,
@@ -149,12 +161,17 @@ impl Survey {
         let regions = program.regions.len();
         refill(&mut self.facts, regions, Facts { first_member: NONE, ..Facts::default() });
         self.entries.clear();
+        self.banished.clear();
+        (self.most_entries, self.crowd) = match self.is_stressed {
+            true => (2 * program.nodes.len(), CROWD / 4),
+            false => (ENTRIES_FOR_A_NODE * program.nodes.len(), CROWD),
+        };
         refill(&mut self.next_uses, program.operands.len(), NEVER);
         refill(&mut self.next_calls, program.nodes.len(), NONE);
         for node in (0..program.nodes.len() - 1).rev() {
             self.next_calls[node] = if program.nodes[node].is_call { node as u32 } else { self.next_calls[node + 1] };
         }
-        refill(&mut self.values, program.values.len(), Value { place: NONE, param_of: NONE });
+        refill(&mut self.values, program.values.len(), Value { place: NONE, param_of: NONE, is_banished: false });
         for region in 0..regions {
             program.params_of(region).iter().for_each(|&param| self.values[param as usize].param_of = region as u32);
         }
@@ -201,6 +218,7 @@ impl Survey {
             }
         }
         self.facts[header].entries = start..self.entries.len() as u32;
+        self.thin_out(program, header);
     }
 
     #[inline]
@@ -369,6 +387,10 @@ impl Survey {
         let through = Want::at_distance(nodes.len() as u32, first_call < nodes.end);
         let mut placed = 0;
         for &param in program.params_of(region) {
+            if self.values[param as usize].is_banished && self.place(param).is_none() {
+                let place = self.add(param);
+                self.live[place].next = LATER;
+            }
             if let Some(place) = self.place(param) {
                 self.live.swap(place, placed);
                 self.values[self.live[place].value as usize].place = place as u32;
@@ -392,7 +414,34 @@ impl Survey {
             self.entries[span(&facts.entries)].iter_mut().zip(entries).for_each(|(old, new)| *old = new);
         }
         (facts.entries.end, facts.params) = (facts.entries.start + count as u32, placed as u32);
+        self.thin_out(program, region);
         grew
+    }
+
+    /// Banishes values from a crowded region if liveness is becoming costly, and drops those that are banished.
+    #[inline]
+    fn thin_out(&mut self, program: &Program, region: usize) {
+        let Facts { entries, params, .. } = &mut self.facts[region];
+        let others = &mut self.entries[span(entries)][*params as usize..];
+        let is_costly = !self.banished.is_empty() || entries.end as usize > self.most_entries;
+        // The search for a fixed point counts on entries never going away.
+        if !is_costly || program.is_irreducible {
+            return;
+        }
+        let mut kept = 0;
+        for at in 0..others.len() {
+            others[kept] = others[at];
+            kept += usize::from(!self.values[others[at].value as usize].is_banished);
+        }
+        if kept > self.crowd {
+            others[..kept].sort_by(|a, b| b.want.rank().total_cmp(&a.want.rank()));
+            for &Entry { value, .. } in &others[self.crowd * 3 / 4..kept] {
+                (self.values[value as usize].is_banished, self.webs[value as usize]) = (true, value);
+                self.banished.push(value);
+            }
+            kept = self.crowd * 3 / 4;
+        }
+        entries.end = entries.start + *params + kept as u32;
     }
 
     /// Notes that `value` is live or written here. If another member of its web is live too, one of them leaves it.

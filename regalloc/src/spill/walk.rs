@@ -9,10 +9,12 @@ use super::claims::{Claims, Group, only};
 use super::frameless::Frameless;
 use super::survey::{LATER, NEVER, SHOWN, Survey, Want};
 use super::{Supply, find};
-use crate::program::{NONE, Need, Node, Program, Timing, span};
+use crate::program::{Access, NONE, Need, Node, Program, Timing, span};
 
 /// At a call, how much more a value counts that needs no copy to stay.
 const CLAIM_BONUS: f32 = 1.3;
+/// A value that needs a register within this many nodes may as well get it now.
+const SOON_DUE: u32 = 3;
 
 /// A value in a register.
 #[derive(Clone, Copy, Debug)]
@@ -477,8 +479,7 @@ impl Walker<'_> {
                     continue;
                 }
                 if self.state.place(value).is_none() {
-                    let has_room = self.state.counts[bank] + 1 < self.all[bank] && !program.nodes[node].is_call;
-                    if can_stay && !(has_room && self.want(value, self.survey.next_uses[at], node).soon > 0.5) {
+                    if can_stay && !self.is_worth_reloading(node, at) {
                         continue;
                     }
                     self.make_room(node, bank, self.all[bank] - 1, uses.clone(), false);
@@ -495,6 +496,18 @@ impl Walker<'_> {
                 }
             }
         }
+    }
+
+    /// Whether a use that could read memory had better put its value in a register, for the uses after it.
+    fn is_worth_reloading(&mut self, node: usize, at: usize) -> bool {
+        let (program, next) = (self.program, self.survey.next_uses[at]);
+        let Access { value, bank, .. } = program.operands[at];
+        let has_room = self.state.counts[usize::from(bank)] + 1 < self.all[usize::from(bank)];
+        let needs_register = |operand: &Access| operand.value == value && operand.need == Need::Reg;
+        let is_due = next.wrapping_sub(node as u32) <= SOON_DUE
+            && self.survey.next_calls[node] > next
+            && program.operands_of(next as usize).iter().any(needs_register);
+        is_due || (has_room && !program.nodes[node].is_call && self.want(value, next, node).soon > 0.5)
     }
 
     /// How much a value whose next use is `next` is wanted just after `node`.
