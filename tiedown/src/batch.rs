@@ -37,18 +37,22 @@ impl Pipeline {
         }
         let Batch { jobs, mut stats, progress } = batch;
         let (next, recording, count) = (AtomicUsize::new(0), stats.is_some(), module.functions.len());
+        let (first_failure, mut order) = (AtomicUsize::new(count), Vec::from_iter(0..count));
+        if jobs > 1 {
+            // Large functions go first, so that no thread is left with one when the others are done.
+            order.sort_by_key(|&index| std::cmp::Reverse(module.functions[index].num_insts()));
+        }
         let shares = on_threads(jobs.min(count), || {
             let (mut cx, mut results) = (Context::new(self), Vec::new());
             if recording {
                 cx.record_stats();
             }
-            loop {
-                let index = next.fetch_add(1, Relaxed);
-                let Some(f) = module.functions.get(index) else { break };
+            let claimed = std::iter::from_fn(|| order.get(next.fetch_add(1, Relaxed)).copied());
+            for index in claimed.filter(|&index| index < first_failure.load(Relaxed)) {
+                let f = &module.functions[index];
                 let result = work(&mut cx, f);
                 if result.is_err() {
-                    // Every earlier function has been claimed already, so the first error is still found.
-                    next.store(count, Relaxed);
+                    first_failure.fetch_min(index, Relaxed);
                 }
                 results.push((index, result));
                 progress.inspect(|progress| progress(f));

@@ -81,7 +81,7 @@ impl<'a> Body<'_, 'a> {
         let cursor = &self.p.cursor;
         let (mut vregs, mut blocks, mut tables) = (params.to_vec(), Vec::new(), Vec::new());
         let (mut depth, mut line, mut others) = (1, cursor.at, Vec::new());
-        for at in cursor.at..cursor.len() {
+        for at in (cursor.at..cursor.len()).filter(|&at| matches!(cursor.kind_at(at), Token::Newline | Token::Mark)) {
             match cursor.token_at(at) {
                 (Token::Newline, _) => line = at + 1,
                 (_, "{") => depth += 1,
@@ -92,7 +92,7 @@ impl<'a> Body<'_, 'a> {
                     if cursor.token_at(at + 1).1 == "table" { &mut tables } else { &mut others }.push(line);
                 }
                 (_, "=") => {
-                    vregs.extend((line..at).filter(|&def| cursor.token_at(def).0 == Token::VReg));
+                    vregs.extend((line..at).filter(|&def| cursor.kind_at(def) == Token::VReg));
                     line = at;
                 }
                 _ => {}

@@ -16,7 +16,7 @@ pub(super) struct Parser<'a> {
     pub cursor: Cursor<'a>,
     pub target: Option<&'a dyn Target>,
     pub module: Module,
-    pub opcodes: HashMap<&'static str, Opcode>,
+    pub opcodes: crate::FastMap<&'static str, Opcode>,
     /// How many unused ids may still be made so that numbered names keep their numbers.
     pub spare_ids: usize,
     pub map: SourceMap,

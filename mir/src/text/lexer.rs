@@ -71,7 +71,7 @@ impl Literal {
 
 /// The type with this name.
 pub(super) fn type_named(name: &str) -> Option<Type> {
-    match name.split_once('x') {
+    match name.bytes().position(|byte| byte == b'x').map(|at| (&name[..at], &name[at + 1..])) {
         Some((lane, lanes)) => Some(Type::of(Scalar::from_name(lane)?).vector(lanes.parse().ok().filter(|&n| n > 0)?)),
         None => Scalar::from_name(name).map(Type::of),
     }
@@ -87,7 +87,7 @@ impl<'a> Cursor<'a> {
     /// Splits `text`. A line goes on after a comma and inside round or square brackets.
     pub fn new(text: &'a str) -> Result<Self> {
         let end = u32::try_from(text.len()).map_err(|_| Error::new("the text is longer than 4 GiB"))?;
-        let mut tokens = Vec::new();
+        let mut tokens = Vec::with_capacity(text.len() / 4);
         let (mut depth, mut continued) = (0u32, true);
         for (token, span) in Token::lexer(text).spanned() {
             let Ok(token) = token else {
@@ -98,61 +98,82 @@ impl<'a> Cursor<'a> {
                 };
                 return Err(Error::new(message).in_text(text, span.start..span.start + found.len_utf8()));
             };
-            let mark = &text[span.clone()];
+            let mark = if matches!(token, Token::Mark | Token::Newline) { text.as_bytes()[span.start] } else { 0 };
             match mark {
-                "\n" if continued || depth > 0 => continue,
-                "(" | "[" => depth += 1,
-                ")" | "]" => depth = depth.saturating_sub(1),
+                b'\n' if continued || depth > 0 => continue,
+                b'(' | b'[' => depth += 1,
+                b')' | b']' => depth = depth.saturating_sub(1),
                 _ => {}
             }
-            continued = matches!(mark, "," | "\n");
+            continued = matches!(mark, b',' | b'\n');
             tokens.push((token, span.start as u32, span.end as u32));
         }
         tokens.push((Token::End, end, end));
         Ok(Cursor { text, tokens, at: 0 })
     }
 
+    #[inline(always)]
     pub fn len(&self) -> usize {
         self.tokens.len()
     }
 
+    #[inline(always)]
     pub fn span_at(&self, index: usize) -> Range<usize> {
         let (_, start, end) = self.tokens[index.min(self.len() - 1)];
         start as usize..end as usize
     }
 
+    #[inline(always)]
     pub fn token_at(&self, index: usize) -> (Token, &'a str) {
         (self.tokens[index.min(self.len() - 1)].0, &self.text[self.span_at(index)])
     }
 
+    #[inline(always)]
     pub fn peek(&self) -> (Token, &'a str) {
         self.token_at(self.at)
     }
 
-    /// Whether the next token is this mark or word.
-    pub fn sees(&self, text: &str) -> bool {
-        self.peek().1 == text
+    #[inline(always)]
+    pub fn kind_at(&self, index: usize) -> Token {
+        self.tokens.get(index).map_or(Token::End, |token| token.0)
     }
 
+    /// Whether the token at `index` is this mark or word.
+    #[inline(always)]
+    pub fn is_at(&self, index: usize, text: &str) -> bool {
+        self.tokens.get(index).is_some_and(|&(_, start, end)| {
+            (end - start) as usize == text.len() && self.text.as_bytes()[start as usize..].starts_with(text.as_bytes())
+        })
+    }
+
+    /// Whether the next token is this mark or word.
+    #[inline(always)]
+    pub fn sees(&self, text: &str) -> bool {
+        self.is_at(self.at, text)
+    }
+
+    #[inline(always)]
     pub fn eat(&mut self, text: &str) -> bool {
         let seen = self.sees(text);
         self.at += usize::from(seen);
         seen
     }
 
+    #[inline(always)]
     pub fn expect(&mut self, text: &str) -> Result<()> {
         if self.eat(text) { Ok(()) } else { Err(self.expected(&format!("`{text}`"))) }
     }
 
+    #[inline(always)]
     pub fn take(&mut self, token: Token) -> Option<&'a str> {
-        let (found, text) = self.peek();
-        self.at += usize::from(found == token);
-        (found == token).then_some(text)
+        let text = (self.kind_at(self.at) == token).then(|| self.peek().1)?;
+        self.at += 1;
+        Some(text)
     }
 
     /// Takes a word that `lookup` knows.
     pub fn named<T>(&mut self, lookup: impl FnOnce(&str) -> Option<T>) -> Option<T> {
-        let (Token::Word, word) = self.peek() else { return None };
+        let word = (self.kind_at(self.at) == Token::Word).then(|| self.peek().1)?;
         lookup(word).inspect(|_| self.at += 1)
     }
 
@@ -164,8 +185,9 @@ impl<'a> Cursor<'a> {
         self.named(type_named).ok_or_else(|| self.expected("a type"))
     }
 
+    #[inline(always)]
     pub fn at_line_end(&self) -> bool {
-        matches!(self.peek(), (Token::Newline | Token::End, _) | (_, "}"))
+        matches!(self.kind_at(self.at), Token::Newline | Token::End) || self.sees("}")
     }
 
     pub fn end_line(&mut self) -> Result<()> {
@@ -215,6 +237,7 @@ impl<'a> Cursor<'a> {
         self.error_at(self.at, format!("expected {what}, found {found}"))
     }
 
+    #[inline(always)]
     pub fn sees_literal(&self) -> bool {
         matches!(self.peek(), (Token::Integer | Token::Float, _) | (_, "-" | "inf" | "nan" | "true" | "false" | "null"))
     }
@@ -222,7 +245,10 @@ impl<'a> Cursor<'a> {
     pub fn literal(&mut self) -> Result<Literal> {
         let negative = self.eat("-");
         let sign = if negative { -1 } else { 1 };
-        let integer = |digits: &str, radix| i128::from_str_radix(&digits.replace('_', ""), radix).ok();
+        let integer = |digits: &str, radix| {
+            let short = u64::from_str_radix(digits, radix).map(i128::from);
+            short.or_else(|_| i128::from_str_radix(&digits.replace('_', ""), radix)).ok()
+        };
         let literal = match self.peek() {
             (Token::Integer, text) => match text.strip_prefix("0x") {
                 Some(digits) => integer(digits, 16).map(|value| Literal::Hex(sign * value)),

@@ -114,7 +114,7 @@ impl Body<'_, '_> {
     /// Whether a register or a spill slot comes next, perhaps after roles.
     fn sees_place(&self) -> bool {
         let cursor = &self.p.cursor;
-        let is_role = |at: &usize| ROLES.iter().any(|(_, name)| *name == cursor.token_at(*at).1);
+        let is_role = |&at: &usize| cursor.kind_at(at) == Token::Word && ROLES.iter().any(|role| cursor.is_at(at, role.1));
         let at = cursor.at + (cursor.at..).take_while(is_role).count();
         match cursor.token_at(at) {
             (Token::VReg | Token::PReg, _) => true,
@@ -161,7 +161,10 @@ impl Body<'_, '_> {
             return self.address();
         }
         let (token, text) = self.p.cursor.peek();
-        let local = self.locals.get(text).copied();
+        if token == Token::VReg {
+            return self.place(Role::empty()).map(|operand| self.operands.push(operand));
+        }
+        let local = if token == Token::Word { self.locals.get(text).copied() } else { None };
         let branches =
             opcode == Opcode::PHI || opcode.row().is_some() || opcode.desc(&[]).effects.contains(Effects::TERMINATOR);
         let ends = matches!(self.p.cursor.token_at(self.p.cursor.at + 1), (Token::Attribute | Token::Newline, _))
