@@ -114,7 +114,8 @@ impl Body<'_, '_> {
     /// Whether a register or a spill slot comes next, perhaps after roles.
     fn sees_place(&self) -> bool {
         let cursor = &self.p.cursor;
-        let is_role = |&at: &usize| cursor.kind_at(at) == Token::Word && ROLES.iter().any(|role| cursor.is_at(at, role.1));
+        let is_role =
+            |&at: &usize| cursor.kind_at(at) == Token::Word && ROLES.iter().any(|role| cursor.is_at(at, role.1));
         let at = cursor.at + (cursor.at..).take_while(is_role).count();
         match cursor.token_at(at) {
             (Token::VReg | Token::PReg, _) => true,
