@@ -49,8 +49,12 @@ impl Aliases {
         self.phis.clear();
         self.has_roots = false;
         let mut sequences = false;
-        let insts = order.iter().flat_map(|&block| f.insts(block));
-        insts.filter(|&&inst| f.opcode(inst) <= Opcode::INVOKE).for_each(|&inst| {
+        self.use_counts.reset(f.vregs.len(), 0);
+        order.iter().flat_map(|&block| f.insts(block)).for_each(|&inst| {
+            f.uses(inst).iter().filter_map(|operand| operand.vreg()).for_each(|vreg| self.use_counts[vreg] += 1);
+            if f.opcode(inst) > Opcode::INVOKE {
+                return;
+            }
             match (f.opcode(inst), f.operands(inst)) {
                 (Opcode::COPY, &[Operand::Reg(def), value]) if value.is_constant() => {
                     self.sources[def.vreg] = Source::Constant(inst);
@@ -121,6 +125,12 @@ impl Aliases {
         source
     }
 
+    /// Whether exactly one operand reads `vreg`.
+    #[inline]
+    pub fn has_sole_use(&self, vreg: VReg) -> bool {
+        self.use_counts.get(vreg) == Some(&1)
+    }
+
     /// Whether `vreg` has a register of its own.
     #[inline]
     pub fn is_own(&self, vreg: VReg) -> bool {
@@ -167,11 +177,7 @@ impl Aliases {
 
     /// Lets the instructions that compute the halves of a `reg_sequence` write them straight into the pair.
     fn build_pairs_in_place(&mut self, f: &mut MachineFunction, order: &[Block], registers: &Registers) {
-        self.use_counts.reset(f.vregs.len(), 0);
         self.halves.reset(f.vregs.len(), None);
-        for &inst in order.iter().flat_map(|&block| f.insts(block)) {
-            f.uses(inst).iter().filter_map(|operand| operand.vreg()).for_each(|vreg| self.use_counts[vreg] += 1);
-        }
         for &block in order {
             for index in 0..f.insts(block).len() {
                 let inst = f.insts(block)[index];
@@ -218,7 +224,7 @@ impl Aliases {
     ) -> Option<usize> {
         /// A pair that is begun early is twice the pressure of a single.
         const WINDOW: usize = 12;
-        let vreg = value.vreg().filter(|&vreg| value == vreg.into() && self.use_counts[vreg] == 1)?;
+        let vreg = value.vreg().filter(|&vreg| value == vreg.into() && self.has_sole_use(vreg))?;
         let writer = f.vregs[vreg].def;
         let free = f.opcode(writer).row().is_some()
             && f.defs(writer) == [Operand::def(vreg)]

@@ -129,7 +129,7 @@ impl Problem {
             Timing::Def => (OperandKind::Def, OperandPos::Late),
             Timing::EarlyDef => (OperandKind::Def, OperandPos::Early),
             Timing::Use => (OperandKind::Use, OperandPos::Early),
-            Timing::LateUse => (OperandKind::Use, OperandPos::Late),
+            Timing::LateUse | Timing::LaterStep => (OperandKind::Use, OperandPos::Late),
         };
         let with = |constraint| Operand::new(name, constraint, kind, pos);
         self.operands.push(match need {

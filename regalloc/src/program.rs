@@ -18,6 +18,23 @@ pub enum Timing {
     Use,
     /// Read after the defs are written.
     LateUse,
+    /// The same, because a later step of the node reads it.
+    LaterStep,
+}
+
+/// One instruction of a node.
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    pub inst: mir::Inst,
+    /// Its def and first use have no operands: they are both in the register of the node's def.
+    pub is_chained: bool,
+}
+
+impl From<mir::Inst> for Step {
+    #[inline]
+    fn from(inst: mir::Inst) -> Step {
+        Step { inst, is_chained: false }
+    }
 }
 
 /// Where an operand must be.
@@ -56,6 +73,12 @@ impl Access {
         if let Need::Fixed(preg) = self.need { Some(preg) } else { None }
     }
 
+    /// Whether it is read after the node's defs are written.
+    #[inline]
+    pub fn is_late(self) -> bool {
+        matches!(self.timing, Timing::LateUse | Timing::LaterStep)
+    }
+
     /// Whether a plain node may have it.
     #[inline]
     pub fn is_plain(self) -> bool {
@@ -80,7 +103,7 @@ pub struct Node {
     pub clobbers: u16,
     /// How many of its operands are defs, which come first.
     pub defs: u16,
-    /// It has no clobber and at most one def, nothing is fixed, early or late, and only its first use may be reused.
+    /// It has no clobber and at most one def, nothing is fixed, early or shown, and only its first use may be reused.
     pub is_plain: bool,
     /// It is a call that destroys most registers.
     pub is_call: bool,
@@ -130,7 +153,7 @@ pub struct Program {
     pub regions: Vec<Region>,
     /// With one more at the end, whose starts are the ends of the arrays.
     pub nodes: Vec<Node>,
-    pub steps: Vec<mir::Inst>,
+    pub steps: Vec<Step>,
     pub operands: Vec<Access>,
     pub succs: Vec<Block>,
     preds: Groups<mir::Block, Block>,
@@ -221,7 +244,7 @@ impl Program {
     }
 
     #[inline]
-    pub fn steps_of(&self, node: usize) -> &[mir::Inst] {
+    pub fn steps_of(&self, node: usize) -> &[Step] {
         &self.steps[self.nodes[node].steps as usize..self.nodes[node + 1].steps as usize]
     }
 

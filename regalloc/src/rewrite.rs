@@ -11,7 +11,7 @@ use tiedown_mir::{
 };
 
 use crate::problem::{Binding, Job, Problem};
-use crate::program::{Access, Program, Timing, span};
+use crate::program::{Access, Program, Step, Timing, span};
 use crate::registers::{Registers, foreign, native};
 use crate::trace::{Event, Trace};
 
@@ -171,7 +171,7 @@ impl Rewriter<'_> {
         let (program, steps, span_of_operands) =
             (self.program, self.program.steps_of(node), self.program.operand_span(node));
         let Some(&last) = steps.last() else { return Ok(()) };
-        self.state.pos = self.f[last].pos;
+        self.state.pos = self.f[last.inst].pos;
         let (operands, bindings) =
             (&program.operands[span_of_operands.clone()], &self.problem.bindings[span_of_operands]);
         if bindings.iter().all(|&binding| binding == Binding::NAMED) {
@@ -208,16 +208,18 @@ impl Rewriter<'_> {
 
     /// Emits the instructions of a node whose operands are in `places`.
     #[inline(always)]
-    fn emit(&mut self, node: usize, steps: &[Inst], operands: &[Access], places: &[Allocation]) -> Result<()> {
+    fn emit(&mut self, node: usize, steps: &[Step], operands: &[Access], places: &[Allocation]) -> Result<()> {
         if self.state.is_traced {
             self.trace_node(node, places);
         }
-        let (mut places, word) = (operands.iter().zip(places), self.state.trace.word_bytes);
-        for &step in steps {
+        let (mut next, word) = (0, self.state.trace.word_bytes);
+        for &Step { inst: step, is_chained } in steps {
+            let mut chained = if is_chained { 2 } else { 0 };
             for operand in self.f.operands_mut(step) {
-                if let Operand::Reg(RegOperand { sub, role, .. }) = *operand
-                    && let Some((access, &place)) = places.next()
-                {
+                if let Operand::Reg(RegOperand { sub, role, .. }) = *operand {
+                    let at = if chained > 0 { 0 } else { next };
+                    (next, chained) = (next + usize::from(chained <= 0), chained - 1);
+                    let (access, place) = (&operands[at], places[at]);
                     let role = role & (Role::DEF | Role::TIED | Role::EARLY);
                     *operand = operand_in(self.problem, word, place, access.bank, role);
                     if self.registers.is_half(sub) {
@@ -273,7 +275,7 @@ impl Rewriter<'_> {
 
     fn trace_node(&mut self, node: usize, places: &[Allocation]) {
         let (program, Rewrite { trace, statepoints, .. }) = (self.program, &mut *self.state);
-        let Some(&inst) = program.steps_of(node).last() else { return };
+        let Some(&Step { inst, .. }) = program.steps_of(node).last() else { return };
         let is_statepoint = program.statepoints.get(*statepoints).is_some_and(|next| next.node as usize == node);
         for timing in [Timing::Use, Timing::LateUse, Timing::Def] {
             if timing == Timing::LateUse {
@@ -287,7 +289,9 @@ impl Rewriter<'_> {
                 let Some(place) = trace.place(place) else { continue };
                 if operand.is_def() {
                     trace.events.extend((timing == Timing::Def).then_some(Event::Write(place, operand.value)));
-                } else if operand.timing == timing && (self.check || program.values[operand.index()].is_ref) {
+                } else if timing == if operand.is_late() { Timing::LateUse } else { Timing::Use }
+                    && (self.check || program.values[operand.index()].is_ref)
+                {
                     trace.events.push(Event::Read(place, operand.value, inst));
                 }
             }

@@ -379,7 +379,7 @@ impl Walker<'_> {
             let Held { name, claim, .. } = self.state.release(place);
             match reused {
                 Some((def, input)) if input == operand.value => inherited = Some((def, name, claim)),
-                _ if (overlapping && operand.fixed().is_none()) || operand.timing == Timing::LateUse => {
+                _ if (overlapping && operand.fixed().is_none()) || operand.is_late() => {
                     room[usize::from(operand.bank)] -= 1;
                     outlasting |= only(claim);
                 }

@@ -9,7 +9,7 @@ use tiedown_mir::{
 
 use super::{Number, Translator};
 use crate::aliases::Source;
-use crate::program::{Access, Need, Statepoint, Timing};
+use crate::program::{Access, Need, Statepoint, Step, Timing};
 
 const MOST_CLOBBERED_BY_A_CHEAP_CALL: usize = 2;
 
@@ -48,8 +48,7 @@ impl Translator<'_> {
             }
         }
         self.resolve_uses(inst, 0..self.f[inst].num_operands())?;
-        self.program.steps.extend(direct);
-        self.program.steps.push(inst);
+        self.program.steps.extend(direct.into_iter().chain([inst]).map(Step::from));
         self.constrain(inst)?;
         if is_statepoint && self.aliases.has_roots {
             self.record_roots(&operands, roots);

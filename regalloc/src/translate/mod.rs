@@ -13,7 +13,7 @@ use tiedown_mir::entities::Table;
 use tiedown_mir::{Block, Inst, InstDesc, MachineFunction, Opcode, Operand, RegSet, Result, SubReg, Target, VReg};
 
 use crate::aliases::{Aliases, Source};
-use crate::program::{NONE, Node, Program, Region, ValueData, intern};
+use crate::program::{NONE, Node, Program, Region, Step, ValueData, intern};
 use crate::registers::{Demand, Registers};
 
 /// Spilling divides by frequencies.
@@ -26,9 +26,11 @@ struct Number {
     bank: u8,
     /// Any register of the bank may hold it, and a use needs nothing computed.
     is_plain: bool,
+    /// One operand reads it, under this name or any other.
+    has_sole_use: bool,
 }
 
-const UNNUMBERED: Number = Number { value: NONE, bank: 0, is_plain: false };
+const UNNUMBERED: Number = Number { value: NONE, bank: 0, is_plain: false, has_sole_use: false };
 
 /// What is known of the control flow. The single-pass allocator has no frequencies, and no loops without a cycle.
 #[derive(Clone, Copy)]
@@ -230,7 +232,11 @@ impl Translator<'_> {
         if let Source::Reg(source, SubReg::WHOLE) = self.aliases.of(def)
             && !self.registers.is_narrow(self.f, def)
         {
-            self.state.numbers[def] = self.state.numbers[source];
+            let number = self.state.numbers[source];
+            let is_sole = |vreg: VReg| self.aliases.has_sole_use(vreg) && self.state.numbers[vreg].has_sole_use;
+            let read = self.f.uses(self.f.vregs[def].def)[0].vreg();
+            self.state.numbers[def] =
+                Number { has_sole_use: self.aliases.has_sole_use(def) && read.is_some_and(is_sole), ..number };
         }
         true
     }
@@ -247,7 +253,7 @@ impl Translator<'_> {
             && opcode.desc(self.table).clobbers.is_empty()
             && self.f.operands(inst).iter().all(|operand| operand.vreg().is_none())
         {
-            steps.push(inst);
+            steps.push(inst.into());
             end.steps = steps.len() as u32;
             return Ok(());
         }
@@ -263,7 +269,7 @@ impl Translator<'_> {
             let value = self.number(vreg).value;
             self.program.lists.push(value);
         }
-        self.program.steps.extend(inst);
+        self.program.steps.extend(inst.map(Step::from));
         self.end_plain_node(0);
         self.program.succs.push(regalloc2::Block::new(to.as_u32() as usize));
         self.end_region(self.program.succs.len() - 1, first_arg);
@@ -312,7 +318,8 @@ impl Translator<'_> {
         self.program.values.push(ValueData { bank, is_ref: self.f.vregs[vreg].ty.is_ref() });
         let bytes = &mut self.state.demand.bytes[usize::from(bank)];
         *bytes = class.bytes.max(*bytes);
-        let number = Number { value, bank, is_plain: class.narrow.is_none() };
+        let number =
+            Number { value, bank, is_plain: class.narrow.is_none(), has_sole_use: self.aliases.has_sole_use(vreg) };
         self.state.numbers.grow(self.f.vregs.len(), UNNUMBERED);
         self.state.numbers[vreg] = number;
         number

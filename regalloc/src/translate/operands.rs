@@ -6,7 +6,7 @@ use tiedown_mir::{
 
 use super::{Number, Translator};
 use crate::aliases::Source;
-use crate::program::{Access, Need, Timing};
+use crate::program::{Access, Need, Program, Step, Timing};
 
 /// What a reference holds when it has no value, so that a collector can tell.
 const UNDEFINED_REF: i64 = 0xFEFE_FEFE;
@@ -14,6 +14,8 @@ const UNDEFINED_REF: i64 = 0xFEFE_FEFE;
 const MOST_KEPT: usize = 3;
 /// Nodes after which a constant is made again, so that it adds little pressure.
 const KEPT_FOR: u32 = 8;
+/// All of a node's operands are in registers at once, so a chain has few.
+const MOST_CHAINED_OPERANDS: usize = 4;
 
 impl Translator<'_> {
     /// Makes a target instruction a node.
@@ -24,11 +26,53 @@ impl Translator<'_> {
             self.program.operands.truncate(first);
             return self.demanding_instruction(inst, false);
         }
-        self.program.steps.push(inst);
-        if let Some(operand) = self.program.operands.get(first) {
+        let is_chained = self.chain(inst, first);
+        self.program.steps.push(Step { inst, is_chained });
+        if is_chained {
+            let Program { nodes, steps, operands, .. } = self.program;
+            nodes
+                .last_mut()
+                .into_iter()
+                .for_each(|end| (end.steps, end.operands) = (steps.len() as u32, operands.len() as u32));
+        } else if let Some(operand) = self.program.operands.get(first) {
             self.end_plain_node(operand.is_def().into());
         }
         Ok(())
+    }
+
+    /// Lets `inst`, whose operands start at `first`, join the last node if it alone reads that node's def and may as
+    /// well overwrite it. That saves a value, and regalloc2's time goes mostly by values.
+    #[inline]
+    fn chain(&mut self, inst: Inst, first: usize) -> bool {
+        let Program { regions, nodes, operands, values, .. } = self.program;
+        let (&[def, input, ref others @ ..], [.., last, _]) =
+            (&operands[first..], &nodes[regions.last().map_or(0, |region| region.nodes.start as usize)..])
+        else {
+            return false;
+        };
+        let earlier = &operands[last.operands as usize..first];
+        let [made, ..] = *earlier else { return false };
+        if made.value != input.value || !(def.is_def() && made.is_def() && last.is_plain && def.bank == made.bank) {
+            return false;
+        }
+        // An untied def keeps its freedom if it could share with another use, or would be bound to an older value.
+        let is_free = match (def.need, made.need) {
+            (Need::Reuse(_), Need::Reuse(_)) => others.iter().all(|other| other.value != earlier[1].value),
+            (Need::Reuse(_), _) => true,
+            (_, need) => others.is_empty() && need == Need::Reg,
+        };
+        let read = self.f.uses(inst).iter().find_map(|operand| operand.vreg());
+        if !is_free
+            || earlier.len() + others.len() > MOST_CHAINED_OPERANDS
+            || !read.is_some_and(|read| self.state.numbers[read].has_sole_use)
+        {
+            return false;
+        }
+        values.swap_remove(made.index());
+        self.state.numbers[self.f.result(inst)].value = made.value;
+        operands.drain(first..first + 2);
+        operands[first..].iter_mut().for_each(|other| other.timing = Timing::LaterStep);
+        true
     }
 
     /// Adds the operands of `inst` for as long as they suit a plain node as they are, and tells whether all did.
@@ -43,14 +87,14 @@ impl Translator<'_> {
             if fixed.is_some() || role - Role::TIED != Role::DEF || self.aliases.half(vreg).is_some() {
                 return false;
             }
-            let Number { value, bank, is_plain: true } = self.number(vreg) else { return false };
+            let Number { value, bank, is_plain: true, .. } = self.number(vreg) else { return false };
             let need = if role == Role::DEF { Need::Reg } else { Need::Reuse(1) };
             self.program.operands.push(Access { value, bank, timing: Timing::Def, need });
             tied_at = if role == Role::DEF { usize::MAX } else { self.program.operands.len() };
         }
         for operand in self.f.uses(inst) {
             let &Operand::Reg(RegOperand { vreg, sub, role, fixed }) = operand else { continue };
-            let Some(&Number { value, bank, is_plain: true }) = self.state.numbers.get(vreg) else { return false };
+            let Some(&Number { value, bank, is_plain: true, .. }) = self.state.numbers.get(vreg) else { return false };
             let expected = if self.program.operands.len() == tied_at { Role::TIED } else { role & Role::SLOT_OK };
             if role != expected || fixed.is_some() || self.registers.is_half(sub) {
                 return false;
@@ -65,7 +109,7 @@ impl Translator<'_> {
     #[inline(never)]
     pub(super) fn demanding_instruction(&mut self, inst: Inst, ends_block: bool) -> Result<()> {
         self.resolve_uses(inst, 0..self.f[inst].num_operands())?;
-        self.program.steps.push(inst);
+        self.program.steps.push(inst.into());
         self.constrain(inst)?;
         let clobbers = self.f.opcode(inst).desc(self.table).clobbers;
         // With nothing to allocate, it rides with the next node.
@@ -133,7 +177,8 @@ impl Translator<'_> {
         let same_bank = self.registers.bank(self.f, vreg) == self.registers.bank(self.f, model);
         let (number, name) = (self.number(vreg), self.f.new_vreg_like(if same_bank { model } else { vreg }));
         self.state.numbers.grow(self.f.vregs.len(), super::UNNUMBERED);
-        self.state.numbers[name] = Number { is_plain: !self.registers.is_narrow(self.f, name), ..number };
+        self.state.numbers[name] =
+            Number { is_plain: !self.registers.is_narrow(self.f, name), has_sole_use: false, ..number };
         name
     }
 
@@ -169,7 +214,7 @@ impl Translator<'_> {
     /// Makes a node that copies a resolved value, for `user`.
     pub(super) fn copy(&mut self, user: Inst, to: Operand, from: Operand) -> Result<()> {
         let inst = self.f.new_inst(Opcode::COPY, &[to, from], Flags::NONE, self.f[user].pos);
-        self.program.steps.push(inst);
+        self.program.steps.push(inst.into());
         self.constrain(inst)?;
         self.end_node(RegSet::EMPTY);
         Ok(())
@@ -253,7 +298,7 @@ impl Translator<'_> {
             } else {
                 Timing::Use
             };
-            let Number { value, bank, is_plain } = self.number(reg.vreg);
+            let Number { value, bank, is_plain, .. } = self.number(reg.vreg);
             tied |= reg.role.contains(Role::TIED);
             // The runtime reads a deopt value from any register.
             let is_narrow = !(is_plain || reg.role.contains(Role::SLOT_OK) && self.f.opcode(inst).is_call());
