@@ -66,6 +66,8 @@ impl Cranelift {
         flags.set("regalloc_algorithm", if single_pass { "single_pass" } else { "backtracking" })?;
         flags.set("enable_verifier", "false")?;
         flags.enable("is_pic")?;
+        // Reading the frame address needs this, and it keeps a frame pointer on x86-64 either way.
+        flags.enable("preserve_frame_pointers")?;
         flags.enable("enable_llvm_abi_extensions")?;
         let mut isa = isa::lookup_by_name("x86_64-unknown-linux-gnu")?;
         for &name in cpu.extensions() {

@@ -23,6 +23,8 @@ use crate::program::{NONE, Program};
 const MAX_AGE: usize = 16384;
 /// Below this frequency a copy is cheaper than saving one more register on entry.
 const RARE: f32 = 0.6;
+/// A value this likely to be used after a loop's header is worth a register throughout the loop.
+const LASTING: f32 = 0.1;
 
 /// A set of names that regalloc2 will try to give one register.
 #[derive(Clone, Copy, Debug, Default)]
@@ -229,6 +231,26 @@ impl Walker<'_> {
         self.state.claimed = given;
         if given.is_empty() {
             self.state.record.actions.push((node as u32, Action::Empty));
+        }
+    }
+
+    /// Gives callee-saved registers to the most wanted values at the header of an interpreter's loop, and leaves one for the
+    /// rest. Claimed at the first call, a register would count as taken in all the code before, where it is often free.
+    pub(super) fn claim_for_loop(&mut self, tick: usize) {
+        self.survey.gather(self.program, self.region);
+        let mut free = if self.state.frameless.regions[self.region] { RegSet::EMPTY } else { self.supply.preserved };
+        for place in 0..self.state.held.len() {
+            let Held { value, name, bank, .. } = self.state.held[place];
+            let (offer, web) = (free & self.supply.banks[usize::from(bank)], self.survey.webs[value as usize] as usize);
+            let favourite = self.state.claims.favourites[web].filter(|&preg| offer.contains(preg));
+            if let Some(preg) = favourite.or(offer.iter().last())
+                && offer.len() > 1
+                && self.survey.want_out(value).ever > LASTING
+            {
+                self.claim(name, tick, preg, true);
+                (self.state.claims.paid, self.state.claims.favourites[web]) = (self.state.claims.paid.with(preg), Some(preg));
+                free = free - only(Some(preg));
+            }
         }
     }
 

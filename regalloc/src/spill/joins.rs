@@ -13,6 +13,8 @@ use crate::program::{NONE, span};
 
 /// A value this likely to be used before any call is held at a header even if each iteration evicts it later.
 const IMMINENT: f32 = 0.6;
+/// A header with this many successors is a dispatch.
+const HANDLERS: usize = 32;
 
 /// What the edges so far say of one entry of a join.
 #[derive(Clone, Copy)]
@@ -111,6 +113,10 @@ impl Walker<'_> {
                 claim: None,
             });
         }
+        if self.is_dispatch(region) {
+            self.claim_for_loop(tick);
+        }
+        let state = &mut *self.state;
         let entry = state.save();
         let trail = &mut state.record.trails[region];
         (trail.params, trail.entry) = (first_param..state.record.lists.len() as u32, entry.clone());
@@ -125,6 +131,11 @@ impl Walker<'_> {
             self.edge(pred.index(), region, tick);
         }
         self.state.load(&entry);
+    }
+
+    /// Whether `region` heads a loop that makes calls, and branches to an interpreter's handlers.
+    fn is_dispatch(&self, region: usize) -> bool {
+        self.survey.facts[region].loop_calls && self.program.succs_of(region).len() >= HANDLERS
     }
 
     pub(super) fn back_edge(&mut self, from: usize, to: usize) {

@@ -26,7 +26,7 @@ const EXIT_DISCOUNT: f32 = 0.1;
 const LEAST: f32 = 1e-12;
 /// Values are banished once there are this many entries for each node, from regions with more than `CROWD` of them.
 const ENTRIES_FOR_A_NODE: usize = 16;
-const CROWD: usize = 32;
+const CROWD: usize = 64;
 
 /// `f32::min` and `max` take several instructions to deal with NaN.
 #[inline]
@@ -163,7 +163,7 @@ impl Survey {
         self.entries.clear();
         self.banished.clear();
         (self.most_entries, self.crowd) = match self.is_stressed {
-            true => (2 * program.nodes.len(), CROWD / 4),
+            true => (2 * program.nodes.len(), CROWD / 8),
             false => (ENTRIES_FOR_A_NODE * program.nodes.len(), CROWD),
         };
         refill(&mut self.next_uses, program.operands.len(), NEVER);
