@@ -92,6 +92,7 @@ impl Pass for Allocate {
                 false => available - registers.kept_for_locals(local, demand),
             };
             available = local - self.quick_spiller.run(program, registers.supply(spare, preserved), problem);
+            problem.scratch = registers.supply(available, preserved).banks.map(|bank| bank.iter().next());
         } else {
             self.spiller.run(program, registers.supply(available, preserved), cx.options.few_registers, problem);
         }

@@ -8,7 +8,7 @@ use regalloc2::{
     Allocation, Block, Function, Inst, InstRange, Operand, OperandConstraint, OperandKind, OperandPos, PRegSet,
     RegClass, SpillSlot, VReg,
 };
-use tiedown_mir::{Bank, RegSet, refill};
+use tiedown_mir::{Bank, PReg, RegSet, refill};
 
 use crate::program::{Access, Need, Program, Timing, intern, span};
 use crate::registers::{foreign, foreign_class};
@@ -22,7 +22,7 @@ pub enum Job {
     Reload(u32),
     /// Puts a name in the home of this value.
     Store(u32),
-    /// Fills the home of the first value from that of the second. One of them is a register.
+    /// Fills the home of the first value from that of the second. If both are slots, no name is live.
     Transfer(u32, u32),
     /// Defines names from others, all at once. Its operands alternate between the two.
     Copy,
@@ -90,6 +90,8 @@ pub struct Problem {
     pub slot_words: [u8; 3],
     /// No name is live across a join, so regalloc2 sees all tasks as one block.
     pub is_flat: bool,
+    /// By bank, a register that regalloc2 may use, and that is therefore free wherever no name is live.
+    pub scratch: [Option<PReg>; 3],
     names: u32,
     pub clobber_sets: Vec<RegSet>,
     pub clobbers: Vec<PRegSet>,

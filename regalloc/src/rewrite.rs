@@ -152,7 +152,18 @@ impl Rewriter<'_> {
             Job::Node(node) => return self.node(node as usize, allocations, ends),
             Job::Reload(value) => (allocations[0], self.home(value), value),
             Job::Store(value) => (self.home(value), allocations[0], value),
-            Job::Transfer(to, from) => (self.home(to), self.home(from), to),
+            Job::Transfer(value, from) => {
+                let (to, mut from, bank) =
+                    (self.home(value), self.home(from), self.program.values[value as usize].bank);
+                if let Some(scratch) = self.problem.scratch[usize::from(bank)]
+                    && to != from
+                    && !(to.is_reg() || from.is_reg())
+                {
+                    let scratch = Allocation::reg(foreign(scratch, Bank(bank)));
+                    self.make(Move { to: scratch, from: std::mem::replace(&mut from, scratch), bank });
+                }
+                (to, from, value)
+            }
             Job::Copy => {
                 for pair in allocations.chunks_exact(2) {
                     let bank = pair[0].as_reg().map_or(0, |reg| reg.class() as u8);

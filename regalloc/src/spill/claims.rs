@@ -248,7 +248,8 @@ impl Walker<'_> {
                 && self.survey.want_out(value).ever > LASTING
             {
                 self.claim(name, tick, preg, true);
-                (self.state.claims.paid, self.state.claims.favourites[web]) = (self.state.claims.paid.with(preg), Some(preg));
+                (self.state.claims.paid, self.state.claims.favourites[web]) =
+                    (self.state.claims.paid.with(preg), Some(preg));
                 free = free - only(Some(preg));
             }
         }

@@ -167,14 +167,16 @@ impl QuickSpiller {
                 self.name(program, arg, problem);
             }
         }
-        for (param, arg) in given {
-            let (to, from) = (problem.homes[param], problem.homes[arg]);
-            if self.values[arg].run != self.run && (to == from || to.is_reg() || from.is_reg()) {
-                problem.push_job(Job::Transfer(param as u32, arg as u32), 0);
-            } else {
+        // Names outlive the jump if the run goes on. Otherwise any register is free once the named values are stored.
+        let goes_on = continues(program, program.succs_of(region)[0].index());
+        for (param, arg) in given.clone() {
+            if goes_on || self.values[arg].run == self.run {
                 let name = self.name(program, arg, problem);
                 problem.store(param, name);
             }
+        }
+        for (param, arg) in given.filter(|&(_, arg)| self.values[arg].run != self.run) {
+            problem.push_job(Job::Transfer(param as u32, arg as u32), 0);
         }
     }
 
