@@ -145,6 +145,7 @@ fn the_cost_model_weighs_size_frequency_and_pressure_within_a_budget() {
     assert_eq!(Diamonds { size: 12, ..SMALL }.copied(), 0);
     assert_eq!(Diamonds { cold: true, ..SMALL }.copied(), 0);
     assert_eq!(Diamonds { live: 20, ..SMALL }.copied(), 0);
-    let within_budget = Diamonds { count: 200, ..SMALL }.copied();
-    assert!((2..100).contains(&within_budget), "{within_budget}");
+    let within_budget = Diamonds { count: 30, ..SMALL }.copied();
+    assert!((2..15).contains(&within_budget), "{within_budget}");
+    assert_eq!(Diamonds { count: 200, ..SMALL }.copied(), 0, "a large function has no register to spare");
 }
