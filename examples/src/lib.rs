@@ -29,6 +29,10 @@ use std::io::Write;
 #[doc = include_str!("../../docs/embedding.md")]
 struct Manual;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
 /// When to compile, and how hard to stress the runtime.
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
