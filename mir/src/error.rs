@@ -9,9 +9,17 @@ use crate::{Block, Inst, MachineFunction, SourcePos};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why and where something failed. Boxed, so that a `Result` stays small.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error(Box<Details>);
+
+// By hand, so that the default build needs no procedural macro.
+impl std::error::Error for Error {}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(out)
+    }
+}
 
 /// The cause and the place of an [`Error`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

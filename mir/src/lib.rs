@@ -28,13 +28,17 @@ pub mod types;
 
 pub mod analysis;
 pub mod builder;
+pub mod eval;
+#[cfg(feature = "tools")]
 pub mod interpret;
 pub mod limits;
 pub mod lower;
+#[cfg(feature = "tools")]
 pub mod reduce;
 pub mod ssa;
 pub mod text;
 pub mod verify;
+#[cfg(feature = "tools")]
 pub mod view;
 
 pub use call::{CallParts, CallSite, Conv, Handler, Param, Passing, Root, Safepoint, Section, Signature};

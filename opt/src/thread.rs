@@ -1,7 +1,7 @@
 //! Jump threading: an edge that gives a phi a constant skips the block that would only test it.
 
 use tiedown_mir::entities::Table;
-use tiedown_mir::interpret::fold;
+use tiedown_mir::eval::fold;
 use tiedown_mir::ssa::{Ssa, Variable};
 use tiedown_mir::{Block, Inst, MachineFunction, Opcode, Operand, Type, VReg};
 

@@ -31,6 +31,7 @@
 //! | Run, replace, patch and free code | `Jit`, with the default feature `jit` |
 //! | Find roots and deopt values on the stack | `gc`, with the same |
 //! | Write an object file | `elf`, with the feature `object` |
+//! | Parse or interpret MIR | `mir::text` and `mir::interpret`, with the feature `tools` |
 //! | Read LLVM IR | `llvm`, with the feature `llvm` |
 //!
 //! The other features are the targets `x86` and `hexagon`, `asm` for listings, `parallel` for [`Batch`], `gdb`, and

@@ -2,11 +2,9 @@
 
 use std::ops::Range;
 
-use petgraph::visit::{GraphBase, IntoNeighbors, Visitable};
-
 use crate::collections::Groups;
 use crate::entities::Table;
-use crate::{Block, FastSet, MachineFunction, Operand};
+use crate::{Block, MachineFunction, Operand};
 
 const UNREACHED: u32 = u32::MAX;
 
@@ -157,27 +155,5 @@ impl Cfg {
         self.num_blocks() == other.num_blocks()
             && self.num_edges() == other.num_edges()
             && f.layout.iter().all(|&block| sorted(self.succs(block)) == sorted(other.succs(block)))
-    }
-}
-
-impl GraphBase for Cfg {
-    type EdgeId = (Block, Block);
-    type NodeId = Block;
-}
-
-impl<'a> IntoNeighbors for &'a Cfg {
-    type Neighbors = std::iter::Copied<std::slice::Iter<'a, Block>>;
-    fn neighbors(self, block: Block) -> Self::Neighbors {
-        self.succs(block).iter().copied()
-    }
-}
-
-impl Visitable for Cfg {
-    type Map = FastSet<Block>;
-    fn visit_map(&self) -> Self::Map {
-        FastSet::default()
-    }
-    fn reset_map(&self, map: &mut Self::Map) {
-        map.clear();
     }
 }

@@ -5,6 +5,8 @@
 mod cfg;
 mod dominators;
 mod frequencies;
+#[cfg(feature = "tools")]
+mod graph;
 mod liveness;
 mod loops;
 

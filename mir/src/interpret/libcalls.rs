@@ -1,7 +1,7 @@
 //! The routines that legalising calls, so that a legalised function can be interpreted too.
 
-use super::eval::{Operation, eval};
 use super::{Memory, Stop, Value};
+use crate::eval::{Operation, eval};
 use crate::{Libcall, Opcode, Operand, Type};
 
 /// Calls `routine`. Integers that legalising split arrive in pieces, and go back in the pieces that `results` names.

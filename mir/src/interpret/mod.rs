@@ -12,13 +12,11 @@
 //! ```
 
 mod calls;
-mod eval;
 mod libcalls;
 mod memory;
 mod step;
 mod value;
 
-pub use eval::{Evaluated, NoValue, Operation, eval, fold};
 pub use memory::Memory;
 pub use value::Value;
 

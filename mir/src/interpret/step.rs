@@ -1,8 +1,8 @@
 //! Runs one instruction that is neither a call nor a return.
 
-use super::eval::{self, NoValue, Operation};
 use super::{Interpreter, Stop, Value};
 use crate::entities::EntityRef;
+use crate::eval::{self, NoValue, Operation};
 use crate::{Inst, Label, MachineFunction, Opcode, Operand, Ordering, Type};
 
 impl Interpreter<'_> {

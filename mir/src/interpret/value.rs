@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::eval::{mask, signed, widen};
+use crate::eval::{mask, signed, widen};
 use crate::{Inst, Type};
 
 /// A scalar or a vector, with its type.

@@ -1,6 +1,6 @@
 //! What the text may leave out. The printer and the parser both ask here, so they agree.
 
-use crate::{MachineFunction, Opcode, Operand, RegClass, Target, Type};
+use crate::{MachineFunction, Opcode, Operand, RegClass, Scalar, Target, Type};
 
 /// What a number with no type means at some place in an instruction.
 #[derive(Clone, Copy, PartialEq)]
@@ -43,6 +43,7 @@ fn keeps_type(op: Opcode) -> bool {
 }
 
 /// The type of def `index` of a generic instruction, where `known` gives the types of the uses that have one so far.
+#[cfg(feature = "tools")]
 pub(super) fn result_type(
     f: &MachineFunction,
     op: Opcode,
@@ -74,4 +75,12 @@ pub(super) fn type_of_class(target: &dyn Target, class: RegClass) -> Type {
     let mut candidates = types.into_iter().filter(in_bank);
     let exact = candidates.clone().find(|ty| ty.bytes(word) * 8 == u32::from(class.bits));
     exact.or_else(|| candidates.next()).unwrap_or(word)
+}
+
+/// The type with this name.
+pub(super) fn type_named(name: &str) -> Option<Type> {
+    match name.bytes().position(|byte| byte == b'x').map(|at| (&name[..at], &name[at + 1..])) {
+        Some((lane, lanes)) => Some(Type::of(Scalar::from_name(lane)?).vector(lanes.parse().ok().filter(|&n| n > 0)?)),
+        None => Scalar::from_name(name).map(Type::of),
+    }
 }

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use super::body::{self, Local};
-use super::lexer::{Cursor, Token, type_named};
+use super::implied::type_named;
+use super::lexer::{Cursor, Token};
 use super::{SourceMap, VERSION};
 use crate::module::{Alias, Initializer};
 use crate::opcode::GENERIC;

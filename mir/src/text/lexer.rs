@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use logos::Logos;
 
+use super::implied::type_named;
 use crate::{Error, Result, Scalar, Type};
 
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,14 +67,6 @@ impl Literal {
             return Err(Error::new(format!("{value} does not fit in {ty}")));
         }
         Ok(ty.wrap(value as i64, word))
-    }
-}
-
-/// The type with this name.
-pub(super) fn type_named(name: &str) -> Option<Type> {
-    match name.bytes().position(|byte| byte == b'x').map(|at| (&name[..at], &name[at + 1..])) {
-        Some((lane, lanes)) => Some(Type::of(Scalar::from_name(lane)?).vector(lanes.parse().ok().filter(|&n| n > 0)?)),
-        None => Scalar::from_name(name).map(Type::of),
     }
 }
 

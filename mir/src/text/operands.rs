@@ -1,7 +1,8 @@
 //! Parses an instruction's defs, opcode and operands.
 
 use super::body::{Body, Local};
-use super::lexer::{Cursor, Token, type_named};
+use super::implied::type_named;
+use super::lexer::{Cursor, Token};
 use super::print_inst::ROLES;
 use crate::entities::EntityRef;
 use crate::{

@@ -3,8 +3,7 @@
 use std::fmt::{self, Display, from_fn};
 
 use super::Printer;
-use super::implied::{self, Bare};
-use super::lexer::type_named;
+use super::implied::{self, Bare, type_named};
 use super::print::{list, offset, passing, when};
 use crate::opcode::GENERIC;
 use crate::{

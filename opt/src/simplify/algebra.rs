@@ -1,6 +1,6 @@
 //! Algebraic rules for arithmetic, bit operations, conversions and addresses.
 
-use tiedown_mir::interpret::fold;
+use tiedown_mir::eval::fold;
 use tiedown_mir::{Flags, Inst, Opcode, Operand, Type};
 
 use super::{Op, Simplifier};

@@ -20,7 +20,7 @@ mod phis;
 use arrayvec::ArrayVec;
 use tiedown_mir::analysis::{Cfg, Dominators};
 use tiedown_mir::entities::Table;
-use tiedown_mir::interpret::fold;
+use tiedown_mir::eval::fold;
 use tiedown_mir::target::Legality;
 use tiedown_mir::{
     Block, Changed, Effects, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Target,

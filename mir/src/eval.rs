@@ -38,12 +38,12 @@ pub enum NoValue {
 }
 
 /// The low `width` bits set.
-pub(super) fn mask(width: u32) -> u128 {
+pub(crate) fn mask(width: u32) -> u128 {
     u128::MAX >> (128 - width)
 }
 
 /// The low `width` bits as a signed number.
-pub(super) fn signed(bits: u128, width: u32) -> i128 {
+pub(crate) fn signed(bits: u128, width: u32) -> i128 {
     (bits as i128) << (128 - width) >> (128 - width)
 }
 
@@ -167,7 +167,7 @@ fn high_product(a: u128, b: u128, width: u32) -> u128 {
     if width == 128 { a.carrying_mul(b, 0).1 } else { (a * b) >> width }
 }
 
-pub(super) fn widen(bits: u128, ty: Type) -> f64 {
+pub(crate) fn widen(bits: u128, ty: Type) -> f64 {
     if ty.scalar() == Scalar::F32 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits as u64) }
 }
 
@@ -199,7 +199,7 @@ macro_rules! float_operations {
 float_operations!(single f32, double f64);
 
 /// What an atomic update stores. Bits above `width` are arbitrary.
-pub(super) fn update(op: RmwOp, old: u128, operand: u128, width: u32) -> u128 {
+pub fn update(op: RmwOp, old: u128, operand: u128, width: u32) -> u128 {
     match op {
         RmwOp::Xchg => operand,
         RmwOp::Add => old.wrapping_add(operand),
