@@ -8,7 +8,7 @@ use tiedown::mir::{MachineFunction, Module, RegClass, RegisterFile, SubReg};
 use tiedown::regalloc::{SpillCounts, count_spills, peak_pressure};
 use tiedown::x86::registers::{FR64, GR8, GR32, GR32_ABCD, GR32_NOREX, GR64, GR64_NOREX, SUB8, SUB16, SUB32};
 use tiedown::{Context, OptLevel, Options, Pipeline, TARGETS};
-use tiedown_testrun::{compile, execute, interpret};
+use tiedown_properties::run::{compile, execute, interpret};
 
 const TIERS: [OptLevel; 2] = [OptLevel::O0, OptLevel::O2];
 

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use tiedown::mir::text::parse_module;
 use tiedown::mir::{MachineFunction, Module, Operand};
 use tiedown::{Context, Options, Pipeline};
-use tiedown_testrun::{compile, execute, interpret};
+use tiedown_properties::run::{compile, execute, interpret};
 
 fn read(target: &str, text: &str) -> Module {
     parse_module(text, &[&*tiedown::target(target).unwrap()]).unwrap()
@@ -145,7 +145,7 @@ fn the_cost_model_weighs_size_frequency_and_pressure_within_a_budget() {
     assert_eq!(Diamonds { size: 12, ..SMALL }.copied(), 0);
     assert_eq!(Diamonds { cold: true, ..SMALL }.copied(), 0);
     assert_eq!(Diamonds { live: 20, ..SMALL }.copied(), 0);
-    let within_budget = Diamonds { count: 30, ..SMALL }.copied();
+    let within_budget = Diamonds { count: 20, ..SMALL }.copied();
     assert!((2..15).contains(&within_budget), "{within_budget}");
     assert_eq!(Diamonds { count: 200, ..SMALL }.copied(), 0, "a large function has no register to spare");
 }

@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use crate::run::{Trace, compile, execute, interpret, interpret_strictly, round_trip, snapshots};
 use clap::ValueEnum;
 use tiedown::mir::text::{parse_module, print_module};
 use tiedown::mir::verify::verify_module;
 use tiedown::mir::{Module, Stage};
 use tiedown::{Compiled, Context, Error, Result};
-use tiedown_testrun::{Trace, compile, execute, interpret, interpret_strictly, round_trip, snapshots};
 
 use crate::{Failure, Setup};
 

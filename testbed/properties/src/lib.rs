@@ -5,6 +5,7 @@ mod choices;
 mod generate;
 mod mutate;
 mod narrow;
+pub mod run;
 mod setup;
 mod shuffle;
 
@@ -153,8 +154,7 @@ fn at_any_stage(choose: &mut Choices<'_>, setup: &Setup) -> Module {
     let (pass, references) = (choose.one_in(2).then(|| choose.within(0..=255)), choose.one_in(2));
     let module = generate::program(choose, &*target_of(setup), references);
     let later = pass.and_then(|pass| {
-        let snapshots =
-            case::without_panic(|| tiedown_testrun::snapshots(&mut Context::new(&setup.pipeline()?), &module));
+        let snapshots = case::without_panic(|| crate::run::snapshots(&mut Context::new(&setup.pipeline()?), &module));
         snapshots.ok().map(|mut snapshots| snapshots.swap_remove(pass % snapshots.len()).1)
     });
     later.unwrap_or(module)

@@ -14,7 +14,7 @@ use tiedown::mir::text::{parse_module, parse_with_map, print_module};
 use tiedown::mir::verify::verify_module;
 use tiedown::mir::{Module, Stage, Target};
 use tiedown::{Context, Error, OptLevel, Options, Pipeline, Result};
-use tiedown_testrun::{compile, execute, first_difference, interpret, round_trip, snapshots};
+use tiedown_properties::run::{compile, execute, first_difference, interpret, round_trip, snapshots};
 
 #[test]
 fn files() {

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use tiedown::mir::interpret::Value;
 use tiedown::mir::{Module, Passing, Scalar, Type};
 use tiedown::{Error, Result};
-use tiedown_testrun::Trace;
+use tiedown_properties::run::Trace;
 
 #[derive(Clone)]
 pub struct Program<'a> {

@@ -50,11 +50,11 @@ impl Cases {
             (0..functions).for_each(|index| writeln!(self.text, "call @cases{index}(inputs)").unwrap());
         }
         let module = mir(&(self.text + "ret\n}\n"));
-        let expected = tiedown_testrun::interpret(&module).unwrap().observed;
+        let expected = tiedown_properties::run::interpret(&module).unwrap().observed;
         assert_eq!(expected.len(), inputs.len() * self.cases.len());
         for level in [OptLevel::O0, OptLevel::O2] {
             let program = Program::new(module.clone(), options(level));
-            let found = tiedown_testrun::execute(&module, &program.compiled).unwrap().observed;
+            let found = tiedown_properties::run::execute(&module, &program.compiled).unwrap().observed;
             assert_eq!(found.len(), expected.len());
             let wrong = (0..found.len()).filter(|&at| found[at] != expected[at]).take(20).map(|at| {
                 let (case, input) = (&self.cases[at % self.cases.len()], inputs[at / self.cases.len()]);

@@ -1,4 +1,4 @@
-//! Generates test programs, in the sense of [`tiedown_testrun`], that are valid, end, and depend on nothing that MIR
+//! Generates test programs, in the sense of [`crate::run`], that are valid, end, and depend on nothing that MIR
 //! leaves open.
 //!
 //! A function is a random graph of blocks that assign to variables, from which the builder makes phis. Every backward
@@ -31,7 +31,7 @@ struct Callee {
     collects: bool,
 }
 
-/// The symbols of what [`tiedown_testrun`] provides.
+/// The symbols of what [`crate::run`] provides.
 #[derive(Clone, Copy)]
 struct Hosts {
     observe: Symbol,

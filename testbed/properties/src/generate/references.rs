@@ -1,8 +1,8 @@
 //! Objects, derived pointers and deopt state.
 
+use crate::run::HASH_FACTOR;
 use tiedown::mir::builder::{Call, Value, Variable};
 use tiedown::mir::{IntCond, Opcode, Signature, Type};
-use tiedown_testrun::HASH_FACTOR;
 
 use super::Generator;
 

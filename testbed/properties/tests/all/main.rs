@@ -66,7 +66,10 @@ fn the_reducer_keeps_only_what_matters() {
 fn a_program_that_reads_what_is_left_open_is_noticed() {
     for body in ["s = stack 8\n%x:i64 = load s", "%n:f64 = fdiv 0, 0\n%x:i64 = bitcast %n", "%x:i64 = bitcast @test"] {
         let module = parse_module(&format!("function @test() {{\n{body}\ncall @observe(%x)\nret\n}}"), &[]).unwrap();
-        assert!(tiedown_testrun::interpret(&module).is_ok() && tiedown_testrun::interpret_strictly(&module).is_err());
+        assert!(
+            tiedown_properties::run::interpret(&module).is_ok()
+                && tiedown_properties::run::interpret_strictly(&module).is_err()
+        );
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use tiedown::mir::Module;
 use tiedown::{Compiled, Error, Result};
 
-use crate::{OBJECT_BYTES, Trace, io_error, trace_of};
+use super::{OBJECT_BYTES, Trace, io_error, trace_of};
 
 const TESTBED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../hexagon");
 
@@ -32,7 +32,8 @@ pub fn execute(module: &Module, compiled: &[Compiled]) -> Result<Trace> {
 
 /// The objects of the C library and of the functions that test programs call.
 fn runtime(folder: &Path) -> Result<Vec<Vec<u8>>> {
-    let sources = [format!("{TESTBED}/runtime.c"), concat!(env!("CARGO_MANIFEST_DIR"), "/src/hexagon.c").to_owned()];
+    let sources =
+        [format!("{TESTBED}/runtime.c"), concat!(env!("CARGO_MANIFEST_DIR"), "/src/run/hexagon.c").to_owned()];
     let compile = |source| {
         let mut cc = Command::new(format!("{TESTBED}/cc"));
         cc.args(["-O2", "-ffreestanding", "-fno-asynchronous-unwind-tables", "-fno-unwind-tables"]);

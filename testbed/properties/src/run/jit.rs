@@ -10,7 +10,7 @@ use tiedown::gc::{self, Throw};
 use tiedown::mir::Module;
 use tiedown::{Compiled, Error, Result};
 
-use crate::{HASH_FACTOR, MAX_OBJECTS, OBJECT_BYTES, Trace, io_error, trace_of};
+use super::{HASH_FACTOR, MAX_OBJECTS, OBJECT_BYTES, Trace, io_error, trace_of};
 
 type Object = [usize; OBJECT_BYTES / size_of::<usize>()];
 

@@ -1,5 +1,5 @@
 // The functions that test programs call, for Hexagon. They are weak, so that a program may have its own.
-#include "../../hexagon/collector.h"
+#include "../../../hexagon/collector.h"
 
 void test(void);
 
