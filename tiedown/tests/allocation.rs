@@ -158,3 +158,81 @@ fn a_call_has_many_unconstrained_results_and_a_fixed_argument() {
         }
     }
 }
+
+fn spills(text: &str, level: OptLevel) -> SpillCounts {
+    count_spills(context("x86_64", level).transform(&parse("x86_64", text).functions[0], &mut |_, _| {}).unwrap())
+}
+
+#[test]
+fn the_quick_tier_keeps_the_variables_of_successive_loops_in_registers() {
+    let loops = lines(4, |index| {
+        format!(
+            "before{index}:\njump loop{index}\nloop{index}:
+             %i{index}:i64 = phi [0, before{index}], [%next{index}, loop{index}]
+             %x{index}:i64 = phi [1, before{index}], [%y{index}, loop{index}]
+             %y{index}:i64 = call @step(%x{index}) !leaf\n%next{index} = add %i{index}, 1
+             %more{index} = icmp %next{index}, %n, ult\nbranch %more{index}, loop{index}, before{}",
+            index + 1
+        )
+    });
+    let counts = spills(&format!("function @f(%n: i64) {{\n{loops}before4:\nret\n}}"), OptLevel::O0);
+    assert_eq!((counts.spills, counts.reloads), (0, 0));
+}
+
+/// Each state copies one variable into another, which must not cost the variables their own slots.
+#[test]
+fn the_phis_of_a_state_machine_stay_in_their_slots() {
+    const VARIABLES: usize = 24;
+    const STATES: usize = 30;
+    let mut text = "function @f(%p: ptr) {\njoin0:\n".to_owned();
+    text += &lines(VARIABLES, |at| format!("%v0_{at}:i64 = load %p, {} !volatile", 8 * at));
+    for state in 1..=STATES {
+        let (last, copied) = (state - 1, state % VARIABLES);
+        writeln!(text, "%c{state}:i1 = call @decide() !leaf\nbranch %c{state}, work{state}, join{state}").unwrap();
+        writeln!(text, "work{state}:\ncall @work() !leaf\njump join{state}\njoin{state}:").unwrap();
+        text += &lines(VARIABLES, |at| {
+            let source = if at == copied { (at + 1) % VARIABLES } else { at };
+            format!("%v{state}_{at}:i64 = phi [%v{last}_{at}, join{last}], [%v{last}_{source}, work{state}]")
+        });
+    }
+    text += &lines(VARIABLES, |at| format!("store %v{STATES}_{at}, %p, {} !volatile", 8 * at));
+    let module = parse("x86_64", &(text + "ret\n}"));
+    let options = Options { check: true, ..Options::default() };
+    let mut pipeline = Pipeline::new(tiedown::target("x86_64").unwrap(), options);
+    pipeline.disable("simplify").unwrap();
+    let counts = count_spills(Context::new(&pipeline).transform(&module.functions[0], &mut |_, _| {}).unwrap());
+    assert!(counts.spills as usize <= VARIABLES + 4 * STATES, "{counts:?}");
+}
+
+/// So many counters are live in so many blocks that most are banished to memory.
+#[test]
+fn the_counters_of_a_deep_loop_nest_keep_their_values() {
+    const DEPTH: usize = 150;
+    let mut text = "function @test() {\nhead0:\n%start:i64 = call @first() !leaf\n%i0 = add %start, 0\n".to_owned();
+    text += &lines(DEPTH, |outer| {
+        let at = outer + 1;
+        format!(
+            "%from{at} = add %i{outer}, 3\njump head{at}\nhead{at}:
+             %i{at}:i64 = phi [%from{at}, head{outer}], [%next{at}, latch{at}]"
+        )
+    });
+    text += &lines(DEPTH, |inner| {
+        let at = DEPTH - inner;
+        let (trips, enter) = (
+            1 + usize::from(at.is_multiple_of(50)),
+            if inner == 0 { format!("jump latch{at}\n") } else { String::new() },
+        );
+        format!(
+            "{enter}latch{at}:\ncall @observe(%i{at}) !leaf\n%next{at} = add %i{at}, 1\n%done{at} = sub %next{at}, %from{at}
+             %more{at} = icmp %done{at}, {trips}, ult\nbranch %more{at}, head{at}, latch{}",
+            at - 1
+        )
+    });
+    let module = parse("x86_64", &(text + "latch0:\nret\n}\nlocal function @first() -> i64 {\nret 5\n}"));
+    let expected = interpret(&module).unwrap();
+    assert!(expected.observed.len() > DEPTH);
+    for level in TIERS {
+        let compiled = compile(&mut context("x86_64", level), &module).unwrap();
+        assert_eq!(execute(&module, &compiled).unwrap(), expected, "{level:?}");
+    }
+}

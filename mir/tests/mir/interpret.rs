@@ -1,4 +1,5 @@
-use tiedown_mir::interpret::{Interpreter, Operation, Stop, Value, eval, fold};
+use tiedown_mir::eval::{Operation, eval, fold};
+use tiedown_mir::interpret::{Interpreter, Stop, Value};
 use tiedown_mir::text::parse_module;
 use tiedown_mir::{Opcode, Operand, Type};
 
