@@ -4,6 +4,7 @@ mod breadth;
 mod code;
 mod compile;
 mod gc;
+mod heap;
 mod hexagon;
 mod jit;
 mod pressure;
@@ -32,6 +33,7 @@ pub const ALL: &[Section] = &[
     Section { name: "accesses", title: "Executed instructions, loads and stores", run: code::accesses },
     Section { name: "duplication", title: "Tail duplication on and off", run: code::duplication },
     Section { name: "resources", title: "Reading, threads and memory", run: scaling::resources },
+    Section { name: "heap", title: "Requests to the heap", run: heap::run },
     Section { name: "scaling", title: "Ten times the size", run: scaling::size },
     Section { name: "breadth", title: "Each step, on tiny and huge inputs", run: breadth::run },
     Section { name: "pressure", title: "Register pressure", run: pressure::run },
