@@ -5,7 +5,7 @@
 
 use tiedown_mir::analysis::Flow;
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Block, Changed, Inst, MachineFunction, Opcode, Pass, PassContext, Result, Stage, VReg};
+use tiedown_mir::{Block, Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, VReg};
 
 use crate::effects::{has_statepoints, is_pure, reads_refs, writes};
 use crate::steps::is_step;
@@ -87,7 +87,13 @@ impl Pass for Sink {
         for arrivals in self.moved.chunk_by(|a, b| a.0 == b.0) {
             let block = arrivals[0].0;
             f.insts(block).clone_into(&mut self.insts);
-            let leads = |inst: &&Inst| matches!(f.opcode(**inst), Opcode::PHI | Opcode::EXTRACT_LANE);
+            // The lanes of an invoke's result stay beside it.
+            let leads = |inst: &&Inst| match (f.opcode(**inst), f.uses(**inst)) {
+                (Opcode::EXTRACT_LANE, [Operand::Reg(vector), Operand::Const(..)]) => {
+                    f.opcode(f.vregs[vector.vreg].def) == Opcode::INVOKE
+                }
+                (opcode, _) => opcode == Opcode::PHI,
+            };
             let start = self.insts.iter().take_while(leads).count();
             self.insts.splice(start..start, arrivals.iter().rev().map(|arrival| arrival.1));
             f.set_insts(block, &self.insts);
