@@ -21,6 +21,8 @@ pub(super) struct Buffers {
     pub loop_ends: FastMap<i64, PieceId>,
     /// Where each loop is started, as an index of an instruction.
     pub loop_starts: Vec<(usize, i64)>,
+    /// The pads of callees that pop, each with the most bytes that one does.
+    pub unsettled_pads: FastMap<PieceId, u32>,
 }
 
 pub(super) struct Expander<'a> {
@@ -54,12 +56,17 @@ impl Expander<'_> {
         self.buffers.tables.reset(f.tables.len(), None);
         self.buffers.loop_ends.clear();
         self.buffers.loop_starts.clear();
+        let allocates = self.find_unsettled_pads();
         for &block in &f.layout {
             let data = &f.blocks[block];
             self.framed = data.framed;
             let piece = &mut self.listing[piece_of(block)];
             (piece.cold, piece.align) = (data.cold, 1 << data.align_log2.min(12));
             self.begin(piece_of(block));
+            if let Some(&popped) = self.buffers.unsettled_pads.get(&piece_of(block)).filter(|_| data.framed) {
+                self.inst = Inst::NONE;
+                self.settle_stack(allocates.then_some(popped));
+            }
             for &inst in f.insts(block) {
                 self.inst = inst;
                 self.expand(inst).map_err(|error| error.at(f, inst))?;

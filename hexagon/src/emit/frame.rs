@@ -52,6 +52,33 @@ impl Expander<'_> {
         self.framed = true;
     }
 
+    /// Lists the pads that need [`settle_stack`](Self::settle_stack). Gives whether there are any in a frame that grows.
+    pub(super) fn find_unsettled_pads(&mut self) -> bool {
+        let (f, pads) = (self.f, &mut self.buffers.unsettled_pads);
+        pads.clear();
+        for call in f.layout.iter().filter_map(|&block| f.call_parts(f.terminator(block))) {
+            let site = &f.sites[call.site];
+            if let Some((_, pad)) = call.successors.filter(|_| convention(site.conv).callee_pops) {
+                let most = pads.entry(piece_of(pad)).or_default();
+                *most = site.stack_bytes.max(*most);
+            }
+        }
+        let mut insts = f.layout.iter().flat_map(|&block| f.insts(block));
+        !pads.is_empty() && insts.any(|&inst| f.opcode(inst) == isa::GROW_STACK)
+    }
+
+    /// Puts the stack pointer back in a pad, where a callee's tail calls may have left it up to `popped` too high.
+    /// Without that bound, it is computed afresh.
+    pub(super) fn settle_stack(&mut self, popped: Option<u32>) {
+        if let Some(popped) = popped {
+            return self.move_stack(isa::ADDI, &[STACK, STACK, -(popped as i32)]);
+        }
+        self.move_stack(isa::ADDI, &[STACK, FRAME, RECORD - self.frame.size as i32]);
+        if let Some(align) = self.frame.realign {
+            self.move_stack(isa::ANDI, &[STACK, STACK, (align as i32).wrapping_neg()]);
+        }
+    }
+
     /// Saves or restores each register, with the opcodes for a single and a pair.
     fn saved_registers(&mut self, opcodes: [Opcode; 2], letter: Letter) {
         let frame = self.frame;

@@ -85,11 +85,23 @@ fn the_manual_s_examples_compile() {
     }
 }
 
-#[test]
-fn reduced_findings_stay_fixed() {
+/// Replays the reduced failures whose names start with `hexagon-`, which run under qemu, or else the others.
+fn replay_findings(under_qemu: bool) {
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/all/findings")).unwrap();
-    for path in files.map(|entry| entry.unwrap().path()) {
+    let wanted = |entry: &std::fs::DirEntry| entry.file_name().to_string_lossy().starts_with("hexagon-") == under_qemu;
+    for path in files.map(Result::unwrap).filter(wanted).map(|entry| entry.path()) {
         let outcome = Case::from_text(&std::fs::read_to_string(&path).unwrap()).and_then(|case| case.run());
         outcome.unwrap_or_else(|error| panic!("{}: {error}", path.display()));
     }
+}
+
+#[test]
+fn reduced_findings_stay_fixed() {
+    replay_findings(false);
+}
+
+#[test]
+#[ignore = "needs clang-19, lld-19 and qemu-hexagon"]
+fn reduced_findings_stay_fixed_under_qemu() {
+    replay_findings(true);
 }
