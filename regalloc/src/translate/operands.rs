@@ -44,7 +44,7 @@ impl Translator<'_> {
     /// well overwrite it. That saves a value, and regalloc2's time goes mostly by values.
     #[inline]
     fn chain(&mut self, inst: Inst, first: usize) -> bool {
-        let Program { regions, nodes, operands, values, .. } = self.program;
+        let Program { regions, nodes, steps, operands, values, .. } = self.program;
         let (&[def, input, ref others @ ..], [.., last, _]) =
             (&operands[first..], &nodes[regions.last().map_or(0, |region| region.nodes.start as usize)..])
         else {
@@ -66,6 +66,11 @@ impl Translator<'_> {
             || earlier.len() + others.len() > MOST_CHAINED_OPERANDS
             || !read.is_some_and(|read| self.state.numbers[read].has_sole_use)
         {
+            return false;
+        }
+        // A def of half a pair has an operand for the other half, which no step names.
+        let writes_half = |step: &Step| matches!(self.f.defs(step.inst), [Operand::Reg(def)] if !def.sub.is_whole());
+        if self.registers.pairs.is_some() && steps[last.steps as usize..].iter().any(writes_half) {
             return false;
         }
         values.swap_remove(made.index());
