@@ -246,10 +246,11 @@ impl Translator<'_> {
         if opcode.is_call() || opcode == Opcode::RET {
             return self.call(inst);
         }
-        // A branch with no registers joins the comparison before it, which saves regalloc2 a node.
+        // A branch with no registers joins the comparison before it, which saves regalloc2 a node. It never joins a
+        // call, even one that clobbers nothing, since a statepoint must end its node.
         let Program { regions, nodes, steps, .. } = self.program;
         if let [.., last, end] = &mut nodes[regions.last().map_or(0, |region| region.nodes.start as usize)..]
-            && (last.clobbers, last.defs) == (0, 0)
+            && (last.is_plain, last.defs) == (true, 0)
             && opcode.desc(self.table).clobbers.is_empty()
             && self.f.operands(inst).iter().all(|operand| operand.vreg().is_none())
         {
