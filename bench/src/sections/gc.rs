@@ -104,7 +104,7 @@ fn programs(bench: &Bench) -> Result<()> {
     bench.goal("GC loads and stores against LLVM's better", Goal::AtMost(0.85), [geometric_mean(accesses), None]);
     bench.goal("GC run time against LLVM's better", Goal::AtMost(1.0), [geometric_mean(times), None]);
     let worst = sizes.into_iter().flatten().reduce(f64::max);
-    bench.goal("Stack map size against LLVM's, worst program", Goal::AtMost(0.1), [worst, None]);
+    bench.goal("Stack map size against LLVM's, worst C program", Goal::AtMost(0.1), [worst, None]);
     Ok(())
 }
 
