@@ -18,25 +18,40 @@ crate::named_enum! {
 
 /// A handle to an entry of [`Symbols`]. It carries its [`Reach`], so compiling a function needs no table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Symbol(u32);
+pub struct Symbol {
+    entry: u32,
+    stamp: u32,
+}
 
 impl Symbol {
     /// The handle of entry `index`.
     #[inline]
     pub const fn new(index: usize, reach: Reach) -> Self {
-        Symbol((index as u32) << 2 | reach as u32)
+        Symbol { entry: (index as u32) << 2 | reach as u32, stamp: 0 }
+    }
+
+    /// The same entry of the table that marks its handles with `stamp`.
+    #[inline]
+    pub const fn stamped(self, stamp: u32) -> Self {
+        Symbol { stamp, ..self }
+    }
+
+    /// Zero in a module. A JIT stamps its handles, to tell them from another JIT's and from forgotten ones.
+    #[inline]
+    pub const fn stamp(self) -> u32 {
+        self.stamp
     }
 
     /// The entry's number. Handles that differ only in reach name the same thing.
     #[inline]
     pub const fn index(self) -> usize {
-        (self.0 >> 2) as usize
+        (self.entry >> 2) as usize
     }
 
     /// What code may assume about the address.
     #[inline]
     pub const fn reach(self) -> Reach {
-        Reach::ALL[(self.0 & 3) as usize]
+        Reach::ALL[(self.entry & 3) as usize]
     }
 }
 
@@ -156,7 +171,7 @@ impl Symbols {
 
     /// The entry, unless the handle is from another table.
     pub fn get(&self, symbol: Symbol) -> Option<&SymbolData> {
-        self.entries.get(symbol.index())
+        self.entries.get(symbol.index()).filter(|_| symbol.stamp == 0)
     }
 
     /// Every symbol, in the order of [`Symbol::index`].
