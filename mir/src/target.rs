@@ -97,6 +97,11 @@ pub trait Target: Send + Sync {
     /// The name on the command line and in the text form.
     fn name(&self) -> &'static str;
 
+    /// An optional instruction set that the code may use and this process's processor lacks. A JIT refuses such code.
+    fn missing_on_host(&self) -> Option<&'static str> {
+        None
+    }
+
     /// What the C ABI fixes.
     fn abi(&self) -> &'static Abi;
 

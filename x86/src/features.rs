@@ -39,4 +39,13 @@ impl Features {
         #[cfg(not(target_arch = "x86_64"))]
         Features::default()
     }
+
+    /// The name of one of these extensions that `other` lacks.
+    pub fn missing_from(self, other: Features) -> Option<&'static str> {
+        let flags =
+            |Features { sse41, popcnt, lzcnt, bmi1, bmi2, avx, fma }| [sse41, popcnt, lzcnt, bmi1, bmi2, avx, fma];
+        let mut all =
+            flags(self).into_iter().zip(flags(other)).zip(["sse4.1", "popcnt", "lzcnt", "bmi1", "bmi2", "avx", "fma"]);
+        all.find_map(|((used, there), name)| (used && !there).then_some(name))
+    }
 }

@@ -69,6 +69,10 @@ impl Target for X86 {
         "x86_64"
     }
 
+    fn missing_on_host(&self) -> Option<&'static str> {
+        self.features.missing_from(Features::host())
+    }
+
     fn abi(&self) -> &'static Abi {
         &abi::ABI
     }
