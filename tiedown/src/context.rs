@@ -3,12 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use tiedown_codegen::{Compiler, Finisher};
 use tiedown_mir::analysis::Analyses;
 use tiedown_mir::verify::Verifier;
-use tiedown_mir::{
-    Emitter, Error, Libcall, MachineFunction, Pass, PassContext, Result, Signature, Stage, Symbols, Target,
-};
-use tiedown_statepoint::MapBuilder;
+use tiedown_mir::{Error, Libcall, MachineFunction, Pass, PassContext, Result, Signature, Symbols, Target};
 
 use crate::{Compiled, Pipeline, Stats};
 
@@ -20,12 +18,10 @@ pub type Observer<'a> = &'a mut dyn FnMut(&'static str, &MachineFunction);
 pub struct Context {
     pipeline: Pipeline,
     passes: Vec<Box<dyn Pass>>,
-    emitter: Option<Box<dyn Emitter>>,
     analyses: Analyses,
     function: MachineFunction,
     verifier: Verifier,
-    maps: MapBuilder,
-    compiled: Compiled,
+    finisher: Finisher,
     stats: Option<Stats>,
     /// Set while a function is under way. A pass that fails or panics may leave its buffers in any state.
     dirty: bool,
@@ -38,12 +34,10 @@ impl Context {
         Context {
             pipeline: pipeline.clone(),
             passes: pipeline.instantiate(),
-            emitter: None,
             analyses: Analyses::default(),
             function: MachineFunction::new("", Libcall::Memcpy.symbol(), Signature::default(), word),
             verifier: Verifier::default(),
-            maps: MapBuilder::default(),
-            compiled: Compiled { target: pipeline.target().name(), ..Compiled::default() },
+            finisher: Finisher::new(pipeline.target().clone()),
             stats: None,
             dirty: false,
         }
@@ -67,7 +61,7 @@ impl Context {
         self.run_passes(f, observer)?;
         self.emit().map_err(|error| error.in_function(f))?;
         self.dirty = false;
-        Ok(&self.compiled)
+        Ok(self.finisher.compiled())
     }
 
     /// Runs the passes over a copy of `f` and gives the result, with no machine code.
@@ -84,8 +78,7 @@ impl Context {
 
     /// Assembly text for the function that was last compiled, if that succeeded.
     pub fn assembly(&self, symbols: &Symbols) -> Option<String> {
-        let emitter = self.emitter.as_ref().filter(|_| !self.dirty && !self.compiled.code.bytes.is_empty())?;
-        Some(emitter.assembly(&self.function, &self.compiled.code, symbols))
+        self.finisher.assembly(&self.function, symbols)
     }
 
     /// Starts timing the passes and counting what they make, from zero.
@@ -100,10 +93,10 @@ impl Context {
 
     fn run_passes(&mut self, input: &MachineFunction, observer: Observer<'_>) -> Result<()> {
         if std::mem::replace(&mut self.dirty, true) {
-            (self.passes, self.emitter) = (self.pipeline.instantiate(), None);
-            (self.analyses, self.verifier, self.maps) = Default::default();
+            (self.passes, self.finisher) = (self.pipeline.instantiate(), Finisher::new(self.target().clone()));
+            (self.analyses, self.verifier) = Default::default();
         }
-        self.compiled.code.clear();
+        self.finisher.clear();
         let (target, options) = (&**self.pipeline.target(), self.pipeline.options());
         let (f, mut clock) = (&mut self.function, Clock::start(&mut self.stats));
         if input.word != target.abi().word {
@@ -116,6 +109,7 @@ impl Context {
             clock.lap("verify");
         }
         f.copy_from(input);
+        self.finisher.begin(input);
         clock.lap("copy");
         for pass in &mut self.passes {
             let (name, stages) = (pass.name(), pass.stages());
@@ -141,21 +135,21 @@ impl Context {
     }
 
     fn emit(&mut self) -> Result<()> {
-        let (target, options) = (&**self.pipeline.target(), self.pipeline.options());
         let (f, mut clock) = (&mut self.function, Clock::start(&mut self.stats));
-        if f.stage != Stage::Allocated {
-            return Err(Error::new(format!("the passes left it {}, not allocated", f.stage)));
-        }
-        let emitter = self.emitter.get_or_insert_with(|| target.emitter());
-        emitter.emit(f, &mut PassContext { target, options, analyses: &mut self.analyses }, &mut self.compiled.code)?;
-        self.compiled.describe(f);
+        let emitted = self.finisher.emit(f, self.pipeline.options(), &mut self.analyses)?;
         clock.lap("emit");
-        self.compiled.stack_maps = self.maps.build(f, &self.compiled.code, target)?;
+        let compiled = emitted.finish()?;
         clock.lap("stack-maps");
         if let Some(stats) = &mut self.stats {
-            stats.count(f, &self.compiled);
+            stats.count(f, compiled);
         }
         Ok(())
+    }
+}
+
+impl Compiler for Context {
+    fn compile_function(&mut self, f: &MachineFunction) -> Result<&Compiled> {
+        self.compile(f)
     }
 }
 

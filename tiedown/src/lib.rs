@@ -36,32 +36,22 @@
 //!
 //! The other features are the targets `x86` and `hexagon`, `asm` for listings, `parallel` for [`Batch`], `gdb`, and
 //! `full` for all of them.
-#![deny(unsafe_code)]
-
-#[cfg(all(feature = "jit", not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu"))))]
-compile_error!("the `jit` feature needs x86-64 Linux with glibc; elsewhere, use `default-features = false`");
+#![forbid(unsafe_code)]
 
 mod batch;
-mod compiled;
 mod context;
 #[cfg(feature = "object")]
 pub mod elf;
-#[cfg(feature = "jit")]
-pub mod gc;
-#[cfg(feature = "jit")]
-mod jit;
 mod pipeline;
-#[cfg(any(feature = "jit", feature = "object"))]
-mod unwind;
+mod stats;
 
 use std::sync::Arc;
 
 pub use batch::Batch;
-pub use compiled::{Compiled, Stats};
 pub use context::{Context, Observer};
-#[cfg(feature = "jit")]
-pub use jit::{Entry, Function, Jit, JitOptions, Loaded, Scope, Storage, load_library};
 pub use pipeline::Pipeline;
+pub use stats::Stats;
+pub use tiedown_codegen::{Compiled, Compiler, Image};
 #[cfg(feature = "hexagon")]
 pub use tiedown_hexagon as hexagon;
 #[cfg(feature = "llvm")]
@@ -70,6 +60,10 @@ pub use tiedown_mir as mir;
 pub use tiedown_mir::{Error, OptLevel, Options, Result};
 pub use tiedown_opt as opt;
 pub use tiedown_regalloc as regalloc;
+#[cfg(feature = "jit")]
+pub use tiedown_runtime::{
+    Entry, Function, Jit, JitOptions, Loaded, Scope, Storage, gc, load_library, runtime_function,
+};
 pub use tiedown_statepoint as statepoint;
 pub use tiedown_tailduplicate as tailduplicate;
 #[cfg(feature = "x86")]

@@ -23,7 +23,7 @@ use object::elf;
 use tiedown::mir::analysis::Analyses;
 use tiedown::mir::code::{Reloc, Via};
 use tiedown::mir::{Code, Libcall, MachineFunction, Module, Reach, Symbol};
-use tiedown::{Compiled, Pipeline};
+use tiedown::{Compiled, Image, Pipeline};
 
 use crate::Cpu;
 use crate::backend::Backend;
@@ -121,7 +121,12 @@ impl Cranelift {
                 self.context.verify(&*self.isa).map_err(|errors| anyhow!("translating {}: {errors}", f.name))?;
                 self.compile().with_context(|| f.name.clone())?;
                 let target = fallback.target().name();
-                functions.push(Compiled { symbol: f.symbol, target, code: self.code()?, ..Compiled::default() });
+                functions.push(Compiled::foreign(Image {
+                    symbol: f.symbol,
+                    target,
+                    code: self.code()?,
+                    ..Image::default()
+                }));
             } else {
                 functions.push(tiedown.compile(f)?.clone());
             }

@@ -6,7 +6,7 @@ use tiedown::mir::{
     CallSite, Code, MachineFunction, Module, Opcode, Operand, Role, Safepoint, Section, SpillSlot, Target,
 };
 use tiedown::statepoint::MapBuilder;
-use tiedown::{Compiled, Options, Pipeline};
+use tiedown::{Compiled, Image, Options, Pipeline};
 
 use super::Cranelift;
 
@@ -25,13 +25,13 @@ impl Cranelift {
             let mut code = self.code()?;
             let calls = self.describe_calls(&f, &**target, &mut code)?;
             let stack_maps = MapBuilder::default().build(&calls, &code, &**target)?;
-            functions.push(Compiled {
+            functions.push(Compiled::foreign(Image {
                 symbol: f.symbol,
                 target: target.name(),
                 code,
                 stack_maps,
-                ..Compiled::default()
-            });
+                ..Image::default()
+            }));
         }
         Ok(Some(functions))
     }

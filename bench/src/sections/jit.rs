@@ -201,7 +201,7 @@ fn upkeep(bench: &Bench) -> Result<()> {
         let first = jit.install("caller", &compiled)?;
         for _ in 0..held {
             symbol = jit.declare_anonymous()?;
-            compiled.symbol = symbol;
+            compiled = compiled.with_symbol(symbol);
             jit.install("caller", &compiled)?;
         }
         let time = |work: &mut dyn FnMut() -> Result<()>| {

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use object::write::{StandardSection, SymbolId};
 use object::{SectionKind, SymbolScope};
+use tiedown_codegen::unwind;
 use tiedown_mir::Result;
 
 use super::{Place, Spot, Writer, undefined};
-use crate::{Compiled, unwind};
+use crate::Compiled;
 
 /// `DW_EH_PE_pcrel | DW_EH_PE_sdata4`, so that the tables need no relocating when loaded.
 const RELATIVE: u8 = 0x1b;
@@ -29,7 +30,7 @@ impl Writer<'_> {
             let common = *common.entry(personality).or_insert_with(|| {
                 let start = out.len();
                 let field = personality.map(|_| (THROUGH_CELL, &[0; 4][..]));
-                let field = unwind::common_entry(&mut out, self.target, RELATIVE, field);
+                let field = unwind::common_entry(&mut out, unwind::OnEntry::of(self.target), RELATIVE, field);
                 pointers.extend(personality.map(|cell| (field, cell)));
                 start
             });

@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 
 use object::write::{self, Object, Relocation, SectionId, SymbolId, SymbolSection};
 use object::{Architecture, BinaryFormat, Endianness, FileFlags, RelocationFlags, SectionKind, SymbolScope, elf};
+use tiedown_codegen::check_module;
 use tiedown_mir::entities::EntityRef;
 use tiedown_mir::module::Initializer;
 use tiedown_mir::{Data, Error, Linkage, Module, Result, Symbol, SymbolKind, Target};
 use tiedown_statepoint::{LlvmSection, SectionBytes};
 
 use crate::Compiled;
-use crate::compiled::check_module;
 use sections::Sections;
 
 /// The bytes of an object file that holds `module`, whose functions were compiled for `target` into `functions`.

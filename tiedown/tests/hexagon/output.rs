@@ -126,7 +126,7 @@ fn relocating_agrees_with_the_linker_at_any_address() {
 #[test]
 fn only_a_near_call_has_a_limit() {
     let text = "function @f() {\ncall @near()\ncall @far()\nret\n}\nlocal function @near() {\nret\n}";
-    let mut code = Program::new(mir(text), options(OptLevel::O2)).compiled.remove(0).code;
+    let mut code = Program::new(mir(text), options(OptLevel::O2)).compiled[0].code.clone();
     let mut relocate =
         |index: usize, address| Hexagon.relocate(&mut code.bytes, 0x100_0000, &code.relocs[index], address);
     relocate(0, 0x17f_0000).unwrap();

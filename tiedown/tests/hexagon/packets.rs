@@ -263,6 +263,6 @@ fn the_validator_refuses_a_cut_packet() {
 fn a_call_counts_from_its_packet_when_a_neighbour_grows() {
     let text = "function @f() {\ne:\n%to:ptr = call @g(&next)\nindirect_br %to, {next}\nnext:\nret\n}\nlocal function @g(%p: ptr) -> ptr {\nret %p\n}";
     assert_together(text, &["add(pc,##", "call"]);
-    let code = optimised(text).compiled.remove(0).code;
+    let code = optimised(text).compiled[0].code.clone();
     assert!(code.relocs.iter().all(|reloc| reloc.addend == i64::from(reloc.offset - code.calls[0].start)));
 }

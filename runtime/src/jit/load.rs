@@ -8,9 +8,8 @@ use tiedown_mir::module::Initializer;
 use tiedown_mir::{Error, Linkage, Module, Reach, Result, Symbol, SymbolData, SymbolKind};
 
 use super::table::{Meaning, Record, Table};
-use super::{Function, Jit, Shared, Storage, TARGET, host, lock};
-use crate::Compiled;
-use crate::compiled::check_module;
+use super::{Function, Jit, Shared, Storage, host, lock};
+use tiedown_codegen::{Compiled, check_module};
 
 /// A module in a [`Jit`].
 #[derive(Clone, Debug)]
@@ -49,7 +48,11 @@ impl Jit {
     /// Its functions call each other directly, so they cannot be replaced, and they stay as long as the JIT. Its exports
     /// become the JIT's names. An import is what the JIT has under that name, or else what the process has.
     pub fn load(&self, module: &Module, functions: &[Compiled]) -> Result<Loaded> {
-        check_module(module, functions, &TARGET)?;
+        match functions.iter().find_map(Compiled::interface) {
+            Some(interface) => check_module(module, functions, &**interface.target())?,
+            None if module.functions.is_empty() && functions.is_empty() => tiedown_mir::verify::module_outline(module)?,
+            None => return Err(Error::new("the code is not that of the module's functions, as Tiedown compiled them")),
+        }
         let table = &mut *lock(&self.0.table);
         let before = table.records.len();
         let loader = Loader { table, module, own: vec![None; module.symbols.iter().len()] };

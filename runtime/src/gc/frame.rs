@@ -1,6 +1,6 @@
 //! One JIT frame: its roots and its deopt values.
 
-use tiedown_mir::{Conv, Error, Result, Target, Type};
+use tiedown_mir::{Conv, Error, Result, Type};
 use tiedown_statepoint::UNDEFINED;
 use tiedown_statepoint::maps::{DeoptValue, Derived, Location, Place, Register, StackMap};
 
@@ -82,8 +82,9 @@ pub(super) fn roots<'a>(cursor: &'a Cursor, site: &Site<'a>) -> Result<impl Iter
     Ok(roots.filter(|root| root.get() != 0 && root.get() != UNDEFINED as usize))
 }
 
-fn preserves(conv: Conv, register: Register) -> bool {
-    let target = tiedown_x86::X86::baseline();
+fn preserves(site: &Site<'_>, conv: Conv, register: Register) -> bool {
+    // SAFETY: the function has a frame on the stack.
+    let Some((.., target)) = (unsafe { crate::jit::stack_maps_at(site.start) }) else { return false };
     target.convention(conv).preserved.iter().any(|reg| target.registers().register(reg).dwarf == register)
 }
 
@@ -141,7 +142,9 @@ impl<'a> Frame<'a> {
         let width = (ty.lane_bits(Type::I64) * ty.lanes()).min(u128::BITS);
         let bits = match location {
             Location::Stored(Place::Register(register))
-                if map.deopt_live_in() && !self.cursor.is_fresh(register) && !preserves(map.conv(), register) =>
+                if map.deopt_live_in()
+                    && !self.cursor.is_fresh(register)
+                    && !preserves(&self.site, map.conv(), register) =>
             {
                 return Err(Error::new(format!("deopt value {index} was in a register that the callee did not save")));
             }

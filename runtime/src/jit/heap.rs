@@ -14,7 +14,7 @@ use tiedown_mir::{Error, Result};
 use super::function::Body;
 use super::memory::{Memory, PAGE};
 use super::{JitOptions, personality};
-use crate::unwind;
+use tiedown_codegen::unwind;
 
 unsafe extern "C" {
     fn __register_frame(entries: *const u8);
@@ -84,7 +84,7 @@ impl Slab {
         let (count, mut entries) = (pages.len() / slot, Vec::new());
         let personality = (personality::personality as *const () as usize).to_le_bytes();
         let absolute = unwind::encoding::ABSOLUTE;
-        unwind::common_entry(&mut entries, &tiedown_x86::X86::baseline(), absolute, Some((absolute, &personality)));
+        unwind::common_entry(&mut entries, super::ON_ENTRY, absolute, Some((absolute, &personality)));
         let first_fde = entries.len();
         entries.reserve_exact(count * fde_bytes(slot) + 4);
         for start in pages.clone().step_by(slot).take(count) {

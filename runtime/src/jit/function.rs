@@ -15,6 +15,7 @@ pub(super) struct Body {
     #[cfg(feature = "gdb")]
     pub(super) _debugger: Option<super::gdb::Registration>,
     pub(super) slot: Slot,
+    pub(super) target: std::panic::AssertUnwindSafe<Arc<dyn tiedown_mir::Target>>,
     pub(super) len: usize,
     pub(super) name: Box<str>,
     pub(super) symbol: Symbol,
@@ -129,9 +130,9 @@ impl fmt::Debug for Function {
 ///
 /// # Safety
 /// If `pc` is in JIT memory, its function stays loaded for `'a`, as it does while a frame of it is on a stack.
-pub(crate) unsafe fn stack_maps_at<'a>(pc: usize) -> Option<(usize, &'a StackMaps)> {
+pub(crate) unsafe fn stack_maps_at<'a>(pc: usize) -> Option<(usize, &'a StackMaps, &'a dyn tiedown_mir::Target)> {
     let body = Heap::with_owner(pc, |body| (body.strong_count() > 0).then_some(body.as_ptr()))?;
     // SAFETY: as the caller promises.
     let body = unsafe { &*body };
-    Some((body.slot.address, &body.stack_maps))
+    Some((body.slot.address, &body.stack_maps, &**body.target))
 }

@@ -1,7 +1,7 @@
 //! What a runtime needs while JIT code waits in a call: its roots, its deopt state, and a way to throw.
 //!
 //! Any `extern "C-unwind"` function that JIT code calls may [`walk`] its thread's stack. There is no entry or exit
-//! stub: JIT frames are stepped with their [stack maps](crate::statepoint::maps), and native frames with their own
+//! stub: JIT frames are stepped with their stack maps, and native frames with their own
 //! unwind information, so references in callee-saved registers are found wherever a callee has put them.
 //!
 //! ```
@@ -14,8 +14,6 @@
 //! }
 //! # collect();
 //! ```
-// The walker reads and writes the stack frames of other functions.
-#![allow(unsafe_code)]
 
 mod frame;
 mod machine;
@@ -141,7 +139,7 @@ impl<'a> Frames<'a> {
         let return_address = self.cursor.pc();
         // SAFETY: the function has a frame on a stack that `walk` is holding still, so it stays loaded.
         // The byte before a return address is in the call, even if that is its function's last instruction.
-        let (start, maps) = unsafe { crate::jit::stack_maps_at(return_address - 1) }?;
+        let (start, maps, _) = unsafe { crate::jit::stack_maps_at(return_address - 1) }?;
         let (table, entry) = (maps.table()?, self.oldest);
         let map = table.find((return_address - start) as u32);
         self.sites[entry] = Some(Site { return_address, start, table, map });

@@ -3,12 +3,12 @@
 use std::ptr;
 use std::sync::Mutex;
 
-use object::write::StandardSection;
-use object::{SymbolKind, SymbolScope};
-use tiedown_mir::{Code, Result};
+use object::write::{Object, StandardSection, Symbol, SymbolSection};
+use object::{BinaryFormat, Endianness, SymbolFlags, SymbolKind, SymbolScope};
+use tiedown_codegen::unwind;
+use tiedown_mir::{Code, Error, Result, Target};
 
-use super::{TARGET, lock};
-use crate::{elf, unwind};
+use super::{ON_ENTRY, lock};
 
 #[repr(C)]
 struct Node {
@@ -55,8 +55,8 @@ unsafe impl Send for Registration {}
 // SAFETY: as above.
 unsafe impl Sync for Registration {}
 
-pub(super) fn register(name: &str, start: usize, code: &Code) -> Result<Registration> {
-    let file = object_file(name, start, code)?;
+pub(super) fn register(name: &str, start: usize, code: &Code, target: &dyn Target) -> Result<Registration> {
+    let file = object_file(name, start, code, target)?;
     let _list = lock(&LIST);
     // SAFETY: the lock is held, and every node in the list is alive.
     unsafe {
@@ -93,20 +93,29 @@ impl Drop for Registration {
 }
 
 /// An object with the function's name, extent and unwind information.
-fn object_file(name: &str, start: usize, code: &Code) -> Result<Vec<u8>> {
-    let mut object = elf::empty_object(&TARGET)?;
+fn object_file(name: &str, start: usize, code: &Code, target: &dyn Target) -> Result<Vec<u8>> {
+    let mut object = Object::new(BinaryFormat::Elf, object::Architecture::X86_64, Endianness::Little);
     let (text, frames) = (object.section_id(StandardSection::Text), object.section_id(StandardSection::EhFrame));
-    let symbol = object.add_symbol(elf::undefined(&name.replace('\0', "?"), SymbolKind::Text, SymbolScope::Dynamic));
+    let symbol = object.add_symbol(Symbol {
+        name: name.replace('\0', "?").into(),
+        value: 0,
+        size: 0,
+        kind: SymbolKind::Text,
+        scope: SymbolScope::Dynamic,
+        weak: false,
+        section: SymbolSection::Undefined,
+        flags: SymbolFlags::None,
+    });
     object.add_symbol_data(symbol, text, &code.bytes, 1);
     let mut entries = Vec::new();
-    unwind::common_entry(&mut entries, &TARGET, unwind::encoding::ABSOLUTE, None);
+    unwind::common_entry(&mut entries, ON_ENTRY, unwind::encoding::ABSOLUTE, None);
     unwind::entry(&mut entries, |out| {
         out.extend((out.len() as u32).to_le_bytes());
         out.extend([start, code.text_len as usize].into_iter().flat_map(usize::to_le_bytes).chain([0]));
-        unwind::instructions(out, &TARGET, &code.unwind);
+        unwind::instructions(out, target, &code.unwind);
     });
     object.set_section_data(frames, entries, 8);
-    let mut file = object.write().map_err(elf::failed)?;
+    let mut file = object.write().map_err(|error| Error::new(format!("cannot describe @{name} to gdb: {error}")))?;
 
     // The writer cannot give sections addresses. The two above have the first headers after the null one.
     let field = |file: &[u8], at: usize| file[at..].first_chunk().map_or(0, |&bytes| usize::from_le_bytes(bytes));

@@ -5,16 +5,17 @@
 //! a table of objects for each.
 
 use tiedown_mir::code::Unwind;
+use tiedown_mir::target::Abi;
 use tiedown_mir::{Handler, PReg, Symbol, Target};
 
-use crate::Compiled;
+use crate::Image;
 
 /// Values of `DW_EH_PE_*`.
-pub(crate) mod encoding {
-    #[cfg(feature = "jit")]
-    pub(crate) const ABSOLUTE: u8 = 0x00;
-    pub(crate) const UNSIGNED_32: u8 = 0x03;
-    pub(crate) const OMITTED: u8 = 0xff;
+pub mod encoding {
+    /// A whole pointer.
+    pub const ABSOLUTE: u8 = 0x00;
+    pub(super) const UNSIGNED_32: u8 = 0x03;
+    pub(super) const OMITTED: u8 = 0xff;
 }
 
 /// Values of `DW_CFA_*`.
@@ -34,8 +35,27 @@ mod op {
 /// Every saved register lies at a multiple of this from the CFA.
 const DATA_FACTOR: i32 = -4;
 
+/// How to unwind from a function's first instruction, in DWARF's register numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OnEntry {
+    /// The stack pointer.
+    pub stack_pointer: u16,
+    /// The column of the return address.
+    pub return_column: u16,
+    /// The bytes that a call instruction pushes.
+    pub return_address_bytes: u32,
+}
+
+impl OnEntry {
+    /// What the target's ABI says.
+    pub fn of(target: &dyn Target) -> OnEntry {
+        let &Abi { stack_pointer, return_column, return_address_bytes, .. } = target.abi();
+        OnEntry { stack_pointer: target.registers().register(stack_pointer).dwarf, return_column, return_address_bytes }
+    }
+}
+
 /// Appends an entry of `.eh_frame`: its length, what `body` writes, and padding.
-pub(crate) fn entry(out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>)) {
+pub fn entry(out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     out.extend([0; 4]);
     body(out);
@@ -46,13 +66,8 @@ pub(crate) fn entry(out: &mut Vec<u8>, body: impl FnOnce(&mut Vec<u8>)) {
 
 /// Appends a common information entry whose FDEs write addresses in `addresses`. With a personality, which is an
 /// encoding and the bytes of the address, they also point to language-specific data. Gives the place of those bytes.
-pub(crate) fn common_entry(
-    out: &mut Vec<u8>,
-    target: &dyn Target,
-    addresses: u8,
-    personality: Option<(u8, &[u8])>,
-) -> usize {
-    let (abi, mut place) = (target.abi(), 0);
+pub fn common_entry(out: &mut Vec<u8>, abi: OnEntry, addresses: u8, personality: Option<(u8, &[u8])>) -> usize {
+    let mut place = 0;
     entry(out, |out| {
         out.extend([0, 0, 0, 0, 1]);
         out.extend(if personality.is_some() { &b"zPLR\0"[..] } else { b"zR\0" });
@@ -68,7 +83,7 @@ pub(crate) fn common_entry(
             out.extend([1, addresses]);
         }
         out.push(op::DEF_CFA);
-        unsigned(out, target.registers().register(abi.stack_pointer).dwarf.into());
+        unsigned(out, abi.stack_pointer.into());
         unsigned(out, abi.return_address_bytes.into());
         if abi.return_address_bytes != 0 {
             saved(out, abi.return_column, -(abi.return_address_bytes as i32));
@@ -78,7 +93,7 @@ pub(crate) fn common_entry(
 }
 
 /// Appends the call frame instructions for a function's changes, and gives the offset that they advance to.
-pub(crate) fn instructions(out: &mut Vec<u8>, target: &dyn Target, changes: &[(u32, Unwind)]) -> u32 {
+pub fn instructions(out: &mut Vec<u8>, target: &dyn Target, changes: &[(u32, Unwind)]) -> u32 {
     let (file, word) = (target.registers(), target.abi().word);
     let column = |reg: PReg| file.register(reg).dwarf;
     let (mut reached, mut cfa) = (0, target.abi().stack_pointer);
@@ -113,7 +128,7 @@ pub(crate) fn instructions(out: &mut Vec<u8>, target: &dyn Target, changes: &[(u
 }
 
 /// Appends the instruction that moves `bytes` further into the function.
-pub(crate) fn advance(out: &mut Vec<u8>, bytes: u32) {
+pub fn advance(out: &mut Vec<u8>, bytes: u32) {
     let [a, b, c, d] = bytes.to_le_bytes();
     match bytes {
         0 => {}
@@ -140,7 +155,7 @@ fn saved(out: &mut Vec<u8>, column: u16, offset: i32) {
 /// bytes in `encoding` and are left zero; the result says where each must be written.
 ///
 /// Without a personality, each pad is given one clause that catches everything.
-pub(crate) fn exception_table(out: &mut Vec<u8>, f: &Compiled, encoding: u8, width: usize) -> Vec<(usize, Symbol)> {
+pub fn exception_table(out: &mut Vec<u8>, f: &Image, encoding: u8, width: usize) -> Vec<(usize, Symbol)> {
     let types = if f.personality.is_some() { &f.catch_types[..] } else { &[None] };
     let (mut sites, mut actions, mut filters) = (Vec::new(), Vec::new(), Vec::new());
     let mut site = |start: u32, end: u32, pad: u32, action: usize| {

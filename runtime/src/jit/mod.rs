@@ -1,5 +1,4 @@
 //! Runs compiled code in this process.
-#![allow(unsafe_code)]
 
 mod function;
 #[cfg(feature = "gdb")]
@@ -20,9 +19,9 @@ use std::alloc::Layout;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use tiedown_codegen::{Compiled, Compiler};
 use tiedown_mir::code::{Reloc, Via};
-use tiedown_mir::{DataReloc, Error, MachineFunction, Reach, Result, Symbol, Target};
-use tiedown_x86::{Features, X86};
+use tiedown_mir::{DataReloc, Error, MachineFunction, Reach, Result, Symbol};
 
 pub use function::Function;
 pub(crate) use function::stack_maps_at;
@@ -30,14 +29,14 @@ pub use host::load_library;
 pub use load::Loaded;
 pub use scope::{Entry, Scope};
 
-use crate::{Compiled, Context};
 use heap::{Cell, Heap};
 use perf::PerfMap;
 use scope::{Epochs, Retired};
 use table::{Meaning, Record, Table};
 
-/// Linking is the same whatever extensions the code uses.
-const TARGET: X86 = X86::with_features(Features::V3);
+const TARGET: &str = "x86_64";
+const ON_ENTRY: tiedown_codegen::unwind::OnEntry =
+    tiedown_codegen::unwind::OnEntry { stack_pointer: 7, return_column: 16, return_address_bytes: 8 };
 
 /// A JIT's limits and tools.
 ///
@@ -83,7 +82,7 @@ pub enum Storage {
 
 /// Code and data in this process, with their names.
 ///
-/// It is shared between threads, by reference or by cloning the handle. Each thread compiles with its own [`Context`],
+/// It is shared between threads, by reference or by cloning the handle. Each thread compiles with its own `Context`,
 /// and holds the JIT's lock only to copy finished code in. Dropping the last handle frees everything.
 #[derive(Clone)]
 pub struct Jit(Arc<Shared>);
@@ -195,8 +194,8 @@ impl Jit {
     /// Compiles `f` and makes it the definition of its symbol.
     ///
     /// Any earlier definition is replaced at once for every caller, and [freed](Self::free). After an error it stays.
-    pub fn define(&self, cx: &mut Context, f: &MachineFunction) -> Result<Function> {
-        self.install(&f.name, cx.compile(f)?).map_err(|error| error.in_function(f))
+    pub fn define(&self, cx: &mut impl Compiler, f: &MachineFunction) -> Result<Function> {
+        self.install(&f.name, cx.compile_function(f)?).map_err(|error| error.in_function(f))
     }
 
     /// The second half of [`define`](Self::define), for a function that is compiled already.
@@ -251,7 +250,7 @@ impl Jit {
             let word = unsafe { heap.memory.word(start) };
             let mut bytes = word.load(Ordering::Relaxed).to_le_bytes();
             let reloc = Reloc { offset: (field - start) as u32, ..point.reloc };
-            TARGET.relocate(&mut bytes, start as u64, &reloc, address as u64)?;
+            function.0.target.relocate(&mut bytes, start as u64, &reloc, address as u64)?;
             word.store(u64::from_le_bytes(bytes), Ordering::SeqCst);
             // SAFETY: as above.
             unsafe { heap.memory.flush(start, bytes.len()) };

@@ -3,22 +3,24 @@
 use std::sync::{Arc, Mutex};
 
 use tiedown_mir::code::Via;
-use tiedown_mir::{DataReloc, Error, Label, Result, Symbol, Target};
+use tiedown_mir::{DataReloc, Error, Label, Result, Symbol};
 
 use super::function::{Body, Patchpoint};
 use super::heap::Slot;
 use super::table::{Meaning, Table};
 use super::{Function, Shared, TARGET, personality};
-use crate::{Compiled, unwind};
+use tiedown_codegen::{Compiled, unwind};
 
 impl Table {
     /// Finds room for a function.
     pub(super) fn place(&mut self, f: &Compiled) -> Result<Slot> {
-        if f.target != TARGET.name() {
+        if f.target != TARGET {
             return Err(Error::new(format!("code for {} cannot run in this process", f.target)));
         }
+        let target =
+            &**f.interface().ok_or_else(|| Error::new("the JIT takes only code that Tiedown compiled"))?.target();
         self.scratch.clear();
-        let reached = unwind::instructions(&mut self.scratch, &TARGET, &f.code.unwind);
+        let reached = unwind::instructions(&mut self.scratch, target, &f.code.unwind);
         // The unwinder stops at an advance past its address, and so never reads the padding.
         unwind::advance(&mut self.scratch, f.code.text_len + 1 - reached);
         self.heap.slot(f.code.bytes.len(), f.code.align as usize, self.scratch.len()).map(|mut slot| {
@@ -37,11 +39,12 @@ impl Table {
         own: impl Fn(Symbol) -> Result<Symbol>,
     ) -> Result<Function> {
         let (code, start, mut stubs) = (&f.code, slot.address, Vec::new());
+        let target = f.interface().expect("it was placed").target();
         let bytes = slot.bytes(code.bytes.len());
         bytes.copy_from_slice(&code.bytes);
         for reloc in &code.relocs {
             let address = self.resolve(own(reloc.symbol)?, reloc.via, &mut stubs)?;
-            TARGET.relocate(bytes, start as u64, reloc, address as u64)?;
+            target.relocate(bytes, start as u64, reloc, address as u64)?;
         }
         slot.flush(code.bytes.len());
         let mut address = |symbol| self.resolve(own(symbol)?, Via::Direct, &mut stubs);
@@ -67,8 +70,9 @@ impl Table {
             |&(id, index): &(u64, usize)| Patchpoint { id, reloc: code.relocs[index], stub: Mutex::new(None) };
         let body = Arc::new(Body {
             #[cfg(feature = "gdb")]
-            _debugger: shared.options.gdb.then(|| super::gdb::register(name, start, code)).transpose()?,
+            _debugger: shared.options.gdb.then(|| super::gdb::register(name, start, code, &**target)).transpose()?,
             slot,
+            target: std::panic::AssertUnwindSafe(target.clone()),
             len: code.bytes.len(),
             name: name.into(),
             symbol: own(f.symbol)?,
