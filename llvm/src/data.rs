@@ -71,7 +71,7 @@ impl Reader<'_> {
             self.lex.expect(b'{')?;
             let priority = self.typed_sum()?.1.number as u32;
             self.lex.expect(b',')?;
-            list.extend(self.typed_sum()?.1.plus.map(|(function, _)| Initializer { function, priority }));
+            list.extend(self.typed_sum()?.1.plus.map(|(function, _)| Initializer { function, priority, key: None }));
             // The third field lets a linker drop the entry. Its function guards against running twice anyway.
             while self.lex.more(b'}', false)? {
                 self.typed_sum()?;

@@ -1,14 +1,14 @@
 //! The largest input that Tiedown takes. The verifier refuses what is past these before it does any other work.
 
-/// Instructions in one function, as it is handed in.
+/// Instructions in one function, as it is handed in. One on a vector counts once for each lane.
 pub const MAX_INSTRUCTIONS: usize = 1 << 21;
 /// Blocks in one function.
 pub const MAX_BLOCKS: usize = 1 << 20;
 /// Virtual registers in one function. The register allocator numbers them in 21 bits.
 pub const MAX_VREGS: usize = (1 << 21) - 2;
-/// Parameters or results of one function, and arguments or results of one call.
+/// Parameters or results of one function, and arguments or results of one call. A vector counts as its lanes.
 pub const MAX_ARGUMENTS: usize = 4096;
-/// Operands of one call, with its deopt values and roots.
+/// Operands of one call, with its deopt values and roots. A vector counts as its lanes.
 pub const MAX_CALL_OPERANDS: usize = 60_000;
 /// Lanes in a vector.
 pub const MAX_LANES: u32 = 1024;

@@ -13,6 +13,9 @@ crate::named_enum! {
         Far = "far",
         /// Each thread has its own.
         Thread = "thread",
+        /// The module defines it, so a call is near. Its address comes from a table, since in a shared library it may
+        /// be that of the program's own definition or copy.
+        Preemptible = "preemptible",
     }
 }
 
@@ -100,6 +103,15 @@ crate::named_enum! {
         Export = "export",
         /// Defined here unless another object defines it too.
         Weak = "weak",
+        /// Writable zeros, which the linker merges with every definition of the name, keeping the largest size.
+        Common = "common",
+    }
+}
+
+impl Linkage {
+    /// Whether the definition is elsewhere.
+    pub fn is_import(self) -> bool {
+        matches!(self, Linkage::Import | Linkage::WeakImport)
     }
 }
 
@@ -114,6 +126,15 @@ pub struct SymbolData {
     pub linkage: Linkage,
     /// It is not visible outside the executable or shared library.
     pub hidden: bool,
+    /// It is visible outside its shared library, but nothing there may take its place.
+    pub protected: bool,
+    /// The module is promised to go into a program, where nothing can take an export's place. A linker refuses to
+    /// break the promise.
+    pub dso_local: bool,
+    /// The linker keeps it even if nothing refers to it.
+    pub retained: bool,
+    /// The section of an object file that a function must be in. Data has [`Data::section`].
+    pub section: Option<String>,
     /// The group of definitions that the linker keeps or drops together.
     pub comdat: Option<String>,
 }
@@ -121,13 +142,15 @@ pub struct SymbolData {
 impl SymbolData {
     /// A visible symbol in no group.
     pub fn new(name: impl Into<String>, kind: SymbolKind, linkage: Linkage) -> Self {
-        SymbolData { name: name.into(), kind, linkage, hidden: false, comdat: None }
+        let (hidden, protected, dso_local, retained, section, comdat) = Default::default();
+        SymbolData { name: name.into(), kind, linkage, hidden, protected, dso_local, retained, section, comdat }
     }
 
     /// What code may assume about the address.
     pub fn reach(&self) -> Reach {
         match (self.kind, self.linkage) {
             (SymbolKind::ThreadData, _) => Reach::Thread,
+            (_, Linkage::Export) if !(self.hidden || self.protected || self.dso_local) => Reach::Preemptible,
             (_, Linkage::Local | Linkage::Export) => Reach::Near,
             _ => Reach::Far,
         }
@@ -153,7 +176,7 @@ impl Default for Symbols {
 impl Symbols {
     /// Adds a symbol. Importing a known name gives the known symbol, and a definition may replace an import.
     pub fn declare(&mut self, data: SymbolData) -> Result<Symbol> {
-        let imports = |data: &SymbolData| matches!(data.linkage, Linkage::Import | Linkage::WeakImport);
+        let imports = |data: &SymbolData| data.linkage.is_import();
         let index = *self.by_name.entry(data.name.clone()).or_insert(self.entries.len());
         match self.entries.get_mut(index) {
             None => self.entries.push(data),
@@ -225,6 +248,13 @@ pub struct Data {
     pub relocs: Vec<DataReloc>,
 }
 
+impl Data {
+    /// Whether it holds nothing but zeros.
+    pub fn is_zero(&self) -> bool {
+        self.relocs.is_empty() && self.bytes.iter().all(|&byte| byte == 0)
+    }
+}
+
 /// A second name for a place in something that the module defines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Alias {
@@ -243,6 +273,8 @@ pub struct Initializer {
     pub function: Symbol,
     /// Constructors run lowest first and destructors lowest last. The default is 65535.
     pub priority: u32,
+    /// A definition that it serves. Where that is dropped for another module's, the function does not run.
+    pub key: Option<Symbol>,
 }
 
 /// Functions and data that are compiled into one object or loaded together.
@@ -264,6 +296,8 @@ pub struct Module {
     pub constructors: Vec<Initializer>,
     /// Functions to run at exit.
     pub destructors: Vec<Initializer>,
+    /// What its source asked for and it lacks, such as a stack protector. None of it changes a correct program's result.
+    pub warnings: Vec<Error>,
 }
 
 impl Module {
@@ -278,6 +312,7 @@ impl Module {
             aliases: Vec::new(),
             constructors: Vec::new(),
             destructors: Vec::new(),
+            warnings: Vec::new(),
         }
     }
 }

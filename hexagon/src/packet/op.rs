@@ -200,7 +200,7 @@ impl Op {
         self.extended = row.extendable.is_some_and(|field| match self.referent {
             Referent::Nothing => !field.holds(self.get(Letter::I)),
             Referent::Piece(_) => field.shape != Shape::Target || !field.holds(self.get(Letter::I)),
-            Referent::Symbol(symbol) => field.shape != Shape::Target || symbol.reach() != tiedown_mir::Reach::Near,
+            Referent::Symbol(symbol) => field.shape != Shape::Target || symbol.reach() == tiedown_mir::Reach::Far,
             Referent::Thread(_) => true,
         });
         self

@@ -18,7 +18,9 @@ fn each_use(module: &mut Module, mut visit: impl FnMut(&mut Symbol)) {
     }
     module.data.iter_mut().flat_map(|data| &mut data.relocs).for_each(|reloc| visit(&mut reloc.symbol));
     module.aliases.iter_mut().for_each(|alias| visit(&mut alias.target));
-    module.constructors.iter_mut().chain(&mut module.destructors).for_each(|entry| visit(&mut entry.function));
+    module.constructors.iter_mut().chain(&mut module.destructors).for_each(|entry| {
+        [&mut entry.function].into_iter().chain(&mut entry.key).for_each(&mut visit);
+    });
 }
 
 fn instructions(f: &MachineFunction) -> Vec<Inst> {

@@ -13,6 +13,9 @@ use crate::{
     Symbol, SymbolData, SymbolKind, Target, Type,
 };
 
+/// What may stand between a symbol's linkage and its kind.
+const HEADER_WORDS: [&str; 6] = ["hidden", "protected", "dso_local", "retained", "section", "comdat"];
+
 pub(super) struct Parser<'a> {
     pub cursor: Cursor<'a>,
     pub target: Option<&'a dyn Target>,
@@ -83,7 +86,7 @@ impl<'a> Parser<'a> {
             let line = self.cursor.at;
             let word = self.cursor.peek().1;
             let starts_header = Linkage::from_name(word).is_some() || SymbolKind::from_name(word).is_some();
-            if depth == 0 && (starts_header || matches!(word, "hidden" | "comdat")) {
+            if depth == 0 && (starts_header || HEADER_WORDS.contains(&word)) {
                 let Ok(data) = self.symbol_header() else { break };
                 self.module.symbols.declare(data).map_err(|error| self.cursor.place(self.cursor.at - 1, error))?;
             }
@@ -100,10 +103,22 @@ impl<'a> Parser<'a> {
     fn symbol_header(&mut self) -> Result<SymbolData> {
         let cursor = &mut self.cursor;
         let linkage = cursor.named(Linkage::from_name).unwrap_or(Linkage::Export);
-        let hidden = cursor.eat("hidden");
-        let comdat = cursor.eat("comdat").then(|| cursor.bracketed(Cursor::string)).transpose()?;
+        let [hidden, protected, dso_local, retained] =
+            ["hidden", "protected", "dso_local", "retained"].map(|word| cursor.eat(word));
+        let mut named = |word| cursor.eat(word).then(|| cursor.bracketed(Cursor::string)).transpose();
+        let (section, comdat) = (named("section")?, named("comdat")?);
         let kind = cursor.named(SymbolKind::from_name).ok_or_else(|| cursor.expected("`function` or `data`"))?;
-        Ok(SymbolData { name: cursor.symbol_name()?, kind, linkage, hidden, comdat })
+        Ok(SymbolData {
+            name: cursor.symbol_name()?,
+            kind,
+            linkage,
+            hidden,
+            protected,
+            dso_local,
+            retained,
+            section,
+            comdat,
+        })
     }
 
     /// Reads a use of a symbol. One that is declared nowhere is an imported function.
@@ -117,13 +132,20 @@ impl<'a> Parser<'a> {
         Ok(Symbol::new(symbol.index(), reach.unwrap_or(symbol.reach())))
     }
 
+    fn bracketed_symbol(&mut self) -> Result<Symbol> {
+        self.cursor.expect("(")?;
+        let symbol = self.symbol()?;
+        self.cursor.expect(")").map(|()| symbol)
+    }
+
     fn item(&mut self) -> Result<()> {
         if let (_, word @ ("constructor" | "destructor")) = self.cursor.peek() {
             self.cursor.at += 1;
             let function = self.symbol()?;
             let priority = self.cursor.eat("priority").then(|| self.cursor.bracketed(Cursor::integer)).transpose()?;
+            let key = self.cursor.eat("key").then(|| self.bracketed_symbol()).transpose()?;
             let list = if word == "constructor" { &mut self.module.constructors } else { &mut self.module.destructors };
-            list.push(Initializer { function, priority: priority.unwrap_or(65535) });
+            list.push(Initializer { function, priority: priority.unwrap_or(65535), key });
             return Ok(());
         }
         let header = self.symbol_header()?;
@@ -133,7 +155,7 @@ impl<'a> Parser<'a> {
             let target = self.symbol()?;
             self.module.aliases.push(Alias { symbol, target, offset: self.cursor.offset()? });
         } else if self.cursor.at_line_end() && !self.cursor.sees("}") {
-        } else if matches!(header.linkage, Linkage::Import | Linkage::WeakImport) {
+        } else if header.linkage.is_import() {
             return Err(self.cursor.expected("the end of the line, since an import has no signature or contents"));
         } else if header.kind == SymbolKind::Function {
             self.function(header.name, symbol)?;
@@ -207,11 +229,7 @@ impl<'a> Parser<'a> {
             "spill" => f.spill_bytes = self.cursor.bracketed(Cursor::integer)?,
             "frame_pointer" => f.frame_pointer = true,
             "dynamic_stack" => f.dynamic_stack = true,
-            "personality" => {
-                self.cursor.expect("(")?;
-                f.personality = Some(self.symbol()?);
-                self.cursor.expect(")")?;
-            }
+            "personality" => f.personality = Some(self.bracketed_symbol()?),
             "catches" => {
                 self.cursor.expect("(")?;
                 let mut first = true;

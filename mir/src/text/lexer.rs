@@ -8,8 +8,8 @@ use super::implied::type_named;
 use crate::{Error, Result, Scalar, Type};
 
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
-#[logos(skip r"[ \t\r\u{feff}]+")]
-#[logos(skip(r"(;|//)[^\n]*", allow_greedy = true))]
+#[logos(skip r"[ \t\u{feff}]+")]
+#[logos(skip(r"(;|//)[^\r\n]*", allow_greedy = true))]
 pub(super) enum Token {
     #[regex(r"[A-Za-z_\u{a1}-\u{fefe}\u{ff00}-\u{10ffff}][A-Za-z0-9_.\u{a1}-\u{10ffff}]*")]
     Word,
@@ -32,7 +32,7 @@ pub(super) enum Token {
     String,
     #[regex(r"[(){}\[\],:=+*&#-]|->|\.\.\.")]
     Mark,
-    #[token("\n")]
+    #[regex(r"\r\n?|\n")]
     Newline,
     End,
 }
@@ -91,7 +91,11 @@ impl<'a> Cursor<'a> {
                 };
                 return Err(Error::new(message).in_text(text, span.start..span.start + found.len_utf8()));
             };
-            let mark = if matches!(token, Token::Mark | Token::Newline) { text.as_bytes()[span.start] } else { 0 };
+            let mark = match token {
+                Token::Mark => text.as_bytes()[span.start],
+                Token::Newline => b'\n',
+                _ => 0,
+            };
             match mark {
                 b'\n' if continued || depth > 0 => continue,
                 b'(' | b'[' => depth += 1,

@@ -7,7 +7,7 @@ use super::VERSION;
 use crate::entities::EntityRef;
 use crate::{
     Block, Conv, Data, Libcall, Linkage, MachineFunction, Module, Operand, Passing, StackKind, Stage, Symbol,
-    SymbolKind, Symbols, Target, Type,
+    SymbolData, SymbolKind, Symbols, Target, Type,
 };
 
 /// Writes the text form. It also shows most invalid functions, though their text may not read back.
@@ -103,9 +103,10 @@ impl Printer<'_> {
                 return write!(out, "function {}", symbol_name(name));
             };
             when(data.linkage != Linkage::Export, format_args!("{} ", data.linkage)).fmt(out)?;
-            when(data.hidden, "hidden ").fmt(out)?;
-            if let Some(group) = &data.comdat {
-                write!(out, "comdat({}) ", quoted(group.as_bytes()))?;
+            write!(out, "{}{}", when(data.hidden, "hidden "), when(data.protected, "protected "))?;
+            write!(out, "{}{}", when(data.dso_local, "dso_local "), when(data.retained, "retained "))?;
+            for (word, name) in [("section", &data.section), ("comdat", &data.comdat)] {
+                name.iter().try_for_each(|name| write!(out, "{word}({}) ", quoted(name.as_bytes())))?;
             }
             write!(out, "{} {}", data.kind, symbol_name(&data.name))
         })
@@ -122,9 +123,8 @@ impl Printer<'_> {
         let defined: BTreeSet<_> = functions.chain(others).map(Symbol::index).collect();
         let mut gap = "\n";
         for (symbol, data) in module.symbols.iter() {
-            let ordinary = (SymbolKind::Function, Linkage::Import, false, &None);
             let libcall = symbol.index() < Libcall::ALL.len();
-            let known = libcall && (data.kind, data.linkage, data.hidden, &data.comdat) == ordinary;
+            let known = libcall && *data == SymbolData::new(&data.name, SymbolKind::Function, Linkage::Import);
             if !known && !defined.contains(&symbol.index()) {
                 writeln!(out, "{}{}", std::mem::take(&mut gap), self.header(symbol, ""))?;
             }
@@ -134,7 +134,9 @@ impl Printer<'_> {
         }
         for (word, entries) in [("constructor", &module.constructors), ("destructor", &module.destructors)] {
             for entry in entries {
-                writeln!(out, "{word} {} priority({})", self.symbol(entry.function), entry.priority)?;
+                write!(out, "{word} {} priority({})", self.symbol(entry.function), entry.priority)?;
+                entry.key.iter().try_for_each(|&key| write!(out, " key({})", self.symbol(key)))?;
+                out.write_str("\n")?;
             }
         }
         module.data.iter().try_for_each(|data| self.write_data(out, data))?;

@@ -29,16 +29,11 @@ pub fn module_outline(module: &Module) -> Result<()> {
             _ => true,
         };
         ensure!(fits, "@{name} is declared as {kind} but defined as something else");
-        ensure!(!is_import(*linkage), "@{name} is both imported and defined");
+        ensure!(!linkage.is_import(), "@{name} is both imported and defined");
         let earlier = std::mem::replace(&mut definitions[symbol.index()], definition);
         ensure!(matches!(earlier, Definition::None), "@{name} is defined twice");
     }
-    for (symbol, SymbolData { name, linkage, comdat, .. }) in module.symbols.iter() {
-        let defined = !matches!(definitions[symbol.index()], Definition::None);
-        ensure!(defined || is_import(*linkage), "@{name} is neither defined nor imported");
-        ensure!(!name.is_empty(), "a symbol has no name");
-        ensure!(!name.contains('\0') && !comdat.iter().any(|group| group.contains('\0')), "{name:?} holds a NUL");
-    }
+    module.symbols.iter().try_for_each(|(symbol, data)| declaration(data, definitions[symbol.index()]))?;
     for f in &module.functions {
         function(module, f).map_err(|error| error.in_function(f))?;
     }
@@ -50,17 +45,38 @@ pub fn module_outline(module: &Module) -> Result<()> {
         let (own, target) = (&module.symbols[alias.symbol], entry(module, alias.target)?);
         let defined = matches!(definitions[alias.target.index()], Definition::Function(_) | Definition::Data);
         let alike = (own.reach() == Reach::Thread) == (target.reach() == Reach::Thread);
-        ensure!(defined && alike, "@{} cannot be an alias of @{}", own.name, target.name);
+        let placed = target.linkage != Linkage::Common;
+        ensure!(defined && alike && placed, "@{} cannot be an alias of @{}", own.name, target.name);
     }
     for initializer in module.constructors.iter().chain(&module.destructors) {
         let SymbolData { name, kind, .. } = entry(module, initializer.function)?;
         ensure!(*kind == SymbolKind::Function, "the constructor or destructor @{name} is not a function");
+        if let Some(key) = initializer.key {
+            ensure!(!entry(module, key)?.linkage.is_import(), "the key of @{name} is not defined here");
+        }
     }
     Ok(())
 }
 
-fn is_import(linkage: Linkage) -> bool {
-    matches!(linkage, Linkage::Import | Linkage::WeakImport)
+fn declaration(data: &SymbolData, definition: Definition<'_>) -> Result<()> {
+    let SymbolData { name, kind, linkage, comdat, section, .. } = data;
+    ensure!(!matches!(definition, Definition::None) || linkage.is_import(), "@{name} is neither defined nor imported");
+    ensure!(!name.is_empty(), "a symbol has no name");
+    ensure!(!name.contains('\0') && !comdat.iter().any(|group| group.contains('\0')), "{name:?} holds a NUL");
+    ensure!(!(data.hidden && data.protected), "@{name} is both hidden and protected");
+    if let Some(section) = section {
+        ensure!(*kind == SymbolKind::Function, "@{name} is data, whose section comes after its name");
+        ensure!(is_section_name(section), "the section of @{name} has no valid name");
+    }
+    if *linkage == Linkage::Common {
+        let plain = matches!(definition, Definition::Data) && *kind == SymbolKind::Data && comdat.is_none();
+        ensure!(plain, "@{name} is common, so it must be data that is neither thread-local nor in a comdat");
+    }
+    Ok(())
+}
+
+fn is_section_name(name: &str) -> bool {
+    !name.is_empty() && !name.contains('\0')
 }
 
 #[inline]
@@ -86,7 +102,13 @@ fn contents(module: &Module, definitions: &[Definition<'_>], data: &Data) -> Res
     ensure!(data.size <= MAX_DATA_BYTES, "{} bytes are more than the limit of {MAX_DATA_BYTES}", data.size);
     ensure!(data.bytes.len() as u64 <= data.size, "it has more bytes than its size");
     outline::alignment(data.align)?;
-    ensure!(data.section.iter().all(|name| !name.is_empty() && !name.contains('\0')), "its section has no valid name");
+    ensure!(data.section.as_deref().is_none_or(is_section_name), "its section has no valid name");
+    if module.symbols[data.symbol].linkage == Linkage::Common {
+        ensure!(
+            data.writable && data.is_zero() && data.section.is_none(),
+            "common data is writable zeros in no section"
+        );
+    }
     for reloc in &data.relocs {
         let bytes = if reloc.relative { 4 } else { module.word.bytes(module.word) };
         ensure!(reloc.offset.saturating_add(bytes.into()) <= data.size, "an address lies past its end");

@@ -1,7 +1,9 @@
 //! What a function has besides its instructions: its size, signature, stack objects and labels.
 
-use crate::limits::{MAX_ALIGN, MAX_ARGUMENTS, MAX_BLOCKS, MAX_FRAME_BYTES, MAX_INSTRUCTIONS, MAX_LANES, MAX_VREGS};
-use crate::{MachineFunction, Passing, Reach, Result, StackKind, Stage, Target, Type};
+use crate::limits::{
+    MAX_ALIGN, MAX_ARGUMENTS, MAX_BLOCKS, MAX_CALL_OPERANDS, MAX_FRAME_BYTES, MAX_INSTRUCTIONS, MAX_LANES, MAX_VREGS,
+};
+use crate::{MachineFunction, Opcode, Operand, Passing, Reach, Result, StackKind, Stage, Target, Type};
 
 pub(super) fn check(f: &MachineFunction, target: Option<&dyn Target>) -> Result<()> {
     ensure!(matches!(f.word, Type::I32 | Type::I64), "pointers are as wide as i32 or i64, not {}", f.word);
@@ -13,6 +15,7 @@ pub(super) fn check(f: &MachineFunction, target: Option<&dyn Target>) -> Result<
     }
     if f.stage == Stage::Generic {
         within(f.num_insts(), MAX_INSTRUCTIONS, "instructions")?;
+        lanes(f)?;
         within(f.blocks.len(), MAX_BLOCKS, "blocks")?;
         if f.vregs.len() > MAX_VREGS {
             // A relocated reference shares its register with the one that it is tied to.
@@ -39,6 +42,34 @@ pub(super) fn check(f: &MachineFunction, target: Option<&dyn Target>) -> Result<
     Ok(())
 }
 
+/// Vectors are split into their lanes, so each lane counts as an instruction and as an operand.
+fn lanes(f: &MachineFunction) -> Result<()> {
+    let lanes_of = |operand: &Operand| match *operand {
+        Operand::Reg(reg) => f.vregs.get(reg.vreg).map_or(1, |vreg| vreg.ty.lanes()) as usize,
+        Operand::Const(ty, _) | Operand::Undef(ty) => ty.lanes() as usize,
+        _ => 1,
+    };
+    let is_vector = |operand: &Operand| matches!(operand, Operand::Const(ty, _) | Operand::Undef(ty) if ty.is_vector());
+    if !f.vregs.values().any(|vreg| vreg.ty.is_vector()) && !f.operands.iter().any(is_vector) {
+        return Ok(());
+    }
+    let mut total = 0;
+    for inst in f.insts.values() {
+        let operands = f.operands.get(inst.span()).unwrap_or_default();
+        let added = || operands.iter().map(|operand| lanes_of(operand).saturating_sub(1)).sum::<usize>();
+        total += match (inst.opcode, operands) {
+            (Opcode::NOP, _) | (Opcode::EXTRACT_LANE, [.., Operand::Const(..)]) => 1,
+            (opcode, _) if opcode.is_call() => {
+                within(operands.len() + added(), MAX_CALL_OPERANDS, "operands of a call, counting lanes,")?;
+                1 + added()
+            }
+            (Opcode::PHI | Opcode::PARAMS | Opcode::RET, _) => 1 + added(),
+            _ => operands.iter().map(lanes_of).max().unwrap_or(1),
+        };
+    }
+    within(total, MAX_INSTRUCTIONS, "instructions, counting each lane of a vector as one,")
+}
+
 pub(super) fn within(count: usize, limit: usize, what: &str) -> Result<()> {
     ensure!(count <= limit, "{count} {what} are more than the limit of {limit}");
     Ok(())
@@ -59,7 +90,7 @@ pub(super) fn check_type(ty: Type) -> Result<()> {
 pub(super) fn arguments(list: impl Iterator<Item = (Type, Passing)>) -> Result<()> {
     let (mut count, mut copied, mut low_half) = (0, 0, None);
     for (ty, passing) in list {
-        count += 1;
+        count += ty.lanes() as usize;
         check_type(ty)?;
         if let Some(low) = low_half.take() {
             ensure!(ty == low && passing == Passing::Value, "a `split` {low} is followed by its other half");

@@ -74,7 +74,7 @@ impl Loader<'_> {
             match data.linkage {
                 Linkage::Export => self.table.check_unused(&data.name)?,
                 Linkage::Import | Linkage::WeakImport => self.own[symbol.index()] = self.import(data)?,
-                Linkage::Local | Linkage::Weak => {}
+                Linkage::Local | Linkage::Weak | Linkage::Common => {}
             }
         }
         // What a name leads to may be another module's weak definition. This is always the module's own.
@@ -163,7 +163,8 @@ impl Loader<'_> {
     fn define(&mut self, symbol: Symbol, record: Record, defined: &mut [Option<Symbol>]) {
         let data = &self.module.symbols[symbol];
         let new = *defined[symbol.index()].insert(self.table.push(record));
-        let earlier = self.table.names.get(&*data.name).filter(|_| data.linkage == Linkage::Weak);
+        let earlier =
+            self.table.names.get(&*data.name).filter(|_| matches!(data.linkage, Linkage::Weak | Linkage::Common));
         self.own[symbol.index()] = Some(earlier.copied().unwrap_or(new));
     }
 }
@@ -174,7 +175,7 @@ fn in_order(module: &Module, listed: &[Initializer], array: &str) -> impl Double
     for data in &module.data {
         if let Some(suffix) = data.section.as_ref().and_then(|name| name.strip_prefix(array)) {
             let priority = suffix.trim_start_matches('.').parse().unwrap_or(65535);
-            all.extend(data.relocs.iter().map(|reloc| Initializer { function: reloc.symbol, priority }));
+            all.extend(data.relocs.iter().map(|reloc| Initializer { function: reloc.symbol, priority, key: None }));
         }
     }
     all.sort_by_key(|initializer| initializer.priority);

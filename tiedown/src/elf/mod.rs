@@ -147,7 +147,7 @@ impl<'a> Writer<'a> {
     }
 
     fn initializers(&mut self, array: &str, functions: &[Initializer]) -> Result<()> {
-        for Initializer { function, priority } in functions {
+        for Initializer { function, priority, .. } in functions {
             // The linker sorts by the suffix, and puts the plain section last.
             let name = if *priority >= 65535 { array.to_owned() } else { format!("{array}.{priority:05}") };
             let (section, symbol) = (self.section(&name, SectionKind::Data, None), self.symbol(*function));
