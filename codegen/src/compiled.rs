@@ -98,6 +98,7 @@ impl<P: DerefMut<Target: Compiler>> Compiler for P {
 /// Checks that `module` holds together, and that `functions` are its functions compiled for `target`.
 pub fn check_module(module: &Module, functions: &[Compiled], target: &dyn Target) -> Result<()> {
     tiedown_mir::verify::module_outline(module)?;
+    tiedown_mir::verify::native_boundaries(module, target)?;
     let name = target.name();
     let expected = module.functions.iter().map(|f| (f.symbol, name));
     if !functions.iter().map(|f| (f.symbol, f.target)).eq(expected) {

@@ -15,6 +15,7 @@ pub(crate) static ABI: Abi = Abi {
     exception: [r(0), r(1)],
     stack_align: 8,
     back_fills: false,
+    extends_results: true,
     by_value_align: 1,
     return_column: LR.0 as u16,
     return_address_bytes: 0,

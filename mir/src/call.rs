@@ -1,6 +1,6 @@
 //! Signatures, call records, and the layout of a call's operands.
 
-use crate::{Block, Inst, MachineFunction, Opcode, Operand, Site, Symbol, Type};
+use crate::{Block, Inst, MachineFunction, Opcode, Operand, Reach, Site, Symbol, Type};
 
 crate::named_enum! {
     /// A calling convention.
@@ -19,12 +19,35 @@ crate::named_enum! {
     }
 }
 
+impl Conv {
+    /// Whether a C compiler's functions can have this convention.
+    pub fn is_native(self) -> bool {
+        matches!(self, Conv::C | Conv::PreserveAll)
+    }
+}
+
+crate::named_enum! {
+    /// What fills the bits above an `i8` or `i16` that crosses a call, up to 32. Native code may rely on them, and
+    /// Tiedown's own never does. An `i1` always has zeros there.
+    Extension {
+        /// Zeros, as for C's unsigned types.
+        Zero = "zext",
+        /// Copies of the sign, as for C's signed types.
+        Sign = "sext",
+        /// Anything: whoever receives the value is promised not to look.
+        Any = "anyext",
+    }
+}
+
 /// How an argument travels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Passing {
-    /// As itself. The bits of a register above a narrow integer are undefined: extend it first where C wants that.
+    /// As itself. For an `i8` or `i16` that is refused where the callee
+    /// [may be native code](CallSite::may_reach_native_code).
     #[default]
     Value,
+    /// The argument is an `i8` or `i16`, and is extended in this way.
+    Extended(Extension),
     /// The argument is a `ptr`. The bytes there are copied to the stack, and the callee gets the copy's address.
     ByVal {
         /// In bytes.
@@ -43,6 +66,13 @@ pub struct Param {
     pub ty: Type,
     /// How it travels.
     pub passing: Passing,
+}
+
+impl Param {
+    /// An `i8` or `i16` that says how it is extended.
+    pub fn extended(ty: Type, extension: Extension) -> Self {
+        Param { ty, passing: Passing::Extended(extension) }
+    }
 }
 
 impl From<Type> for Param {
@@ -118,12 +148,24 @@ pub struct CallSite {
     pub deopt_live_in: bool,
     /// The call can be redirected while other threads run it.
     pub patchable: bool,
+    /// Unless it is zero, this many bytes of no-ops stand in place of the call, for a runtime to write its own there.
+    /// Everything else is as for a call that returns to their end.
+    pub patch_bytes: u16,
     /// The callee may return a second time, as `setjmp` does.
     pub returns_twice: bool,
     /// The bytes of stack arguments, padded to the stack's alignment. Set by selection.
     pub stack_bytes: u32,
     /// The clauses of an invoke's pad, in the order that they are tried.
     pub handlers: Vec<Handler>,
+}
+
+impl CallSite {
+    /// Whether code that Tiedown did not compile may read the arguments. `callee` is the symbol of a direct call.
+    pub fn may_reach_native_code(&self, callee: Option<Symbol>) -> bool {
+        let is_own = callee.is_some_and(|symbol| symbol.reach() == Reach::Near);
+        // Any variadic function may hand its `va_list` to C.
+        self.conv.is_native() && (!is_own || self.variadic || self.patchable || self.patch_bytes != 0)
+    }
 }
 
 crate::named_enum! {
@@ -148,11 +190,12 @@ pub struct Root {
 /// The operands of a `call`, `invoke` or `tail_call`, at any stage:
 ///
 /// ```text
-/// results, tied defs = call site, callee, args [, deopt, values] [, gc, roots] [, normal, pad]
+/// results, tied defs = call site, callee, args [, deopt, values] [, gc, objects, roots] [, normal, pad]
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct CallParts<'a> {
-    /// The defs that are not tied. Before selection, an invoke's last two are the exception and the selector.
+    /// The defs that are not tied. Before selection, an invoke's last two are the exception, a `ptr` or a
+    /// `ref`, and the selector.
     pub results: &'a [Operand],
     /// The tied defs: the relocated references, one for each tied use in `gc`.
     pub relocated: &'a [Operand],
@@ -165,6 +208,8 @@ pub struct CallParts<'a> {
     pub args: &'a [Operand],
     /// The deopt values. After allocation each register or slot comes after its `Type`.
     pub deopt: &'a [Operand],
+    /// Addresses in stack objects, each of a word that holds a reference for the collector to update there.
+    pub objects: &'a [Operand],
     /// In a statepoint, a tied use for each relocated reference; a derived one is followed by its base, untied. Every
     /// base and every deopt reference that is a register is also among the tied uses, and none is there twice. After
     /// allocation there is an entry for each place that holds a live copy.
@@ -192,7 +237,8 @@ impl<'a> CallParts<'a> {
             rest.split_at(rest.iter().take_while(|operand| !matches!(operand, Operand::Section(_))).count());
         let (rest, gc) = split_section(sections, Section::Gc);
         let deopt = rest.get(1..).unwrap_or_default();
-        Some(CallParts { results, relocated, site, callee, args, deopt, gc, successors })
+        let (objects, gc) = gc.split_at(gc.iter().take_while(|root| matches!(root, Operand::Stack(..))).count());
+        Some(CallParts { results, relocated, site, callee, args, deopt, objects, gc, successors })
     }
 
     /// Each argument with how it travels.

@@ -1,6 +1,7 @@
 //! What emitting a function yields.
 
-use crate::{Inst, PReg, SourcePos, SpillSlot, StackObject, Symbol, TrapCode, entities::EntityRef};
+use crate::target::Abi;
+use crate::{Inst, PReg, RegSet, SourcePos, SpillSlot, StackObject, Symbol, TrapCode, entities::EntityRef};
 
 /// What a relocation's address stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +43,15 @@ pub enum Unwind {
     Restored(PReg),
 }
 
+/// How to unwind from one instruction.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnwindRow {
+    /// The CFA, as a register and an offset.
+    pub cfa: (PReg, i32),
+    /// The registers whose caller's values are in the frame, with their offsets from the CFA.
+    pub saved: Vec<(PReg, i32)>,
+}
+
 /// A `call` or `invoke` in the bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CallRecord {
@@ -68,6 +78,10 @@ pub struct Frame {
     pub cfa: (PReg, i32),
     /// The registers that the prologue saves, the frame pointer included, with their offsets from the CFA.
     pub saved: Vec<(PReg, i32)>,
+    /// The registers that the function pins.
+    pub pinned: RegSet,
+    /// Those of them that the prologue saves, just below the others of their bank. Only an unwinder restores them.
+    pub saved_pinned: Vec<(PReg, i32)>,
     /// The bytes from the CFA down to the stack pointer, before any realigning or dynamic allocation.
     pub size: u32,
     /// The alignment that the prologue must force on the stack pointer, if it is more than the ABI gives.
@@ -78,8 +92,19 @@ pub struct Frame {
 
 impl Default for Frame {
     fn default() -> Self {
-        let (objects, saved) = (Vec::new(), Vec::new());
-        Frame { base: PReg(0), objects, spills: 0, cfa: (PReg(0), 0), saved, size: 0, realign: None, outgoing: 0 }
+        let (objects, spills, saved, pinned, saved_pinned, size, realign, outgoing) = Default::default();
+        Frame {
+            base: PReg(0),
+            objects,
+            spills,
+            cfa: (PReg(0), 0),
+            saved,
+            pinned,
+            saved_pinned,
+            size,
+            realign,
+            outgoing,
+        }
     }
 }
 
@@ -124,6 +149,22 @@ pub struct Code {
 }
 
 impl Code {
+    /// How to unwind from the instruction at `offset` if it faults. [`frame`](Self::frame) holds only at calls.
+    pub fn unwind_at(&self, offset: u32, abi: &Abi) -> UnwindRow {
+        let mut row = UnwindRow { cfa: (abi.stack_pointer, abi.return_address_bytes as i32), saved: Vec::new() };
+        for &(_, change) in self.unwind.iter().take_while(|&&(from, _)| from <= offset) {
+            if let Unwind::Saved(reg, _) | Unwind::Restored(reg) = change {
+                row.saved.retain(|&(saved, _)| saved != reg);
+            }
+            match change {
+                Unwind::Cfa(reg, offset) => row.cfa = (reg, offset),
+                Unwind::Saved(reg, offset) => row.saved.push((reg, offset)),
+                Unwind::Restored(_) => {}
+            }
+        }
+        row
+    }
+
     /// Empties it, keeping the buffers.
     pub fn clear(&mut self) {
         self.bytes.clear();

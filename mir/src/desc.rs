@@ -28,6 +28,8 @@ bitflags::bitflags! {
         const UNIQUE = 1 << 9;
         /// It needs the function's frame, though no operand shows that.
         const FRAME = 1 << 10;
+        /// It changes a pinned register.
+        const SETS_PINNED = 1 << 11;
     }
 }
 

@@ -75,6 +75,8 @@ pub struct MachineFunction {
     pub symbol: Symbol,
     /// What it takes and returns.
     pub signature: Signature,
+    /// How its `i8` and `i16` results are extended, if it says. Only native callers rely on that.
+    pub result_extension: Option<crate::Extension>,
     /// The integer type as wide as a pointer.
     pub word: Type,
     /// How far it has come.
@@ -97,7 +99,7 @@ pub struct MachineFunction {
     pub personality: Option<Symbol>,
     /// The types that pads catch, where `None` is any type.
     pub catch_types: Vec<Option<Symbol>>,
-    /// How many of the target's pinned registers belong to the embedder. They are never allocated, saved or restored.
+    /// How many of the target's pinned registers belong to the embedder. They are never allocated.
     pub pinned: u8,
     /// The function keeps a frame pointer. Selection sets this where it needs one.
     pub frame_pointer: bool,
@@ -117,6 +119,7 @@ impl MachineFunction {
             name: name.into(),
             symbol,
             signature,
+            result_extension: None,
             word,
             stage: Stage::Generic,
             layout: Vec::new(),
@@ -151,6 +154,7 @@ impl MachineFunction {
         self.signature.results.clone_from(&other.signature.results);
         self.signature.conv = other.signature.conv;
         self.signature.variadic = other.signature.variadic;
+        self.result_extension = other.result_extension;
         self.word = other.word;
         self.stage = other.stage;
         self.layout.clone_from(&other.layout);

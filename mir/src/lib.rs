@@ -41,7 +41,7 @@ pub mod verify;
 #[cfg(feature = "tools")]
 pub mod view;
 
-pub use call::{CallParts, CallSite, Conv, Handler, Param, Passing, Root, Safepoint, Section, Signature};
+pub use call::{CallParts, CallSite, Conv, Extension, Handler, Param, Passing, Root, Safepoint, Section, Signature};
 pub use code::Code;
 pub use cond::{FloatCond, IntCond, RmwOp};
 pub use desc::{Effects, InstDesc, Spec};

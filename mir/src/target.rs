@@ -43,6 +43,8 @@ pub struct Abi {
     pub stack_align: u32,
     /// Whether a later argument may take a register that an earlier one, sent to the stack, left free.
     pub back_fills: bool,
+    /// Whether native callers rely on an `i8` or `i16` result being extended.
+    pub extends_results: bool,
     /// The least alignment of a by-value argument on the stack. Its size is padded to this, and is at least 8.
     pub by_value_align: u32,
     /// The DWARF column of the return address.

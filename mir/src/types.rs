@@ -108,6 +108,12 @@ impl Type {
         self.scalar as u8 <= Scalar::I128 as u8
     }
 
+    /// Whether this is `i8` or `i16`, which C extends at a call.
+    #[inline]
+    pub const fn is_narrow(self) -> bool {
+        matches!(self, Type::I8 | Type::I16)
+    }
+
     /// Whether the lanes are floats.
     #[inline]
     pub const fn is_float(self) -> bool {

@@ -7,8 +7,8 @@
 
 use tiedown_mir::entities::EntityRef;
 use tiedown_mir::{
-    Block, Changed, Flags, Inst, IntCond, MachineFunction, Opcode, Operand, Param, Pass, PassContext, Result, Role,
-    Stage, Target, Type,
+    Block, Changed, Extension, Flags, Inst, IntCond, MachineFunction, Opcode, Operand, Param, Pass, PassContext,
+    Passing, Result, Role, Stage, Target, Type,
 };
 
 use crate::parts::{Output, Parts, access_at};
@@ -214,9 +214,10 @@ impl Splitter<'_> {
     /// Rewrites an instruction through which vectors enter or leave the function.
     fn boundary(&mut self, block: Block, inst: Inst, operands: &[Operand]) {
         let (mut flat, mut received) = (Vec::new(), Vec::new());
-        let mut in_section = false;
+        let (mut in_arguments, mut in_section) = (false, false);
         for &operand in operands {
             let ty = self.f.type_of(operand);
+            in_arguments |= matches!(operand, Operand::Site(_));
             in_section |= matches!(operand, Operand::Section(_));
             if !ty.is_vector() {
                 flat.push(operand);
@@ -224,7 +225,10 @@ impl Splitter<'_> {
             }
             let lanes: Vec<_> = (0..ty.lanes() as usize).map(|lane| self.lane(operand, lane)).collect();
             if in_section || self.target.class_for(ty).is_none() {
-                flat.extend(lanes);
+                // No C compiler passes a vector as its lanes, so the callee is Tiedown's.
+                let is_marked = in_arguments && !in_section && ty.lane().is_narrow();
+                let mark = is_marked.then_some(Operand::Pass(Passing::Extended(Extension::Any)));
+                flat.extend(lanes.into_iter().flat_map(|lane| mark.into_iter().chain([lane])));
                 continue;
             }
             let whole = Operand::reg(self.f.new_vreg(ty));

@@ -18,6 +18,15 @@ const COPY_COST: f32 = 0.04;
 /// With more spill slots than this, a frame is never dropped before a return.
 const MOST_SLOTS: u32 = 64;
 
+/// What a frame is to save.
+#[derive(Clone, Copy)]
+struct Saves {
+    /// Whichever of these the function writes.
+    preserved: RegSet,
+    /// The pinned registers, for an unwinder.
+    pinned: bool,
+}
+
 /// Saved registers, and spill slots by word.
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Held {
@@ -57,14 +66,14 @@ impl Pass for PlaceFrame {
 
     fn run(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) -> Result<Changed> {
         let target = cx.target;
-        let preserved = lower::to_preserve(f, target);
-        let needs = |block: &Block| f.insts(*block).iter().any(|&inst| needs_frame(f, target, preserved, inst));
+        let saves =
+            Saves { preserved: lower::to_preserve(f, target), pinned: !lower::pinned_to_save(f, target).is_empty() };
+        let needs = |block: &Block| f.insts(*block).iter().any(|&inst| needs_frame(f, target, saves, inst));
         let everywhere = f.frame_pointer || needs(&f.entry());
         if !everywhere && !f.layout[1..].iter().any(needs) {
             return Ok(Changed::Nothing);
         }
-        let plan =
-            if everywhere || cx.options.level == OptLevel::O0 { None } else { self.shrink_wrap(f, cx, preserved) };
+        let plan = if everywhere || cx.options.level == OptLevel::O0 { None } else { self.shrink_wrap(f, cx, saves) };
         let Some(plan) = plan else {
             for index in 0..f.layout.len() {
                 f.blocks[f.layout[index]].framed = index > 0;
@@ -106,9 +115,10 @@ fn change_to(framed: bool) -> Opcode {
     if framed { Opcode::PROLOGUE } else { Opcode::EPILOGUE }
 }
 
-fn needs_frame(f: &MachineFunction, target: &dyn Target, preserved: RegSet, inst: Inst) -> bool {
+fn needs_frame(f: &MachineFunction, target: &dyn Target, Saves { preserved, pinned }: Saves, inst: Inst) -> bool {
     let desc = f.opcode(inst).desc(target.instructions());
     desc.effects.contains(Effects::FRAME)
+        || (pinned && desc.effects.contains(Effects::SETS_PINNED))
         || !(desc.clobbers & preserved).is_empty()
         || f.operands(inst).iter().any(|operand| match *operand {
             Operand::Slot(..) | Operand::Stack(..) => true,
@@ -141,7 +151,7 @@ fn undo_before_return(f: &mut MachineFunction, target: &dyn Target, block: Block
 
 impl PlaceFrame {
     /// The plan that beats a frame around everything, if either does.
-    fn shrink_wrap(&mut self, f: &MachineFunction, cx: &mut PassContext<'_>, preserved: RegSet) -> Option<usize> {
+    fn shrink_wrap(&mut self, f: &MachineFunction, cx: &mut PassContext<'_>, saves: Saves) -> Option<usize> {
         let (target, flow) = (cx.target, cx.analyses.frequencies(f));
         let is_indirect = |&block: &Block| {
             f.opcode(f.terminator(block)).desc(target.instructions()).effects.contains(Effects::INDIRECT)
@@ -149,21 +159,24 @@ impl PlaceFrame {
         if f.layout.iter().any(is_indirect) || f.sites.values().any(|site| site.returns_twice) {
             return None;
         }
-        // An object's address may be anywhere, so a frame that has one is kept once it is made.
+        // An object's address may be anywhere, so a frame that has one is kept once it is made. So is one that holds
+        // what the pinned registers were on entry.
         let word = f.word.bytes(f.word);
-        let kept = f.stack.values().any(|object| object.kind == StackKind::Local) || f.spill_bytes > MOST_SLOTS * word;
-        self.find_needs(f, target, flow, preserved);
+        let kept = saves.pinned
+            || f.stack.values().any(|object| object.kind == StackKind::Local)
+            || f.spill_bytes > MOST_SLOTS * word;
+        self.find_needs(f, target, flow, saves);
         let whole = 1.0 + COPY_COST * (1 + f.layout.iter().filter(|&&block| returns(f, block)).count()) as f32;
         let plans = if kept || f.layout.iter().all(|&block| !flow.frequencies.is_cold(block)) { 1 } else { 2 };
         let costs = (0..plans).map(|plan| (plan, self.plan(f, flow, plan, kept)));
         costs.filter(|&(_, cost)| cost < whole * 0.95).min_by(|a, b| a.1.total_cmp(&b.1)).map(|(plan, _)| plan)
     }
 
-    fn find_needs(&mut self, f: &MachineFunction, target: &dyn Target, flow: &Flow, preserved: RegSet) {
+    fn find_needs(&mut self, f: &MachineFunction, target: &dyn Target, flow: &Flow, saves: Saves) {
         let (file, word, order) = (target.registers(), f.word.bytes(f.word), flow.loops.order());
         let held = |operands: &[Operand]| {
             operands.iter().fold(Held::default(), |held, operand| match *operand {
-                Operand::Phys(preg, _) => Held { regs: held.regs | (file.units(preg) & preserved).0, ..held },
+                Operand::Phys(preg, _) => Held { regs: held.regs | (file.units(preg) & saves.preserved).0, ..held },
                 Operand::Slot(slot, _) => {
                     let words = (1u64 << u32::from(slot.bytes).div_ceil(word)) - 1;
                     Held { slots: held.slots | words.rotate_left(slot.offset / word), ..held }
@@ -174,7 +187,7 @@ impl PlaceFrame {
         self.facts.reset(f.blocks.len(), Facts::default());
         for &block in order {
             let facts = &mut self.facts[block];
-            facts.needs_frame = f.insts(block).iter().any(|&inst| needs_frame(f, target, preserved, inst));
+            facts.needs_frame = f.insts(block).iter().any(|&inst| needs_frame(f, target, saves, inst));
             for &inst in f.insts(block) {
                 facts.live_in = facts.live_in.with_unwritten(held(f.uses(inst)), facts.written);
                 facts.written = facts.written.with_unwritten(held(f.defs(inst)), Held::default());

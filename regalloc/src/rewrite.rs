@@ -42,6 +42,8 @@ pub struct Rewrite {
     relabelled: Table<Block, Block>,
     /// Where the homes start after regalloc2's own slots, and where they end, in words.
     homes: Range<u32>,
+    /// The invokes that return twice, each with the copies that are to start its normal edge.
+    second_returns: Vec<(Inst, Vec<Inst>)>,
     is_traced: bool,
     statepoints: usize,
     pos: SourcePos,
@@ -77,6 +79,7 @@ impl Rewriter<'_> {
         state.redirects.fill_with(self.f.blocks.len(), |block| block);
         state.relabelled.fill_with(if self.f.labels.is_empty() { 0 } else { self.f.blocks.len() }, |block| block);
         state.layout.clear();
+        state.second_returns.clear();
 
         let (mut edits, mut task) = (self.output.edits.as_slice(), 0);
         let (mut source, mut first_edge) = (Block::NONE, 0);
@@ -117,6 +120,12 @@ impl Rewriter<'_> {
         std::mem::swap(&mut self.f.layout, &mut self.state.layout);
         for block in self.f.labels.values_mut() {
             *block = self.state.relabelled.get(*block).copied().unwrap_or(*block);
+        }
+        for (invoke, mut copies) in self.state.second_returns.drain(..) {
+            let Some((normal, _)) = self.f.call_parts(invoke).and_then(|call| call.successors) else { continue };
+            let edge = self.f.split_edge(self.f[invoke].block(), normal);
+            copies.push(self.f.terminator(edge));
+            self.f.set_insts(edge, &copies);
         }
         self.state.trace.spill_bytes = self.f.spill_bytes;
         Ok(())
@@ -374,10 +383,8 @@ impl Rewriter<'_> {
             & self.target.allocatable(self.f)
             & self.registers.members(Bank(0)))
             - self.registers.overlapping(busy);
-        let (Some(scratch), Opcode::CALL) = (free.iter().last(), self.f.opcode(call)) else {
-            return Err(
-                Error::new("a call that returns twice must be a plain call that clobbers a register").at(self.f, call)
-            );
+        let Some(scratch) = free.iter().last() else {
+            return Err(Error::new("a call that returns twice must clobber a register").at(self.f, call));
         };
         let (words, word, events) = (self.state.homes.end, self.state.trace.word_bytes, self.state.trace.events.len());
         let (shadow, scratch) = (self.f.spill_bytes / word, Operand::Phys(scratch, Role::empty()));
@@ -391,7 +398,12 @@ impl Rewriter<'_> {
         };
         copy_area(self, 0, shadow);
         self.state.out.push(call);
+        let after = self.state.out.len();
         copy_area(self, shadow, 0);
+        if self.f.opcode(call) == Opcode::INVOKE {
+            let copies = self.state.out.split_off(after);
+            self.state.second_returns.push((call, copies));
+        }
         self.state.trace.events.truncate(events);
         Ok(())
     }

@@ -127,7 +127,9 @@ impl Roots {
         f.defs(call).clone_into(operands);
         operands.extend(self.sorted.iter().map(|&(place, _)| trace.operand(place, Role::DEF | Role::TIED)));
         operands.extend_from_slice(uses);
-        operands.push(Operand::Section(Section::Gc));
+        if !uses.contains(&Operand::Section(Section::Gc)) {
+            operands.push(Operand::Section(Section::Gc));
+        }
         for &(place, value) in &self.sorted {
             operands.push(trace.operand(place, Role::TIED));
             match self.related[value as usize] {

@@ -22,6 +22,8 @@ typedef struct { uint32_t pc, sp, *place[32]; } Frame;
 typedef struct { uint32_t start, cfa_register; int32_t cfa_offset, saved_at[32]; const uint8_t *pads; } Rules;
 
 extern const uint8_t stack_maps[], frame_tables[], frame_tables_end[];
+// Its address is how many registers the program pins. A pad finds in those what was set last.
+extern const char pinned_registers[] __attribute__((weak));
 
 static _Alignas(8) char spaces[SPACES][SPACE];
 static char *from, *from_end, *next = spaces[0];
@@ -214,9 +216,10 @@ _Noreturn void land(uint32_t exception, uint32_t selector, const Entry *register
 __asm__(".text\n.p2align 2\nland: r29 = r2\n" EACH_SAVED(RESTORE) "r31:30 = memd(r29+#48)\nr29 = r3\njumpr r31");
 
 static void throw_to_nearest_pad(Entry *entry, uint32_t exception, uint32_t selector) {
-  Frame frame = caller_of(entry);
+  Frame frame = caller_of(entry), innermost = frame;
   while (!pad_of(&frame))
     if (!step(&frame)) fail("nothing catches the exception");
+  for (uintptr_t n = 0; n < (uintptr_t)pinned_registers; n++) frame.place[LAST_SAVED - n] = innermost.place[LAST_SAVED - n];
   _Alignas(8) Entry registers = {.fp = *frame.place[FP], .lr = pad_of(&frame)};
   for (int reg = FIRST_SAVED; reg <= LAST_SAVED; reg++) registers.saved[reg - FIRST_SAVED] = *frame.place[reg];
   land(exception, selector, &registers, frame.sp);

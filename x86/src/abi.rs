@@ -30,6 +30,7 @@ pub(crate) static ABI: Abi = Abi {
     exception: [RAX, RDX],
     stack_align: 16,
     back_fills: true,
+    extends_results: false,
     by_value_align: 8,
     return_column: 16,
     return_address_bytes: 8,

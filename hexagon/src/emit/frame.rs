@@ -3,7 +3,7 @@
 //! Every frame starts with `allocframe`, which pushes the link register and the frame pointer.
 
 use tiedown_mir::lower::{emitter_makes_epilogue, incoming_bytes, to_preserve};
-use tiedown_mir::{Error, Opcode, Operand, RegSet, Result};
+use tiedown_mir::{Error, Opcode, Operand, PReg, RegSet, Result};
 
 use super::expand::{Expander, STACK, TEMP, number};
 use super::listing::{Exit, piece_of};
@@ -45,7 +45,9 @@ impl Expander<'_> {
         if let Some(align) = self.frame.realign {
             self.move_stack(isa::ANDI, &[STACK, STACK, (align as i32).wrapping_neg()]);
         }
-        self.saved_registers([isa::STOREW, isa::STORED], Letter::T);
+        for saved in [&self.frame.saved, &self.frame.saved_pinned] {
+            self.saved_registers(saved, [isa::STOREW, isa::STORED], Letter::T);
+        }
         if self.frame.base == ABI.base_pointer {
             self.move_stack(isa::MOVE, &[ABI.base_pointer.0.into(), STACK]);
         }
@@ -80,11 +82,11 @@ impl Expander<'_> {
     }
 
     /// Saves or restores each register, with the opcodes for a single and a pair.
-    fn saved_registers(&mut self, opcodes: [Opcode; 2], letter: Letter) {
+    fn saved_registers(&mut self, saved: &[(PReg, i32)], opcodes: [Opcode; 2], letter: Letter) {
         let frame = self.frame;
         let from_stack = !self.f.dynamic_stack && frame.realign.is_none() && frame.size <= SMALL_FRAME;
         let (base, cfa) = if from_stack { (STACK, frame.size as i32) } else { (FRAME, RECORD) };
-        let mut rest = frame.saved.iter().rev().filter(|(reg, _)| ![FP, LR].contains(reg)).peekable();
+        let mut rest = saved.iter().rev().filter(|(reg, _)| ![FP, LR].contains(reg)).peekable();
         while let Some(&(reg, at)) = rest.next() {
             let is_high_half = |&&(next, above): &&(_, _)| (next, above) == (crate::registers::r(reg.0 + 1), at + 4);
             let paired = reg.0 % 2 == 0 && at % 8 == 0 && rest.next_if(is_high_half).is_some();
@@ -98,7 +100,7 @@ impl Expander<'_> {
     }
 
     pub(super) fn epilogue(&mut self) {
-        self.saved_registers([isa::LOADW, isa::LOADD], Letter::D);
+        self.saved_registers(&self.frame.saved, [isa::LOADW, isa::LOADD], Letter::D);
         self.move_stack(isa::DEALLOCFRAME, &[]);
         self.framed = false;
     }
@@ -147,15 +149,20 @@ impl Expander<'_> {
             return Ok(());
         }
 
-        if site.patchable {
-            if op.opcode != direct {
-                return Err(Error::new("a patchable call must name its callee"));
-            }
-            // An extender and a call in one aligned double word, so that one store sends it anywhere.
+        if site.patchable && op.opcode != direct {
+            return Err(Error::new("a patchable call must name its callee"));
+        }
+        if !site.patch_bytes.is_multiple_of(4) {
+            return Err(Error::new("on Hexagon `patch_bytes` is a multiple of 4"));
+        }
+        if site.patchable || site.patch_bytes != 0 {
             let alone = self.new_piece();
             self.piece().exit = Exit::Goto(alone);
             self.begin(alone);
-            (self.piece().pinned, self.piece().patchable, op.extended) = (true, true, true);
+            let piece = self.piece();
+            (piece.pinned, piece.patchable, piece.patch_bytes) = (true, site.patchable, site.patch_bytes);
+            // An extender and a call in one aligned double word, so that one store sends it anywhere.
+            op.extended |= site.patchable;
         }
         let convention = convention(site.conv);
         let predicates = PREDICATES.iter().fold(0, |all, reg| all | units(reg));
@@ -177,7 +184,7 @@ impl Expander<'_> {
         if !self.framed {
             return self.move_stack(isa::ADDI, &[STACK, STACK, new_stack]);
         }
-        self.saved_registers([isa::LOADW, isa::LOADD], Letter::D);
+        self.saved_registers(&self.frame.saved, [isa::LOADW, isa::LOADD], Letter::D);
         // The arguments may land on the frame record, so that waits below them while its registers carry them.
         let mut step = |opcode, values: &[i32]| self.push(Op::new(opcode, values).ordered(Order::Strict));
         step(isa::MOVE, &[TEMP, FRAME]);

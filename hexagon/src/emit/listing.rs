@@ -52,6 +52,8 @@ pub(super) struct Piece {
     pub cold: bool,
     /// It starts with a call that may be rewritten while it runs.
     pub patchable: bool,
+    /// It starts with a call that is written as this many bytes of no-ops, unless that is zero.
+    pub patch_bytes: u16,
     /// Its first packet should not straddle a multiple of this.
     pub align: u32,
     /// What it reads before writing, and then what is live on entry.

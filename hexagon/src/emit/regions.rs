@@ -87,6 +87,7 @@ impl Regions {
                 let (piece, next) = (&listing[id], self.order.get(index).map(|&(next, _)| next));
                 let jumps = |to: PieceId| u64::from(Some(to) != next) * jump_bytes;
                 at += u64::from(if piece.patchable { 4 } else { piece.align.saturating_sub(4).min(12) });
+                at += u64::from(piece.patch_bytes);
                 at += listing.ops[piece.range()].iter().map(most_bytes).sum::<u64>();
                 // A new-value jump may have an extender, but then it replaces its comparison.
                 at += match piece.exit {

@@ -46,6 +46,12 @@ impl Writer<'_> {
             if piece.framed != self.framed {
                 self.set_framed(piece.framed);
             }
+            let (replaced, bundles) = bundles.split_at(usize::from(piece.patch_bytes != 0));
+            for call in replaced {
+                let start = self.here();
+                (0..piece.patch_bytes / 4).for_each(|_| Words.pad(&mut self.code.bytes, 4));
+                self.annotate(&[&schedule.ops[call.ops[0] as usize]], start);
+            }
             for bundle in bundles {
                 self.bundle(bundle, &schedule.ops);
             }
@@ -167,8 +173,8 @@ impl Writer<'_> {
                     unwind.push((within, Unwind::Cfa(frame.cfa.0, frame.cfa.1)));
                     (stored, self.framed) = (1 << FP.0 | 1 << LR.0, true);
                 }
-                let saved = frame.saved.iter().filter(|(reg, _)| stored >> reg.0 & 1 != 0);
-                unwind.extend(saved.map(|&(reg, at)| (within, Unwind::Saved(reg, at))));
+                let saved = frame.all_saved().filter(|(reg, _)| stored >> reg.0 & 1 != 0);
+                unwind.extend(saved.map(|(reg, at)| (within, Unwind::Saved(reg, at))));
             }
         }
         if pos != self.code.positions.last().map_or(SourcePos::default(), |&(_, last)| last) {

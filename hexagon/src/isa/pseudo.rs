@@ -53,7 +53,7 @@ SCALED_FMA [Spec::Reg(SINGLE, Role::DEF.union(Role::TIED), None), Spec::write(PR
 /// `d = READ_RESERVED n`: the value of `r<n>`, which is not allocated.
     READ_RESERVED [RESULT, RESERVED] READS;
     /// `WRITE_RESERVED value, n`.
-    WRITE_RESERVED [WORD, RESERVED] WRITES;
+    WRITE_RESERVED [WORD, RESERVED] WRITES SETS_PINNED;
     /// `d = READ_FRAME n`: the stack or frame pointer, once the frame exists.
     READ_FRAME [RESULT, RESERVED] READS FRAME;
     /// `RESET_STACK mark`.

@@ -334,6 +334,8 @@ impl<'a> Reader<'a> {
 
         let (body, attributes) = (&self.body, call.attributes);
         let mut built = Call::new(call.callee, &body.signature, &body.stack[call.args.clone()]);
+        // What LLVM wants extended is an `i32` by now.
+        built = built.extend(tiedown_mir::Extension::Any);
         let safepoint = call.explicit || !attributes.gc_leaf && (body.gc || call.deopt.is_some());
         if safepoint {
             built = built.id(attributes.statepoint_id.unwrap_or(DEFAULT_STATEPOINT_ID));

@@ -115,6 +115,9 @@ impl Reader<'_> {
         (self.body.signature.conv, self.body.signature.variadic) = (header.conv, header.variadic);
         let symbol = self.symbol(index)?;
         self.b.start(&self.module.symbols[symbol].name, symbol, &self.body.signature);
+        if self.body.signature.results.iter().any(|ty| ty.is_narrow()) {
+            self.b.extend_results(tiedown_mir::Extension::Any);
+        }
         self.b.set_position(SourcePos(self.lex.line));
 
         let mut next = 0;

@@ -2,7 +2,9 @@
 
 use super::{Builder, Value};
 use crate::entities::EntityRef;
-use crate::{Block, CallSite, Handler, Opcode, Operand, Passing, Safepoint, Section, Signature, Symbol, Type, VReg};
+use crate::{
+    Block, CallSite, Extension, Handler, Opcode, Operand, Passing, Safepoint, Section, Signature, Symbol, Type, VReg,
+};
 
 /// A call with its options. By default it is a safepoint: the collector may move objects while it runs.
 ///
@@ -15,6 +17,8 @@ pub struct Call<'a> {
     args: &'a [Value],
     deopt: &'a [Value],
     keep_alive: &'a [Value],
+    extension: Option<Extension>,
+    exception: Type,
     site: CallSite,
 }
 
@@ -23,7 +27,21 @@ impl<'a> Call<'a> {
     #[inline]
     pub fn new(callee: impl Into<Value>, signature: &'a Signature, args: &'a [Value]) -> Self {
         let site = CallSite { conv: signature.conv, variadic: signature.variadic, ..CallSite::default() };
-        Call { callee: callee.into(), signature, args, deopt: &[], keep_alive: &[], site }
+        Call {
+            callee: callee.into(),
+            signature,
+            args,
+            deopt: &[],
+            keep_alive: &[],
+            extension: None,
+            exception: Type::PTR,
+            site,
+        }
+    }
+
+    /// Says how to extend each `i8` and `i16` argument for which the signature [does not](crate::Param::extended).
+    pub fn extend(self, extension: Extension) -> Self {
+        Call { extension: Some(extension), ..self }
     }
 
     /// Promises that no object moves during the call, so that it needs no stack map.
@@ -44,7 +62,8 @@ impl<'a> Call<'a> {
         self
     }
 
-    /// References whose objects must survive the call, even if nothing uses them afterwards.
+    /// References whose objects must survive the call, even if nothing uses them afterwards. An address in a
+    /// [stack object](Builder::stack_object) stands for the reference that is stored there, and updated there.
     pub fn keep_alive(self, keep_alive: &'a [Value]) -> Self {
         Call { keep_alive, ..self }
     }
@@ -65,6 +84,17 @@ impl<'a> Call<'a> {
     pub fn patchable(mut self) -> Self {
         self.site.patchable = true;
         self
+    }
+
+    /// Leaves `bytes` of no-ops in place of the call, for a runtime to write its own there.
+    pub fn patch_bytes(mut self, bytes: u16) -> Self {
+        self.site.patch_bytes = bytes;
+        self
+    }
+
+    /// An invoke's pad takes the exception as a `ref`, so that it is a root from the first instruction on.
+    pub fn throws_reference(self) -> Self {
+        Call { exception: Type::REF, ..self }
     }
 
     /// The callee may return a second time, as `setjmp` does.
@@ -111,7 +141,7 @@ impl Results {
 pub struct Invoked {
     /// The callee's results, which hold on the normal edge.
     pub results: Results,
-    /// The `ptr` that was thrown, which holds on the edge to the pad.
+    /// The `ptr` or [`ref`](Call::throws_reference) that was thrown, which holds on the edge to the pad.
     pub exception: Value,
     /// The `i32` that says which [`Handler`] matched, which holds on the edge to the pad.
     pub selector: Value,
@@ -138,7 +168,7 @@ impl Builder {
     pub fn invoke(&mut self, call: Call<'_>, normal: Block, pad: Block) -> Invoked {
         self.operands.clear();
         let results = self.push_results(&call.signature.results);
-        let thrown = self.push_results(&[Type::PTR, Type::I32]);
+        let thrown = self.push_results(&[call.exception, Type::I32]);
         self.push_call(call);
         let edges = [self.edge(normal.into()), self.edge(pad.into())];
         self.operands.extend(edges);
@@ -178,6 +208,11 @@ impl Builder {
         self.switch_to(next);
     }
 
+    /// Says how to extend the function's `i8` and `i16` results. On Hexagon, one that native code can call needs this.
+    pub fn extend_results(&mut self, extension: Extension) {
+        self.f.result_extension = Some(extension);
+    }
+
     /// Sets the routine that the unwinder asks about this function's invokes. With none, a pad catches everything.
     pub fn set_personality(&mut self, personality: Symbol) {
         self.f.personality = Some(personality);
@@ -207,7 +242,7 @@ impl Builder {
     }
 
     fn push_call(&mut self, call: Call<'_>) {
-        let Call { callee, signature, args, deopt, keep_alive, site } = call;
+        let Call { callee, signature, args, deopt, keep_alive, extension, site, .. } = call;
         let named = signature.params.len();
         if args.len() < named || args.len() > named && !signature.variadic {
             self.fail(format_args!("the callee takes {named} arguments, not {}", args.len()));
@@ -220,11 +255,15 @@ impl Builder {
         self.typed(callee, Type::PTR, "a callee");
         self.push_values(&[callee]);
         for (index, &arg) in args.iter().enumerate() {
+            let mut passing = Passing::Value;
             if let Some(param) = signature.params.get(index) {
                 self.typed(arg, param.ty, format_args!("argument {index}"));
-                if param.passing != Passing::Value {
-                    self.operands.push(Operand::Pass(param.passing));
-                }
+                passing = param.passing;
+            }
+            if passing != Passing::Value {
+                self.operands.push(Operand::Pass(passing));
+            } else if let Some(extension) = extension.filter(|_| self.type_of(arg).is_narrow()) {
+                self.operands.push(Operand::Pass(Passing::Extended(extension)));
             }
             self.push_values(&[arg]);
         }
@@ -233,6 +272,10 @@ impl Builder {
                 self.operands.push(Operand::Section(section));
                 self.push_values(values);
             }
+        }
+        if !keep_alive.is_empty() {
+            let start = self.operands.len().saturating_sub(keep_alive.len());
+            self.operands[start..].sort_by_key(|root| !matches!(root, Operand::Stack(..)));
         }
     }
 }

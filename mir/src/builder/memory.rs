@@ -145,8 +145,8 @@ impl Builder {
         self.operation(Opcode::THREAD_ADDRESS, Type::PTR, &[symbol.into()])
     }
 
-    /// Keeps the target's first `count` pinned registers for the embedder: the function never allocates, saves or
-    /// restores them. Every function that runs while they are in use needs this, whether or not it reads them.
+    /// Keeps the target's first `count` pinned registers for the embedder: the function never allocates them, and
+    /// only an unwinder that leaves it restores them. Every function that runs while they are in use needs this, whether or not it reads them.
     pub fn pin_registers(&mut self, count: u8) {
         self.f.pinned = self.f.pinned.max(count);
     }

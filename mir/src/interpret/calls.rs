@@ -2,7 +2,10 @@
 
 use super::{Interpreter, Stop, Value, libcalls};
 use crate::entities::EntityRef;
-use crate::{Block, CallParts, Inst, Libcall, MachineFunction, Opcode, Operand, Passing, Reach, Symbol, Type};
+use crate::eval::signed;
+use crate::{
+    Block, CallParts, Extension, Inst, Libcall, MachineFunction, Opcode, Operand, Passing, Reach, Symbol, Type,
+};
 
 /// The most virtual registers and frames, together, that calls in progress may have.
 const MAX_REGISTERS: usize = 1 << 22;
@@ -24,7 +27,7 @@ pub(super) struct Frame<'m> {
     pub unnamed: u64,
 }
 
-/// An argument, with the bytes that it points at if it is passed by value.
+/// An argument, with the bytes that it points at if it is passed by value, and their alignment.
 type Argument = (Value, Option<(Vec<u8>, u32)>);
 
 impl<'m> Interpreter<'m> {
@@ -86,9 +89,11 @@ impl<'m> Interpreter<'m> {
         }
         let symbol = Symbol::new(offset as usize / 16, Reach::Far);
         let data = &self.module.symbols[symbol];
-        let args = parts
-            .arguments()
-            .map(|(value, passing)| self.defined(value).and_then(|value| self.argument(value, passing)));
+        let named = self.functions[symbol.index()].map_or(usize::MAX, |callee| callee.signature.params.len());
+        let args = parts.arguments().enumerate().map(|(index, (value, passing))| {
+            let value = self.defined(value)?;
+            self.argument(if index < named { value } else { extended(value, passing, f.word) }, passing)
+        });
         let args = args.collect::<Result<Vec<_>, _>>()?;
         let tail = f.opcode(inst) == Opcode::TAIL_CALL;
         if let Some(callee) = self.functions[symbol.index()] {
@@ -197,7 +202,7 @@ impl<'m> Interpreter<'m> {
             f.call_parts(inst)
         {
             self.relocate(parts);
-            self.set(pointer, Value::new(Type::PTR, exception.into(), f.word));
+            self.set(pointer, Value::new(f.type_of(pointer), exception.into(), f.word));
             self.set(number, selector.into());
             self.go_to(pad);
         }
@@ -221,6 +226,16 @@ impl<'m> Interpreter<'m> {
             self.registers[index] = value;
         }
     }
+}
+
+/// An unnamed argument as `va_arg` finds it.
+fn extended(value: Value, passing: Passing, word: Type) -> Value {
+    let bits = match passing {
+        Passing::Extended(Extension::Sign) => signed(value.bits(), value.ty().lane_bits(word)) as u128,
+        Passing::Extended(Extension::Zero) => value.bits(),
+        _ => return value,
+    };
+    Value::new(Type::I32, bits, word)
 }
 
 /// The defs that take the callee's results.

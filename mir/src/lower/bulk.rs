@@ -3,7 +3,7 @@
 use arrayvec::ArrayVec;
 
 use super::{Rules, Selector};
-use crate::{Flags, Inst, Libcall, Opcode, Operand, Result, Role, Type};
+use crate::{Extension, Flags, Inst, Libcall, Opcode, Operand, Result, Role, Type};
 
 const MAX_PIECES: usize = 16;
 /// A move holds all of its pieces in registers at once.
@@ -25,12 +25,10 @@ impl Selector<'_> {
             _ => {}
         }
         let Some(pieces) = bytes.number().and_then(|bytes| self.pieces(bytes, flags, widest, most)) else {
-            let (routine, from) = match (opcode, fill) {
-                (Opcode::MEMCPY, _) => (Libcall::Memcpy, from),
-                (Opcode::MEMMOVE, _) => (Libcall::Memmove, from),
-                (_, Some(fill)) => (Libcall::Memset, Operand::Const(Type::I32, fill & 0xff)),
-                // The routine ignores the bits above the byte.
-                (_, None) => (Libcall::Memset, from),
+            let (routine, from) = match opcode {
+                Opcode::MEMCPY => (Libcall::Memcpy, from),
+                Opcode::MEMMOVE => (Libcall::Memmove, from),
+                _ => (Libcall::Memset, self.extended(rules, from, Some(Extension::Zero))?),
             };
             return self.libcall(rules, routine, None, &[to, from, bytes]);
         };

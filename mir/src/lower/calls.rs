@@ -1,10 +1,10 @@
 //! Lowering of calls, parameters and returns: values in registers become fixed operands, and those on the stack
 //! become generic loads and stores, which the target's rules then select.
 
-use super::{Assigner, Place, Rules, Selector, incoming_bytes};
+use super::{Assigner, Place, Rules, Selector, check_narrow_arguments, incoming_bytes};
 use crate::{
     Block, CallParts, CallSite, Conv, Error, Flags, Inst, Libcall, MachineFunction, Opcode, Operand, PReg, Passing,
-    RegSet, Result, Role, Safepoint, Section, StackKind, StackObject, StackObjectData, SubReg, Type,
+    RegSet, Result, Role, Safepoint, StackKind, StackObject, StackObjectData, SubReg, Type,
 };
 
 /// Where a variadic function's unnamed arguments are, for `va_start`.
@@ -174,6 +174,7 @@ impl Selector<'_> {
             if self.f.signature.variadic && matches!(place, Place::Stack(_)) {
                 return Err(Error::new(VARIADIC_RESULTS));
             }
+            let value = self.extended(rules, value, self.f.result_extension)?;
             self.send(rules, &mut scratch.operands, value, place, StackKind::Incoming)?;
         }
         self.push(Opcode::RET, &scratch.operands, Flags::NONE);
@@ -189,10 +190,15 @@ impl Selector<'_> {
         let call =
             CallParts::parse(opcode, defs, uses).ok_or_else(|| Error::new("the call's operands are malformed"))?;
         let CallSite { conv, variadic, .. } = self.f.sites[call.site];
+        if self.f.sites[call.site].may_reach_native_code(call.symbol()) {
+            check_narrow_arguments(self.f, call)?;
+        }
 
         // Memory first: it may take calls of its own, and the argument registers are then held no longer than need be.
         let mut arguments = Assigner::arguments(self.target, conv);
         for (value, passing) in call.arguments() {
+            let extension = if let Passing::Extended(extension) = passing { Some(extension) } else { None };
+            let value = self.extended(rules, value, extension)?;
             match (arguments.next(self.f.type_of(value), passing), passing) {
                 (Place::Stack(offset), Passing::ByVal { size, align }) => {
                     let to = self.argument_area(StackKind::Outgoing, offset, size);
@@ -251,15 +257,8 @@ impl Selector<'_> {
         if let Some(reg) = count_register {
             scratch.operands.push(self.in_register(Operand::Const(Type::I32, arguments.floats_used as i64)).fixed(reg));
         }
-        for (section, values) in [(Section::Deopt, call.deopt), (Section::Gc, call.gc)] {
-            if !values.is_empty() {
-                scratch.operands.push(Operand::Section(section));
-                scratch.operands.extend_from_slice(values);
-            }
-        }
-        if call.successors.is_some() {
-            scratch.operands.extend_from_slice(&uses[uses.len() - 2..]);
-        }
+        // The sections and the successors stay as they are.
+        scratch.operands.extend_from_slice(&uses[2 + call.args.len()..]);
         self.push(opcode, &scratch.operands, self.f[inst].flags);
 
         let start = self.state.out.len();
@@ -268,7 +267,7 @@ impl Selector<'_> {
             self.move_to_front_of(normal, start);
             for (&value, caught) in thrown.iter().zip(caught) {
                 if self.use_count(value) > 0 {
-                    self.resize(value, caught.plain());
+                    self.take_thrown(rules, value, caught.plain())?;
                 }
             }
             self.move_to_front_of(pad, start);
@@ -276,6 +275,21 @@ impl Selector<'_> {
         scratch.source = source;
         self.state.calls.spare.push(scratch);
         Ok(())
+    }
+
+    /// Defines `to` from the register in which a pad finds it, which on the other edge may hold a result.
+    fn take_thrown(&mut self, rules: &mut impl Rules, to: Operand, mut from: Operand) -> Result<()> {
+        // A copy would let a reference share its register with a value that the collector must leave alone.
+        if self.f.type_of(from).is_ref() {
+            from = self.compute(rules, Opcode::BITCAST, Type::PTR, &[from])?;
+        }
+        if !self.f.type_of(to).is_ref() {
+            self.resize(to, from);
+            return Ok(());
+        }
+        let address = self.temp(Type::PTR);
+        self.resize(address.with_role(Role::DEF), from);
+        self.generic(rules, Opcode::BITCAST, &[to, address], Flags::NONE)
     }
 
     /// Defines `to` as the register that holds `from`, whatever their widths.
@@ -395,17 +409,10 @@ impl Selector<'_> {
         &mut self,
         rules: &mut impl Rules,
         uses: &mut Vec<Operand>,
-        mut value: Operand,
+        value: Operand,
         place: Place,
         area: StackKind,
     ) -> Result<()> {
-        let as_itself = matches!(place, Place::Reg(reg) if self.travels_as_itself(value, reg));
-        if self.f.type_of(value) == Type::I1 && !as_itself {
-            value = match value {
-                Operand::Reg(_) => self.compute(rules, Opcode::ZEXT, Type::I32, &[value])?,
-                constant => Operand::Const(Type::I32, constant.number().unwrap_or(0)),
-            };
-        }
         match place {
             Place::Reg(reg) => uses.push(self.in_register(value).fixed(reg)),
             Place::Pair(low, high) => {

@@ -10,7 +10,9 @@ use super::{Assigner, Place, incoming_bytes};
 use crate::code::{Frame, Unwind};
 use crate::entities::EntityRef;
 use crate::target::Abi;
-use crate::{Error, Inst, MachineFunction, Opcode, Operand, PReg, Passing, RegSet, Result, Role, StackKind, Target};
+use crate::{
+    Effects, Error, Inst, MachineFunction, Opcode, Operand, PReg, Passing, RegSet, Result, Role, StackKind, Target,
+};
 
 /// The largest frame, in bytes.
 const MAX_FRAME: u64 = 1 << 30;
@@ -39,6 +41,18 @@ pub(super) fn frame_registers(f: &MachineFunction, abi: &Abi) -> RegSet {
 
 fn pinned(f: &MachineFunction, abi: &Abi) -> RegSet {
     abi.pinned.iter().copied().take(f.pinned.into()).collect()
+}
+
+/// The pinned registers that the prologue of `f` saves. A function that native code calls puts them back itself, but
+/// not if it is unwound, so an unwinder does it then. No epilogue does, since the caller is to see what was set.
+pub fn pinned_to_save(f: &MachineFunction, target: &dyn Target) -> RegSet {
+    let expected = pinned(f, target.abi()) & target.convention(f.signature.conv).preserved;
+    let may_change = |&inst: &Inst| match f.opcode(inst) {
+        Opcode::CALL | Opcode::INVOKE => f.signature.conv.is_native(),
+        opcode => opcode.desc(target.instructions()).effects.contains(Effects::SETS_PINNED),
+    };
+    let mut insts = f.layout.iter().flat_map(|&block| f.insts(block));
+    if !expected.is_empty() && insts.any(may_change) { expected } else { RegSet::EMPTY }
 }
 
 /// The registers that `f` keeps from allocation: the stack, frame and base pointers and the pinned ones.
@@ -132,9 +146,12 @@ pub fn lay_out_frame(f: &MachineFunction, target: &dyn Target, style: FrameStyle
     frame.saved.clear();
     let mut top = u64::from(abi.return_address_bytes);
     let has_record = f.frame_pointer || style.link_register.is_some();
+    frame.saved_pinned.clear();
+    frame.pinned = pinned(f, abi);
     let mut save = |top: &mut u64, reg, bytes: u64| {
         *top = (*top + bytes).next_multiple_of(bytes);
-        frame.saved.push((reg, -(*top as i32)));
+        let list = if frame.pinned.contains(reg) { &mut frame.saved_pinned } else { &mut frame.saved };
+        list.push((reg, -(*top as i32)));
     };
     for reg in style.link_register.into_iter().chain(has_record.then_some(abi.frame_pointer)) {
         save(&mut top, reg, word);
@@ -153,10 +170,12 @@ pub fn lay_out_frame(f: &MachineFunction, target: &dyn Target, style: FrameStyle
             }
         }
     }
+    let saved_pinned = pinned_to_save(f, target);
     for (index, bank) in file.banks.iter().enumerate() {
         let widest =
             file.classes.iter().filter(|class| usize::from(class.bank.0) == index).map(|class| class.bits).max();
-        (saved & bank.members).iter().for_each(|reg| save(&mut top, reg, word.max(u64::from(widest.unwrap_or(0) / 8))));
+        let regs = (saved & bank.members).iter().chain((saved_pinned & bank.members).iter());
+        regs.for_each(|reg| save(&mut top, reg, word.max(u64::from(widest.unwrap_or(0) / 8))));
     }
 
     let stack_align = u64::from(abi.stack_align);
@@ -200,13 +219,16 @@ pub fn lay_out_frame(f: &MachineFunction, target: &dyn Target, style: FrameStyle
 }
 
 impl Frame {
+    /// Every register that the prologue saves, with its offset from the CFA.
+    pub fn all_saved(&self) -> impl DoubleEndedIterator<Item = (PReg, i32)> + Clone {
+        self.saved.iter().chain(&self.saved_pinned).copied()
+    }
+
     /// The unwind changes that say that the whole frame exists, or that none of it does, whatever was said before.
     pub fn unwind_state(&self, abi: &Abi, framed: bool) -> impl Iterator<Item = Unwind> {
         let (reg, offset) = if framed { self.cfa } else { (abi.stack_pointer, abi.return_address_bytes as i32) };
-        let saved = self
-            .saved
-            .iter()
-            .map(move |&(reg, at)| if framed { Unwind::Saved(reg, at) } else { Unwind::Restored(reg) });
+        let saved =
+            self.all_saved().map(move |(reg, at)| if framed { Unwind::Saved(reg, at) } else { Unwind::Restored(reg) });
         std::iter::once(Unwind::Cfa(reg, offset)).chain(saved)
     }
 }

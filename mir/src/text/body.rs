@@ -312,6 +312,7 @@ impl<'a> Body<'_, 'a> {
             "conv" => site.conv = self.p.conv()?,
             "id" => site.id = cursor.bracketed(Cursor::integer)?,
             "stack_bytes" => site.stack_bytes = cursor.bracketed(Cursor::integer)?,
+            "patch_bytes" => site.patch_bytes = cursor.bracketed(Cursor::integer)?,
             "variadic" => site.variadic = true,
             "gc_transition" => site.gc_transition = true,
             "deopt_live_in" => site.deopt_live_in = true,

@@ -165,8 +165,11 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    /// Reads `byval(size, align)` or `split`, if it is there.
+    /// Reads `byval(size, align)`, `split` or an extension, if it is there.
     pub fn passing(&mut self) -> Result<Option<Passing>> {
+        if let Some(extension) = self.cursor.named(crate::Extension::from_name) {
+            return Ok(Some(Passing::Extended(extension)));
+        }
         if !self.cursor.eat("byval") {
             return Ok(self.cursor.eat("split").then_some(Passing::Split));
         }
@@ -237,6 +240,7 @@ impl<'a> Parser<'a> {
                     f.catch_types.push(if self.cursor.eat("any") { None } else { Some(self.symbol()?) });
                 }
             }
+            word if let Some(extension) = crate::Extension::from_name(word) => f.result_extension = Some(extension),
             word => {
                 let unknown = || self.cursor.reject(format!("`{word}` is not an attribute of a function"));
                 f.stage = Stage::from_name(word).ok_or_else(unknown)?;

@@ -6,8 +6,8 @@ use super::lexer::{Cursor, Token};
 use super::print_inst::ROLES;
 use crate::entities::EntityRef;
 use crate::{
-    Effects, FloatCond, IntCond, Opcode, Operand, PReg, Reach, RegClass, RegOperand, RegisterFile, Result, RmwOp, Role,
-    Section, SpillSlot, SubReg, Type,
+    Effects, Extension, FloatCond, IntCond, Opcode, Operand, PReg, Reach, RegClass, RegOperand, RegisterFile, Result,
+    RmwOp, Role, Section, SpillSlot, SubReg, Type,
 };
 
 impl Body<'_, '_> {
@@ -72,7 +72,11 @@ impl Body<'_, '_> {
         self.p.cursor.expect("(")?;
         let mut first = true;
         while self.p.cursor.more(")", &mut first)? {
-            if let Some(passing) = self.p.passing()? {
+            let word = self.p.cursor.peek().1;
+            // A stack object may have the name of an extension.
+            let is_object = Extension::from_name(word).is_some()
+                && matches!(self.locals.get(word), Some(Local::Stack(_) | Local::Label(_)));
+            if !is_object && let Some(passing) = self.p.passing()? {
                 self.operands.push(Operand::Pass(passing));
             }
             self.operand(Opcode::CALL)?;

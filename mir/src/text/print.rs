@@ -41,6 +41,7 @@ pub(super) fn passing(passing: Passing) -> impl Display {
     from_fn(move |out| match passing {
         Passing::Value => Ok(()),
         Passing::ByVal { size, align } => write!(out, "byval({size}, {align})"),
+        Passing::Extended(extension) => extension.fmt(out),
         Passing::Split => out.write_str("split"),
     })
 }
@@ -171,6 +172,7 @@ impl Printer<'_> {
         let params = params.chain(signature.variadic.then(|| "...".to_owned()));
         write!(out, "{}({})", self.header(f.symbol, &f.name), list(params))?;
         when(!signature.results.is_empty(), format_args!(" -> {}", list(&signature.results))).fmt(out)?;
+        f.result_extension.iter().try_for_each(|extension| write!(out, " {extension}"))?;
         when(f.stage != Stage::Generic, format_args!(" {}", f.stage)).fmt(out)?;
         when(signature.conv != Conv::C, format_args!(" conv({})", signature.conv)).fmt(out)?;
         let renamed = self.symbols.and_then(|symbols| symbols.get(f.symbol)).is_some_and(|data| data.name != f.name);

@@ -201,6 +201,7 @@ fn write_site(out: &mut fmt::Formatter<'_>, site: &CallSite, operands: &[Operand
     when(site.conv != Conv::C, format_args!(" !conv({})", site.conv)).fmt(out)?;
     when(site.id != 0, format_args!(" !id({})", site.id)).fmt(out)?;
     when(site.stack_bytes != 0, format_args!(" !stack_bytes({})", site.stack_bytes)).fmt(out)?;
+    when(site.patch_bytes != 0, format_args!(" !patch_bytes({})", site.patch_bytes)).fmt(out)?;
     let switches = [
         (site.variadic, " !variadic"),
         (site.gc_transition, " !gc_transition"),

@@ -3,7 +3,10 @@
 use super::generic::value_type;
 use super::{Verifier, fault, outline};
 use crate::limits::MAX_CALL_OPERANDS;
-use crate::{CallParts, Handler, Inst, MachineFunction, Opcode, Operand, Passing, Result, Safepoint, Stage, Type};
+use crate::{
+    CallParts, Extension, FastSet, Handler, Inst, MachineFunction, Opcode, Operand, Passing, Result, Safepoint,
+    StackKind, Stage, Type,
+};
 
 impl Verifier {
     pub(super) fn call(&mut self, f: &MachineFunction, inst: Inst) -> Result<()> {
@@ -18,9 +21,20 @@ impl Verifier {
             generic_values(f, parts)?;
         }
         if opcode == Opcode::TAIL_CALL {
-            let bare = f.defs(inst).is_empty() && parts.deopt.is_empty() && parts.gc.is_empty();
+            let bare =
+                f.defs(inst).is_empty() && parts.deopt.is_empty() && parts.objects.is_empty() && parts.gc.is_empty();
             ensure!(bare, "a tail call has no results, deopt values or roots");
             ensure!(site.safepoint != Safepoint::Statepoint, "a tail call cannot be a statepoint");
+            ensure!(!site.patchable, "a tail call cannot be `patchable`");
+            ensure!(site.patch_bytes == 0, "a tail call cannot have `patch_bytes`");
+            ensure!(!site.returns_twice, "a tail call cannot be `returns_twice`: the frame would be gone");
+            let extends = matches!(f.result_extension, Some(Extension::Zero | Extension::Sign))
+                && f.signature.results.iter().any(|ty| ty.is_narrow());
+            ensure!(!extends, "a tail call cannot extend its callee's results: have both functions return an i32");
+        }
+        ensure!(!site.patchable || site.patch_bytes == 0, "a call is `patchable` or has `patch_bytes`, not both");
+        if !parts.objects.is_empty() {
+            objects(f, parts)?;
         }
         if let Some((normal, pad)) = parts.successors {
             self.has_invoke = true;
@@ -41,7 +55,7 @@ impl Verifier {
         let is_value = |&operand: &Operand| value_type(f, operand).is_some();
         ensure!(parts.deopt.iter().all(is_value), "something in the `deopt` section is not a value");
         let is_ref = |&root: &Operand| value_type(f, root).is_some_and(Type::is_ref);
-        ensure!(parts.gc.iter().all(is_ref), "something in the `gc` section is not a reference");
+        ensure!(parts.gc.iter().all(is_ref), "the `gc` section holds stack objects, then references, and nothing else");
         if site.safepoint == Safepoint::Statepoint {
             self.statepoints.push(inst);
             return self.roots(f, parts);
@@ -77,6 +91,20 @@ impl Verifier {
     }
 }
 
+fn objects(f: &MachineFunction, parts: CallParts<'_>) -> Result<()> {
+    ensure!(f.sites[parts.site].safepoint != Safepoint::Leaf, "a leaf call has no stack map to list stack objects in");
+    let (word, mut places) = (f.word.bytes(f.word), FastSet::default());
+    for &root in parts.objects {
+        let Operand::Stack(object, offset) = root else { continue };
+        let data = f.stack[object];
+        let inside = |offset: u32| offset.is_multiple_of(word) && offset + word <= data.size;
+        let holds = data.kind == StackKind::Local && data.align >= word && u32::try_from(offset).is_ok_and(inside);
+        ensure!(holds, "{object}{offset:+} is not an aligned word of a stack object, so it cannot hold a root");
+        ensure!(places.insert(root), "{object}{offset:+} is a root twice");
+    }
+    Ok(())
+}
+
 fn generic_values(f: &MachineFunction, parts: CallParts<'_>) -> Result<()> {
     ensure!(value_type(f, parts.callee) == Some(Type::PTR), "the callee is not a ptr");
     for (index, &arg) in parts.args.iter().enumerate() {
@@ -87,7 +115,8 @@ fn generic_values(f: &MachineFunction, parts: CallParts<'_>) -> Result<()> {
     outline::arguments(parts.results.iter().map(|&def| (f.type_of(def), Passing::Value)))?;
     if parts.successors.is_some() {
         let thrown = parts.results.last_chunk().map(|defs: &[_; 2]| defs.map(|def| f.type_of(def)));
-        ensure!(thrown == Some([Type::PTR, Type::I32]), "an invoke's results end with a ptr and an i32 for its pad");
+        let fits = matches!(thrown, Some([Type::PTR | Type::REF, Type::I32]));
+        ensure!(fits, "an invoke's results end with a ptr or a ref, and an i32, for its pad");
     }
     Ok(())
 }

@@ -17,9 +17,11 @@ mod flow;
 mod generic;
 mod machine;
 mod module;
+mod native;
 mod outline;
 
 pub use module::module_outline;
+pub use native::native_boundaries;
 
 use crate::analysis::{Analyses, Liveness};
 use crate::collections::SparseSet;

@@ -97,6 +97,7 @@ pub(super) fn arguments(list: impl Iterator<Item = (Type, Passing)>) -> Result<(
         }
         match passing {
             Passing::Value => {}
+            Passing::Extended(extension) => ensure!(ty.is_narrow(), "`{extension}` marks an i8 or an i16, not {ty}"),
             Passing::ByVal { size, align } => {
                 ensure!(ty == Type::PTR, "a `byval` argument is a ptr, not {ty}");
                 alignment(align)?;

@@ -121,6 +121,8 @@ impl Translator<'_> {
                 _ => kept.extend([Operand::Type(ty), value.plain().with_role(role)]),
             }
         }
+        kept.extend((!call.objects.is_empty()).then_some(Operand::Section(Section::Gc)));
+        kept.extend_from_slice(call.objects);
         kept.extend_from_slice(edges);
         self.f.replace(inst, self.f.opcode(inst), &kept);
         self.state.kept = kept;

@@ -88,6 +88,9 @@ fn has_work(f: &MachineFunction) -> Result<bool> {
             None => Ok(false),
         };
     }
-    let has_state = |inst| safepoint(f, inst).is_some_and(|call| !call.deopt.is_empty() || !call.gc.is_empty());
+    let has_state = |inst| {
+        safepoint(f, inst)
+            .is_some_and(|call| [call.deopt, call.objects, call.gc].iter().any(|values| !values.is_empty()))
+    };
     Ok(has_references || has_sites(Safepoint::Implicit) && (0..f.num_insts()).map(Inst::new).any(has_state))
 }

@@ -157,6 +157,7 @@ impl Relocate {
         let Some(call) = f.call_parts(inst) else { return };
         let (site, successors) = (call.site, if call.successors.is_some() { 2 } else { 0 });
         let (uses, roots) = (f.uses(inst).len(), self.epochs[after].names.clone());
+        let objects = call.objects.len();
         let gc = f.uses(inst).iter().position(|&operand| operand == Operand::Section(Section::Gc));
         let mut operands = std::mem::take(&mut self.operands);
         operands.clear();
@@ -170,8 +171,9 @@ impl Relocate {
         for at in 1..gc.unwrap_or(uses - successors) {
             operands.push(self.renamed(f, before, f.uses(inst)[at]));
         }
-        if !roots.is_empty() {
+        if !roots.is_empty() || objects > 0 {
             operands.push(Operand::Section(Section::Gc));
+            operands.extend(gc.iter().flat_map(|gc| &f.uses(inst)[gc + 1..][..objects]));
         }
         for at in roots {
             let root = self.names[at].0;

@@ -79,6 +79,7 @@ impl<'a> Program<'a> {
             operands.push(match param.passing {
                 Passing::Value => operand,
                 Passing::ByVal { size, align } => format!("byval({size}, {align}) {operand}"),
+                Passing::Extended(extension) => format!("{extension} {operand}"),
                 Passing::Split => format!("split {operand}"),
             });
         }

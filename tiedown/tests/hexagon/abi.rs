@@ -2,7 +2,10 @@
 
 use std::fmt::Write;
 
-use crate::support::{Folder, Program, llvm, settings};
+use tiedown::OptLevel;
+use tiedown::hexagon::Hexagon;
+
+use crate::support::{Folder, Program, llvm, mir, options, settings};
 
 const FUNCTIONS: usize = 120;
 const SCALARS: [&str; 10] = [
@@ -136,4 +139,31 @@ fn signatures_pass_both_ways() {
             assert_eq!(printed, format!("{FUNCTIONS} calls\n"), "{options:?}");
         }
     }
+}
+
+#[test]
+#[ignore = "needs clang-19, lld-19 and qemu-hexagon"]
+fn native_code_finds_narrow_values_extended() {
+    let folder = Folder::new();
+    folder.write("theirs.c", include_str!("../narrow/narrow.c"));
+    folder.clang(&["-O1", "-c", "theirs.c"]);
+    for options in settings() {
+        folder.execute(&Program::new(mir(include_str!("../narrow/narrow.mir")), options), &["theirs.o"]);
+    }
+}
+
+#[test]
+fn a_narrow_result_that_native_code_may_read_says_how_it_is_extended() {
+    let object = |header: &str, rest: &str| {
+        let text = format!("{header} {{\nret %x\n}}\nfunction @user() {{\n%r:i16 = call @f(i16 -1)\n{rest}\nret\n}}");
+        let program = Program::new(mir(&text), options(OptLevel::O2));
+        tiedown::elf::write(&Hexagon, &program.module, &program.compiled).map_err(|error| error.to_string())
+    };
+    let (exported, local) = ("function @f(%x: i16) -> i16", "local function @f(%x: i16) -> i16");
+    for (header, rest) in [(exported, ""), (local, "call @g(@f)"), (local, "ret\n}\ndata @d { @f }\nfunction @h() {")] {
+        assert!(object(header, rest).unwrap_err().contains("write `zext`, `sext` or `anyext` after the results"));
+        object(&format!("{header} anyext"), rest).unwrap();
+    }
+    object(local, "").unwrap();
+    assert!(object(local, "call near @g(i8 -1)").unwrap_err().contains("an i8 argument may reach native code"));
 }

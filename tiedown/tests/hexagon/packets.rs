@@ -254,6 +254,24 @@ fn a_patchable_call_is_one_aligned_double_word() {
 }
 
 #[test]
+fn patch_bytes_are_packets_of_no_ops() {
+    let program = optimised("function @f(%a: i32) {\n%b = add %a, 1\ncall @g(%b) !patch_bytes(24)\nret\n}");
+    let (code, text) = (&program.compiled[0].code, &program.assembly[0]);
+    let nops = code.bytes[code.calls[0].start as usize..code.calls[0].end as usize].chunks(4);
+    assert!(nops.eq([[0x00, 0xc0, 0x00, 0x7f]; 6]) && code.relocs.is_empty() && text.contains("#1)"), "{text}");
+}
+
+#[test]
+fn an_unwinder_restores_pinned_registers() {
+    let text = "function @f(%a: i32, %p: ptr) pinned(2) {\nset_pinned %a, 1\nstore %a, %p !align(4) !trap(1)\nret\n}";
+    let program = optimised(text);
+    let (code, abi) = (&program.compiled[0].code, tiedown::mir::Target::abi(&tiedown::hexagon::Hexagon));
+    let saved = code.unwind_at(code.traps[0].0, abi).saved;
+    assert!(abi.pinned[..2].iter().all(|reg| saved.iter().any(|(saved, _)| saved == reg)), "{saved:?}");
+    assert!(!program.assembly[0].contains("r26 = mem"), "{}", program.assembly[0]);
+}
+
+#[test]
 fn the_validator_refuses_a_cut_packet() {
     let bytes = &optimised("function @f(%a: i32) -> i32 {\n%r = add %a, 99999\nret %r\n}").compiled[0].code.bytes;
     assert!(validate_packets(&bytes[..8]).unwrap_err().to_string().contains("past the end"));

@@ -11,7 +11,8 @@
 
 typedef long function(long, long, long, long, long, long, long, long);
 #define FUNCTIONS(X) \
-    X(wrapped) X(preserving) X(two_pages) X(many_pages) X(aligned) X(page_aligned) X(dynamic) X(probe_keeps_registers)
+    X(wrapped) X(preserving) X(two_pages) X(many_pages) X(aligned) X(page_aligned) X(dynamic) X(probe_keeps_registers) \
+    X(pinning) X(pinning_late) X(pinning_leaf) X(pinning_many_pages)
 #define DECLARE(name) function name;
 FUNCTIONS(DECLARE)
 

@@ -95,6 +95,29 @@ fn frames_unwind_at_every_instruction_and_skip_no_page() {
 }
 
 #[test]
+fn native_code_finds_narrow_values_extended() {
+    link_and_run(include_str!("../narrow/narrow.mir"), include_str!("../narrow/narrow.c"));
+}
+
+#[test]
+fn an_invoke_may_return_twice() {
+    link_and_run(include_str!("setjmp.mir"), "void __gxx_personality_v0(void) {}");
+}
+
+#[test]
+fn patch_bytes_stand_in_place_of_the_call() {
+    let text = "function @f(%a: i64) -> i64 {\ncall @g(i64 1) !patch_bytes(23)\n%b = add %a, 1\nret %b\n}";
+    let module = parse_module(text, &[&X86::baseline()]).unwrap();
+    for (name, pipeline) in pipelines() {
+        let compiled = pipeline.compile_module(&module, Batch::default()).unwrap();
+        let code = &compiled[0].code;
+        assert_eq!((code.calls[0].end - code.calls[0].start, code.relocs.len()), (23, 0), "{name}");
+        assert!(compiled[0].stack_maps.find(code.calls[0].end).is_some(), "{name}");
+    }
+    link_and_run(text, "long f(long); int main(void) { return f(41) != 42; }");
+}
+
+#[test]
 fn c_agrees_about_the_abi() {
     link_and_run(include_str!("abi.mir"), include_str!("abi.c"));
 }

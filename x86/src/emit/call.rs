@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 
 use tiedown_mir::code::{CallRecord, Unwind, Via};
-use tiedown_mir::lower::{emitter_makes_epilogue, incoming_bytes};
+use tiedown_mir::lower::{Encoding, emitter_makes_epilogue, incoming_bytes};
 use tiedown_mir::{Block, CallSite, Conv, Error, Inst, MachineFunction, Opcode, Operand, PReg, Reach, Result};
 
-use super::branch::JMP;
+use super::branch::{Branches, JMP};
 use super::frame::Unwinding;
 use super::{Emit, at, reg};
 use crate::abi::{convention, reloc};
@@ -51,6 +51,7 @@ impl Emit<'_> {
         }
         let (start, indirect) = (self.offset(), if tail { Op::JMP_RM } else { Op::CALL_RM });
         match callee {
+            _ if site.patch_bytes != 0 => Branches.pad(&mut self.code.bytes, site.patch_bytes.into()),
             // Binding a symbol lazily would destroy registers that these conventions use.
             Operand::Symbol(symbol, 0)
                 if matches!(site.conv, Conv::PreserveAll | Conv::PreserveNone)
@@ -107,6 +108,9 @@ impl Emit<'_> {
         if shift != 0 {
             for index in usize::from(self.f.frame_pointer)..self.code.frame.saved.len() {
                 self.reload_saved(self.code.frame.saved[index]);
+            }
+            for index in 0..self.code.frame.saved_pinned.len() {
+                self.unwind(Unwind::Restored(self.code.frame.saved_pinned[index].0));
             }
         }
         record.iter().for_each(|&(scratch, offset)| self.load_word(scratch, self.in_frame(offset)));

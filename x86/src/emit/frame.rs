@@ -8,7 +8,7 @@ use tiedown_mir::{Opcode, Operand, PReg};
 
 use super::{Emit, at, reg};
 use crate::abi::ABI;
-use crate::registers::{GENERAL, R11, RAX, RBP, RSP};
+use crate::registers::{GENERAL, RAX, RBP, RBX, RSP};
 use crate::table::{Cond, Op, Width::*};
 
 const PAGE: i32 = 4096;
@@ -65,8 +65,9 @@ impl Emit<'_> {
 
     pub(super) fn prologue(&mut self) {
         let (pushed, mut depth) = (self.pushed(), 8);
-        for index in 0..pushed {
-            let (saved, offset) = self.code.frame.saved[index];
+        for index in 0..pushed + self.code.frame.saved_pinned.len() {
+            let frame = &self.code.frame;
+            let (saved, offset) = if index < pushed { frame.saved[index] } else { frame.saved_pinned[index - pushed] };
             self.put(Op::PUSH, W64, &[reg(saved)]);
             depth = -offset;
             if index == 0 || !self.f.frame_pointer {
@@ -106,22 +107,29 @@ impl Emit<'_> {
     /// Moves the stack pointer from `depth` below the CFA to `size` below it.
     fn grow(&mut self, mut depth: i32, size: i32) {
         if size - depth > UNROLLED_PAGES * PAGE {
-            // The loop's bound needs a register, and any of them may hold an argument.
-            self.put(Op::PUSH, W64, &[reg(R11)]);
+            // The loop's bound locates the CFA if a probe faults, so it is in a register that unwinders restore.
+            let is_saved = self.code.frame.saved.iter().any(|&(saved, _)| saved == RBX);
+            self.put(Op::PUSH, W64, &[reg(RBX)]);
             self.moved_to(depth + 8);
+            if !is_saved {
+                self.unwind(Unwind::Saved(RBX, -depth - 8));
+            }
             let span = (size - depth - 8) / PAGE * PAGE;
             depth += 8 + span;
-            self.put(Op::LEA, W64, &[reg(R11), at(-span), reg(RSP), Operand::None]);
+            self.put(Op::LEA, W64, &[reg(RBX), at(-span), reg(RSP), Operand::None]);
             if !self.f.frame_pointer {
-                self.unwind(Unwind::Cfa(R11, depth));
+                self.unwind(Unwind::Cfa(RBX, depth));
             }
             let again = self.here();
             self.lower_stack(PAGE);
             self.probe();
-            self.put(Op::CMP, W64, &[reg(RSP), reg(R11)]);
+            self.put(Op::CMP, W64, &[reg(RSP), reg(RBX)]);
             self.jump_if(Cond::NE, again);
             self.moved_to(depth);
-            self.put(Op::MOV, W64, &[reg(R11), at(span), reg(RSP), Operand::None]);
+            self.put(Op::MOV, W64, &[reg(RBX), at(span), reg(RSP), Operand::None]);
+            if !is_saved {
+                self.unwind(Unwind::Restored(RBX));
+            }
         }
         while depth < size {
             let step = (size - depth).min(PAGE);

@@ -267,7 +267,7 @@ table! {
     ALLOCA = pseudo(ONLY_64, &[EARLY, SRC, number(31)]).flags().writes().with(FRAME);
     /// Reads the reserved register with this number.
     GET_RESERVED = pseudo(ONLY_64, &[DST, number(15)]).with(Effects::READS);
-    SET_RESERVED = pseudo(ONLY_64, &[SRC, number(15)]).writes();
+    SET_RESERVED = pseudo(ONLY_64, &[SRC, number(15)]).writes().with(Effects::SETS_PINNED);
     /// The same for the stack and frame pointers.
     GET_FRAME = pseudo(ONLY_64, &[DST, number(15)]).with(Effects::READS).with(FRAME);
     SET_FRAME = pseudo(ONLY_64, &[SRC, number(15)]).writes().with(FRAME);

@@ -1,7 +1,7 @@
 //! Calls, invokes, tail calls and returns.
 
 use tiedown::mir::builder::{Call, Value};
-use tiedown::mir::{Block, Conv, IntCond, Opcode, Passing, Signature, Symbol, Type};
+use tiedown::mir::{Block, Conv, Extension, IntCond, Opcode, Passing, Signature, Symbol, Type};
 
 use super::{Callee, Generator};
 
@@ -93,7 +93,7 @@ impl Generator<'_> {
             }
             alive.extend(self.choose.one_in(3).then(|| self.object(Type::REF, 1)));
         }
-        let call = Call::new(target, &callee.signature, &args).deopt(&deopt).keep_alive(&alive);
+        let call = Call::new(target, &callee.signature, &args).extend(Extension::Zero).deopt(&deopt).keep_alive(&alive);
         let call = match self.choose.within(0..=11) {
             5..=8 if !callee.collects && deopt.is_empty() && alive.is_empty() => call.leaf(),
             9 => call.deopt_live_in().id(7),
@@ -209,7 +209,7 @@ impl Generator<'_> {
         });
         if let Some(callee) = callee.filter(|_| self.choose.one_in(2)) {
             let (target, args) = self.prepare(&callee, true);
-            return self.b.tail_call(Call::new(target, &callee.signature, &args));
+            return self.b.tail_call(Call::new(target, &callee.signature, &args).extend(Extension::Sign));
         }
         let result = |&ty: &Type| if ty == Type::PTR { self.lasting_region() } else { self.expression(ty, 1) };
         let results: Vec<_> = own.results.iter().map(result).collect();

@@ -185,6 +185,7 @@ impl Generator<'_> {
     fn start(&mut self, name: &str, linkage: Linkage, signature: Signature) -> Symbol {
         let symbol = declare(&mut self.module, name, SymbolKind::Function, linkage);
         self.b.start(name, symbol, &signature);
+        self.b.extend_results(tiedown::mir::Extension::Any);
         self.scope = Scope { signature, repeats: 1, ..Scope::default() };
         if self.pins {
             self.b.pin_registers(1);

@@ -23,6 +23,8 @@ pub fn execute(module: &Module, compiled: &[Compiled]) -> Result<Trace> {
         link.arg(path);
     }
     link.arg(format!("{TESTBED}/collector.ld"));
+    let pinned = module.functions.iter().map(|f| f.pinned).max().unwrap_or(0);
+    link.arg(format!("--defsym=pinned_registers={pinned}"));
     tool(link.args(["-static", "--threads=1", "-o"]).arg(folder.path().join("program")))?;
     let limited = "ulimit -c 0; ulimit -t 10; exec \"${QEMU_HEXAGON:-qemu-hexagon}\" program";
     let output = Command::new("sh").args(["-c", limited]).current_dir(&folder).output().map_err(io_error)?;
