@@ -1,7 +1,7 @@
 //! The command line.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -35,6 +35,24 @@ pub enum Command {
     Reduce(Reduce),
     /// List the passes that a target and tier run, in order
     Passes(Passes),
+}
+
+impl Command {
+    /// The files that it reads, and those that it writes.
+    pub fn files(&self) -> (Vec<&Path>, Vec<&Path>) {
+        match self {
+            Command::Run(args) => {
+                let inputs = args.load.iter().map(Path::new).chain([&*args.source.file]);
+                (inputs.collect(), args.build.stats.as_deref().into_iter().collect())
+            }
+            Command::Compile(args) => {
+                (vec![&args.source.file], [&*args.output].into_iter().chain(args.build.stats.as_deref()).collect())
+            }
+            Command::Opt(args) => (vec![&args.source.file], vec![Path::new("-")]),
+            Command::Reduce(args) => (vec![&args.source.file], vec![&args.output]),
+            Command::Passes(_) => Default::default(),
+        }
+    }
 }
 
 #[derive(Args)]

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use tiedown::elf::Sparse;
 use tiedown::mir::text::{Printer, print_module};
 use tiedown::mir::{MachineFunction, Module, view};
 use tiedown::{Context, Options, Pipeline};
@@ -9,7 +10,7 @@ use tiedown::{Context, Options, Pipeline};
 use crate::args::{Compile, Emit, Opt, Passes};
 use crate::input::Input;
 use crate::job::{self, Job};
-use crate::output::write_all;
+use crate::output::{write_all, write_sparse};
 use crate::{Failure, usage};
 
 pub fn compile(args: &Compile) -> Result<(), Failure> {
@@ -31,16 +32,15 @@ pub fn compile(args: &Compile) -> Result<(), Failure> {
     }
     let bytes = match emit {
         Emit::Obj => object(&mut job)?,
-        Emit::Asm => assembly(&mut job)?.into_bytes(),
-        Emit::Mir => machine_ir(&mut job)?.into_bytes(),
-        Emit::Html => page(&job, &args.source.file.to_string_lossy())?.into_bytes(),
-        Emit::Dot => graph(&mut job)?.into_bytes(),
+        Emit::Asm => assembly(&mut job)?.into_bytes().into(),
+        Emit::Mir => machine_ir(&mut job)?.into_bytes().into(),
+        Emit::Html => page(&job, &args.source.file.to_string_lossy())?.into_bytes().into(),
+        Emit::Dot => graph(&mut job)?.into_bytes().into(),
     };
-    let stats = job.stats();
-    let stats = args.build.stats.as_deref().zip(stats.as_ref().map(String::as_bytes));
+    let stats = args.build.stats.as_deref().zip(job.stats().map(|stats| stats.into_bytes().into()));
     // Freeing a large module takes longer than writing its object.
     std::mem::forget(job);
-    write_all(&stats.into_iter().chain([(&*args.output, &*bytes)]).collect::<Vec<_>>())
+    write_sparse(stats.into_iter().chain([(&*args.output, bytes)]))
 }
 
 pub fn opt(args: &Opt) -> Result<(), Failure> {
@@ -70,9 +70,9 @@ fn print(text: &str) -> Result<(), Failure> {
     write_all(&[(Path::new("-"), text.as_bytes())])
 }
 
-fn object(job: &mut Job) -> Result<Vec<u8>, Failure> {
+fn object(job: &mut Job) -> Result<Sparse, Failure> {
     let functions = job.each(|cx, f, _| cx.compile(f).cloned())?;
-    tiedown::elf::write(&**job.pipeline.target(), &job.input.module, &functions)
+    tiedown::elf::write_sparse(&**job.pipeline.target(), &job.input.module, &functions)
         .map_err(|error| job.input.report(error))
 }
 

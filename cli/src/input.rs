@@ -1,18 +1,19 @@
 //! Reads either text form, and shows errors in it.
 
+use std::borrow::Cow;
 use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use annotate_snippets::{AnnotationKind, Level, Snippet};
+use annotate_snippets::{AnnotationKind, Group, Level, Snippet};
 use tiedown::Error;
 use tiedown::mir::text::{SourceMap, parse_with_map};
 use tiedown::mir::verify::{module_outline, verify_function};
 use tiedown::mir::{Module, Target};
 
-use crate::{Failure, renderer};
+use crate::{Failure, renderer, tell};
 
 /// The largest input. SQLite as one file takes a sixtieth of this.
 const MAX_BYTES: u64 = 1 << 30;
@@ -42,7 +43,7 @@ impl Input {
         let is_llvm = match path.extension().and_then(|extension| extension.to_str()) {
             Some("ll") => true,
             Some("mir") => false,
-            _ => text.contents.lines().any(looks_like_llvm),
+            _ => text.contents.split(['\n', '\r']).any(looks_like_llvm),
         };
         let (module, map) = parse(&text.contents, is_llvm, target).map_err(|error| text.report(&error))?;
         let mut input = Input { module, read_time: start.elapsed(), check_time: Duration::ZERO, text, map };
@@ -52,6 +53,7 @@ impl Input {
         }
         module_outline(&input.module).map_err(|error| input.report(error))?;
         input.check_time = start.elapsed() - input.read_time;
+        input.module.warnings.iter().for_each(|warning| tell(&input.text.render(Level::WARNING, warning)));
         Ok(input)
     }
 
@@ -61,7 +63,7 @@ impl Input {
         let Some(f) = self.module.functions.iter().find(|f| Some(&f.name) == name) else {
             return self.text.report(&error);
         };
-        let contents = &self.text.contents;
+        let contents = &self.text.with_line_feeds();
         // A pass numbers blocks and instructions its own way. Only the verifier of the input speaks of the text's.
         let whole = || Error::new(error.details().message.clone()).in_function(f);
         self.text.report(&match &self.map {
@@ -133,9 +135,23 @@ impl Text {
         Ok(Text { name, contents })
     }
 
+    /// The contents with an LF for each lone CR, so that everything keeps its offset.
+    fn with_line_feeds(&self) -> Cow<'_, str> {
+        if !self.contents.contains('\r') {
+            return self.contents.as_str().into();
+        }
+        self.contents.replace("\r\n", " \n").replace('\r', "\n").into()
+    }
+
     fn report(&self, error: &Error) -> Failure {
-        let (details, text) = (error.details(), &self.contents);
-        let Some(span) = &details.span else { return Failure::Input(format!("{}: {error}", self.name)) };
+        Failure::Report(self.render(Level::ERROR, error))
+    }
+
+    fn render(&self, level: Level<'_>, error: &Error) -> String {
+        let (details, text) = (error.details(), &self.with_line_feeds());
+        let Some(span) = &details.span else {
+            return renderer().render(&[Group::with_title(level.primary_title(format!("{}: {error}", self.name)))]);
+        };
         // Only the span's first line is shown.
         let start = text.floor_char_boundary(span.start.min(text.trim_end().len()));
         let line_start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
@@ -149,6 +165,6 @@ impl Text {
             .path(&self.name)
             .line_start(1 + text[..line_start].matches('\n').count())
             .annotation(AnnotationKind::Primary.span(within(start)..within(span.end)));
-        Failure::Report(renderer().render(&[Level::ERROR.primary_title(title).element(excerpt)]))
+        renderer().render(&[level.primary_title(title).element(excerpt)])
     }
 }

@@ -9,6 +9,7 @@ mod output;
 mod reduce;
 mod run;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use annotate_snippets::{Group, Level, Renderer};
@@ -42,21 +43,31 @@ fn renderer() -> Renderer {
     if colour { Renderer::styled() } else { Renderer::plain() }
 }
 
-fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+/// With standard error broken there is nobody left to tell, and the exit status still says what happened.
+fn tell(report: &str) {
+    _ = writeln!(std::io::stderr(), "{report}");
+}
+
+fn execute(command: Command) -> Result<(), Failure> {
+    let (inputs, outputs) = command.files();
+    output::check_distinct(&inputs, &outputs)?;
+    match command {
         Command::Run(args) => run::run(&args),
         Command::Compile(args) => compile::compile(&args),
         Command::Opt(args) => compile::opt(&args),
         Command::Reduce(args) => reduce::reduce(&args),
         Command::Passes(args) => compile::passes(&args),
-    };
+    }
+}
+
+fn main() -> ExitCode {
     let plain = |message| renderer().render(&[Group::with_title(Level::ERROR.primary_title(message))]);
-    let (report, status) = match result {
+    let (report, status) = match execute(Cli::parse().command) {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Usage(message)) => (plain(message), 2),
         Err(Failure::Input(message)) => (plain(message), 1),
         Err(Failure::Report(report)) => (report, 1),
     };
-    eprintln!("{report}");
+    tell(&report);
     ExitCode::from(status)
 }

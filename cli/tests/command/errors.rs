@@ -85,3 +85,64 @@ fn links_and_devices_are_written_through() {
     assert_has(&desk.ok("tiedown compile good.mir --emit asm -o /dev/stdout"), &["main:"]);
     assert_eq!(desk.ok("umask 022; tiedown compile good.mir -o new.o; stat -c %a new.o"), "644\n");
 }
+
+#[test]
+fn an_output_that_is_an_input_is_refused_under_any_name() {
+    let desk = Desk::new();
+    desk.write("good.mir", GOOD);
+    desk.ok("ln -s good.mir soft && ln good.mir hard && mkdir folder");
+    for line in [
+        "compile good.mir -o good.mir",
+        "compile good.mir -o folder/../soft",
+        "compile soft -o hard",
+        "compile - -o good.mir < hard",
+        "compile good.mir -o - >> hard",
+        "compile good.mir -o x.o --stats soft",
+        "run good.mir --stats hard",
+        "opt good.mir --passes select >> good.mir",
+        "reduce good.mir -o soft -- true",
+    ] {
+        desk.fails(&format!("tiedown {line}"), 2, "is the same file as the input");
+        assert_eq!(desk.read("good.mir"), GOOD.as_bytes(), "{line}");
+    }
+    desk.fails("tiedown compile good.mir -o x.o --stats folder/../x.o", 2, "same file as the output x.o");
+    desk.ok("tiedown compile good.mir -o /dev/null --stats /dev/null");
+}
+
+#[test]
+fn a_failed_write_is_no_crash() {
+    let desk = Desk::new();
+    desk.write("good.mir", GOOD);
+    for (line, status) in [
+        ("tiedown compile missing.mir -o x.o 2> /dev/full", 1),
+        ("tiedown compile --nonsense 2> /dev/full", 2),
+        ("tiedown compile good.mir -o - > /dev/full 2> /dev/full", 1),
+        ("tiedown passes > /dev/full", 1),
+    ] {
+        assert_eq!(desk.run_with(line, "").status, Some(status), "{line}");
+    }
+    desk.fails("ulimit -f 0; tiedown compile good.mir -o x.o", 1, "cannot write x.o: File too large");
+    assert_eq!(desk.ok("ls -A"), "good.mir\n");
+}
+
+#[test]
+fn a_lone_carriage_return_ends_a_line() {
+    let desk = Desk::new();
+    desk.write("a.mir", "; first\rfunction @main() -> i32 {\r ret 42 // second\r}\r");
+    assert_eq!(desk.run_with("tiedown run a.mir", "").status, Some(42));
+    desk.write("bad.mir", "; first\rfunction @f() {\r frob\r}\r");
+    desk.fails("tiedown compile bad.mir -o x.o", 1, "bad.mir:3:2");
+}
+
+#[test]
+fn lanes_count_towards_the_limits() {
+    let desk = Desk::new();
+    for (line, count, limit) in [
+        ("store i32x1024 0, %p\n", 2048, "limit of 2097152"),
+        (&format!("call @g({})\n", ["i32x1024 0"; 5].join(", ")), 1, "limit of 4096"),
+        (&format!("call @g() deopt({})\n", ["i32x1024 0"; 59].join(", ")), 1, "limit of 60000"),
+    ] {
+        desk.write("wide.mir", format!("function @f(%p: ptr) {{\n{}ret\n}}", line.repeat(count)));
+        desk.fails("tiedown compile wide.mir -o x.o", 1, limit);
+    }
+}

@@ -25,6 +25,16 @@ pub struct SectionReloc {
     pub symbol: Symbol,
     /// Added to the address.
     pub addend: i64,
+    /// It is an address in the code that the maps describe, even where another definition takes the symbol's place.
+    pub own_code: bool,
+}
+
+/// What a 64-bit field's number is added to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Origin {
+    Zero,
+    Symbol(Symbol),
+    OwnCode(Symbol),
 }
 
 /// A finished section, which needs an alignment of 8.
@@ -41,12 +51,10 @@ pub struct SectionBytes {
 pub struct LlvmSection {
     word: u16,
     return_address_bytes: u32,
-    any_statepoint: bool,
     /// Each with its frame size and its number of records.
     functions: Vec<(Symbol, u64, u64)>,
-    /// Each a number, or a symbol's address plus one.
-    constants: Vec<(Option<Symbol>, i64)>,
-    constant_numbers: FastMap<(Option<Symbol>, i64), usize>,
+    constants: Vec<(Origin, i64)>,
+    constant_numbers: FastMap<(Origin, i64), usize>,
     records: Vec<u8>,
 }
 
@@ -67,7 +75,6 @@ impl LlvmSection {
         LlvmSection {
             word: abi.word.bytes(abi.word) as u16,
             return_address_bytes: abi.return_address_bytes,
-            any_statepoint: false,
             functions: Vec::new(),
             constants: Vec::new(),
             constant_numbers: FastMap::default(),
@@ -78,7 +85,6 @@ impl LlvmSection {
     /// Adds a record for each safepoint of a function. Fails if one has more locations than the format can count.
     pub fn add(&mut self, function: Symbol, maps: &StackMaps) -> Result<()> {
         let Some(table) = maps.table() else { return Ok(()) };
-        self.any_statepoint |= table.has_statepoints();
         let mut count = 0;
         for map in table.maps().filter(StackMap::is_safepoint) {
             self.record(function, &map)?;
@@ -98,7 +104,7 @@ impl LlvmSection {
         self.records.extend([0; 4]);
         let flags = i64::from(map.gc_transition()) | i64::from(map.deopt_live_in()) << 1;
         for number in [convention_id(map.conv()), flags, map.deopt_values().len() as i64] {
-            self.constant(None, number);
+            self.constant(Origin::Zero, number);
         }
         let word_type = tiedown_mir::Type::int(8 * u32::from(self.word)).unwrap_or(tiedown_mir::Type::I64);
         for value in map.deopt_values() {
@@ -107,9 +113,9 @@ impl LlvmSection {
                 Location::Address(Address { register, offset }) => {
                     self.location(Kind::Direct, self.word, register, offset)
                 }
-                Location::Constant(bits) => self.constant(None, bits),
-                Location::Symbol { symbol, offset, .. } => self.constant(Some(symbol), offset.into()),
-                Location::Code(offset) => self.constant(Some(function), offset.into()),
+                Location::Constant(bits) => self.constant(Origin::Zero, bits),
+                Location::Symbol { symbol, offset, .. } => self.constant(Origin::Symbol(symbol), offset.into()),
+                Location::Code(offset) => self.constant(Origin::OwnCode(function), offset.into()),
             }
         }
         for (base, derived) in map.roots() {
@@ -147,18 +153,18 @@ impl LlvmSection {
         }
     }
 
-    fn constant(&mut self, symbol: Option<Symbol>, bits: i64) {
-        if let (None, Ok(small)) = (symbol, i32::try_from(bits)) {
+    fn constant(&mut self, origin: Origin, bits: i64) {
+        if let (Origin::Zero, Ok(small)) = (origin, i32::try_from(bits)) {
             return self.location(Kind::Constant, 8, 0, small);
         }
-        let number = *self.constant_numbers.entry((symbol, bits)).or_insert(self.constants.len());
-        self.constants.extend((number == self.constants.len()).then_some((symbol, bits)));
+        let number = *self.constant_numbers.entry((origin, bits)).or_insert(self.constants.len());
+        self.constants.extend((number == self.constants.len()).then_some((origin, bits)));
         self.location(Kind::ConstantIndex, 8, 0, number as i32);
     }
 
-    /// The section, unless no function had a statepoint.
+    /// The section, unless no function had a safepoint.
     pub fn finish(mut self) -> Option<SectionBytes> {
-        if !self.any_statepoint {
+        if self.functions.is_empty() {
             return None;
         }
         let (mut bytes, mut relocs) = (Vec::new(), Vec::new());
@@ -166,11 +172,15 @@ impl LlvmSection {
         let header = [VERSION, self.functions.len() as u32, self.constants.len() as u32, records as u32];
         bytes.extend(header.into_iter().flat_map(u32::to_le_bytes));
         let functions = self.functions.iter();
-        let fields =
-            functions.flat_map(|&(symbol, size, count)| [(Some(symbol), 0), (None, size as i64), (None, count as i64)]);
-        for (symbol, number) in fields.chain(self.constants) {
-            relocs.extend(symbol.map(|symbol| SectionReloc { offset: bytes.len() as u64, symbol, addend: number }));
-            bytes.extend(if symbol.is_some() { 0 } else { number }.to_le_bytes());
+        let fields = functions.flat_map(|&(symbol, size, count)| {
+            [(Origin::OwnCode(symbol), 0), (Origin::Zero, size as i64), (Origin::Zero, count as i64)]
+        });
+        for (origin, number) in fields.chain(self.constants) {
+            if let Origin::Symbol(symbol) | Origin::OwnCode(symbol) = origin {
+                let own_code = matches!(origin, Origin::OwnCode(_));
+                relocs.push(SectionReloc { offset: bytes.len() as u64, symbol, addend: number, own_code });
+            }
+            bytes.extend(if origin == Origin::Zero { number } else { 0 }.to_le_bytes());
         }
         // The records may be many megabytes, so they stay in their buffer.
         self.records.splice(..0, bytes);

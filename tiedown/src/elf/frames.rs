@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use object::write::{StandardSection, SymbolId};
-use object::{SectionKind, SymbolScope};
+use object::elf;
 use tiedown_codegen::unwind;
-use tiedown_mir::Result;
+use tiedown_mir::Symbol;
 
-use super::{Place, Spot, Writer, undefined};
+use super::file::{self, Home, SymbolId};
+use super::sections::{READ, WRITE};
+use super::{Place, Spot, Writer};
 use crate::Compiled;
 
 /// `DW_EH_PE_pcrel | DW_EH_PE_sdata4`, so that the tables need no relocating when loaded.
@@ -18,15 +19,18 @@ const THROUGH_CELL: u8 = 0x9b;
 /// Serves functions with invokes and no personality: it is the one common routine that can catch everything.
 const DEFAULT_PERSONALITY: &str = "__gxx_personality_v0";
 
-impl Writer<'_> {
-    pub(super) fn frames(&mut self, functions: &[Compiled], places: &[Place<'_>]) -> Result<()> {
+impl<'a> Writer<'a> {
+    pub(super) fn frames(&mut self, functions: &[Compiled], places: &[Place<'a>]) {
         if functions.is_empty() {
-            return Ok(());
+            return;
         }
-        let (section, relative) = (self.object.section_id(StandardSection::EhFrame), self.target.abi().relative_reloc);
+        let abi = self.target.abi();
+        let ty =
+            if elf::Machine(abi.elf_machine) == elf::EM_X86_64 { elf::SHT_X86_64_UNWIND } else { elf::SHT_PROGBITS };
+        let section = self.file.add_section(".eh_frame", ty, READ);
         let (mut out, mut common, mut pointers) = (Vec::new(), BTreeMap::new(), Vec::new());
         for (f, place) in functions.iter().zip(places) {
-            let (personality, table) = self.exception_table(f)?.unzip();
+            let (personality, table) = self.exception_table(f, place.group).unzip();
             let common = *common.entry(personality).or_insert_with(|| {
                 let start = out.len();
                 let field = personality.map(|_| (THROUGH_CELL, &[0; 4][..]));
@@ -43,40 +47,48 @@ impl Writer<'_> {
                 unwind::instructions(out, self.target, &f.code.unwind);
             });
         }
-        self.object.set_section_data(section, out, 8);
-        pointers.into_iter().try_for_each(|(offset, place)| self.point((section, offset as u64), relative, place))
+        self.file[section].append_bytes(&out, 8);
+        pointers
+            .into_iter()
+            .for_each(|(offset, place)| self.point((section, offset as u64), abi.relative_reloc, place));
     }
 
     /// Writes the table of a function with invokes, and gives the places of its personality's cell and of the table.
-    fn exception_table(&mut self, f: &Compiled) -> Result<Option<(Spot, Spot)>> {
+    fn exception_table(&mut self, f: &Compiled, group: Option<&'a str>) -> Option<(Spot, Spot)> {
         if f.handlers.is_empty() {
-            return Ok(None);
+            return None;
         }
         let mut table = Vec::new();
         let types = unwind::exception_table(&mut table, f, THROUGH_CELL, 4);
-        let section = self.section(".gcc_except_table", SectionKind::ReadOnlyData, self.group_of(f.symbol));
-        let start = self.object.append_section_data(section, &table, 4);
+        let section = self.section(".gcc_except_table", READ, group);
+        let start = self.file[section].append_bytes(&table, 4);
         for (offset, ty) in types {
-            let ty = self.symbol(ty);
-            let cell = self.cell(ty)?;
-            self.point((section, start + offset as u64), self.target.abi().relative_reloc, cell)?;
+            let cell = self.cell_for(ty);
+            self.point((section, start + offset as u64), self.target.abi().relative_reloc, cell);
         }
         let personality = match f.personality.or_else(|| self.module.symbols.find(DEFAULT_PERSONALITY)) {
-            Some(symbol) => self.symbol(symbol),
-            None => self.object.symbol_id(DEFAULT_PERSONALITY.as_bytes()).unwrap_or_else(|| {
-                self.object.add_symbol(undefined(DEFAULT_PERSONALITY, object::SymbolKind::Text, SymbolScope::Dynamic))
-            }),
+            Some(symbol) => self.cell_for(symbol),
+            None => {
+                let import = file::Symbol::new(DEFAULT_PERSONALITY, elf::STB_GLOBAL | elf::STT_NOTYPE, Home::Undefined);
+                let symbol = *self.default_personality.get_or_insert_with(|| self.file.add_symbol(import));
+                self.cell(symbol, None)
+            }
         };
-        Ok(Some((self.cell(personality)?, (section, start))))
+        Some((personality, (section, start)))
     }
 
-    fn cell(&mut self, symbol: SymbolId) -> Result<Spot> {
+    fn cell_for(&mut self, symbol: Symbol) -> Spot {
+        let id = self.symbol(symbol);
+        self.cell(id, self.group_that_owns(symbol))
+    }
+
+    fn cell(&mut self, symbol: SymbolId, group: Option<&'a str>) -> Spot {
         if let Some(&cell) = self.cells.get(&symbol) {
-            return Ok(cell);
+            return cell;
         }
-        let section = self.section(".data.rel.ro", SectionKind::ReadOnlyDataWithRel, None);
-        let cell = self.append_pointer(section, symbol)?;
+        let section = self.section(".data.rel.ro", WRITE, group);
+        let cell = self.append_pointer(section, symbol);
         self.cells.insert(symbol, cell);
-        Ok(cell)
+        cell
     }
 }

@@ -2,81 +2,94 @@
 
 use std::collections::BTreeMap;
 
-use object::write::{Comdat, SectionId};
-use object::{ComdatKind, SectionFlags, SectionKind, SymbolScope, elf};
-use tiedown_mir::{Data, SymbolData, SymbolKind};
+use object::elf::{self, SectionFlags};
+use tiedown_mir::{Data, Error, Result, SymbolData, SymbolKind};
 
-use super::{Writer, undefined};
+use super::Writer;
+use super::file::{Home, SectionId, Symbol};
 
 /// The sections so far, by group and name.
 pub(super) type Sections<'a> = BTreeMap<Option<&'a str>, BTreeMap<String, SectionId>>;
 
-/// Sections whose type follows from their name.
-const ARRAYS: [(&str, elf::SectionType); 3] = [
-    (".init_array", elf::SHT_INIT_ARRAY),
-    (".fini_array", elf::SHT_FINI_ARRAY),
-    (".preinit_array", elf::SHT_PREINIT_ARRAY),
+pub(super) const READ: SectionFlags = elf::SHF_ALLOC;
+pub(super) const WRITE: SectionFlags = SectionFlags(READ.0 | elf::SHF_WRITE.0);
+pub(super) const CODE: SectionFlags = SectionFlags(READ.0 | elf::SHF_EXECINSTR.0);
+const THREAD: SectionFlags = SectionFlags(WRITE.0 | elf::SHF_TLS.0);
+
+/// The names from which linkers expect a type and flags. They hold also with a suffix after a dot.
+const SPECIAL: [(&str, elf::SectionType, SectionFlags); 9] = [
+    (".text", elf::SHT_PROGBITS, CODE),
+    (".data", elf::SHT_PROGBITS, WRITE),
+    (".bss", elf::SHT_NOBITS, WRITE),
+    (".tdata", elf::SHT_PROGBITS, THREAD),
+    (".tbss", elf::SHT_NOBITS, THREAD),
+    (".init_array", elf::SHT_INIT_ARRAY, WRITE),
+    (".fini_array", elf::SHT_FINI_ARRAY, WRITE),
+    (".preinit_array", elf::SHT_PREINIT_ARRAY, WRITE),
+    (".note", elf::SHT_NOTE, READ),
 ];
 
 impl<'a> Writer<'a> {
-    pub(super) fn section(&mut self, name: &str, kind: SectionKind, group: Option<&'a str>) -> SectionId {
+    /// The section with this name in the group, which is made on first use.
+    pub(super) fn section(&mut self, name: &str, flags: SectionFlags, group: Option<&'a str>) -> SectionId {
         let known = self.sections.entry(group).or_default();
         if let Some(&section) = known.get(name) {
             return section;
         }
-        let section = self.object.add_section(Vec::new(), name.into(), kind);
-        known.insert(name.to_owned(), section);
-        if let SectionFlags::Elf { sh_type, sh_flags } = self.object.section_flags_mut(section) {
-            if let Some(&(_, array)) = ARRAYS.iter().find(|(prefix, _)| name.starts_with(prefix)) {
-                *sh_type = array;
-            }
-            if group.is_some() {
-                *sh_flags |= elf::SHF_GROUP;
-            }
+        let is_named =
+            |stem| name.strip_prefix(stem).is_some_and(|rest: &str| rest.is_empty() || rest.starts_with('.'));
+        let special = SPECIAL.into_iter().find(|&(stem, ..)| is_named(stem));
+        let (ty, mut flags) = special.map_or((elf::SHT_PROGBITS, flags), |(_, ty, flags)| (ty, flags));
+        if group.is_some() {
+            flags |= elf::SHF_GROUP;
         }
+        let section = self.file.add_section(name, ty, flags);
+        known.insert(name.to_owned(), section);
         section
     }
 
-    pub(super) fn section_for(&mut self, data: &Data, declared: &'a SymbolData) -> SectionId {
-        let zero = data.relocs.is_empty() && data.bytes.iter().all(|&byte| byte == 0);
-        let (usual, kind) = match declared.kind {
-            SymbolKind::ThreadData if zero => (".tbss", SectionKind::UninitializedTls),
-            SymbolKind::ThreadData => (".tdata", SectionKind::Tls),
-            _ if data.writable && zero => (".bss", SectionKind::UninitializedData),
-            _ if data.writable => (".data", SectionKind::Data),
-            // The loader writes the addresses, and then makes it read-only.
-            _ if data.relocs.iter().any(|reloc| !reloc.relative) => (".data.rel.ro", SectionKind::ReadOnlyDataWithRel),
-            _ => (".rodata", SectionKind::ReadOnlyData),
+    /// Definitions of several kinds may share a section, which allows whatever any of them needs.
+    pub(super) fn section_of(
+        &mut self,
+        declared: &'a SymbolData,
+        name: &str,
+        needs: SectionFlags,
+        is_zero: bool,
+    ) -> Result<SectionId> {
+        let id = self.section(name, needs, declared.comdat.as_deref());
+        let section = &mut self.file[id];
+        let fault = if section.flags.contains(elf::SHF_TLS) != needs.contains(elf::SHF_TLS) {
+            "thread-locals share a section with nothing else"
+        } else if section.ty == elf::SHT_NOBITS && !is_zero {
+            "it holds only zeros"
+        } else {
+            section.flags |= needs;
+            return Ok(id);
         };
-        let group = declared.comdat.as_deref();
-        // A linker gathers `.bss.name` into `.bss`, and thread-locals work only in their own sections.
-        let named = data
-            .section
-            .as_ref()
-            .filter(|name| declared.kind != SymbolKind::ThreadData && *name != ".bss" && !name.starts_with(".bss."));
-        let Some(name) = named else { return self.section(usual, kind, group) };
-        // Definitions of several kinds may share a named section, which is writable if any needs that.
-        let section = self.section(name, SectionKind::ReadOnlyData, group);
-        if let SectionFlags::Elf { sh_flags, .. } = self.object.section_flags_mut(section)
-            && kind != SectionKind::ReadOnlyData
-        {
-            *sh_flags |= elf::SHF_WRITE;
-        }
-        section
+        Err(Error::new(format!("@{} cannot be in the section {name}: {fault}", declared.name)))
+    }
+
+    pub(super) fn section_for(&mut self, data: &Data, declared: &'a SymbolData) -> Result<SectionId> {
+        let zero = data.is_zero();
+        let (usual, needs) = match declared.kind {
+            SymbolKind::ThreadData => (if zero { ".tbss" } else { ".tdata" }, THREAD),
+            _ if data.writable => (if zero { ".bss" } else { ".data" }, WRITE),
+            // The loader writes the addresses, and then makes it read-only.
+            _ if data.relocs.iter().any(|reloc| !reloc.relative) => (".data.rel.ro", WRITE),
+            _ => (".rodata", READ),
+        };
+        self.section_of(declared, data.section.as_deref().unwrap_or(usual), needs, zero)
     }
 
     pub(super) fn groups(&mut self) {
         for (group, sections) in std::mem::take(&mut self.sections) {
             let Some(name) = group else { continue };
             let sections: Vec<_> = sections.into_values().collect();
-            // A group is known by the name of a symbol, which is made up if no definition has it.
-            let symbol = self.object.symbol_id(name.as_bytes()).unwrap_or_else(|| {
-                let symbol = undefined(name, object::SymbolKind::Label, SymbolScope::Compilation);
-                let symbol = self.object.add_symbol(symbol);
-                self.object.set_symbol_data(symbol, sections[0], 0, 0);
-                symbol
-            });
-            self.object.add_comdat(Comdat { kind: ComdatKind::Any, symbol, sections });
+            // A group is known by the name of a symbol, which is made up if the object has none.
+            let known = self.module.symbols.find(name).and_then(|symbol| self.ids[symbol.index()]);
+            let made_up = Symbol::new(name, elf::STB_LOCAL | elf::STT_NOTYPE, Home::At(sections[0], 0));
+            let symbol = known.unwrap_or_else(|| self.file.add_symbol(made_up));
+            self.file.groups.push((symbol, sections));
         }
     }
 }
