@@ -6,12 +6,12 @@ use std::ops::Range;
 use tiedown_mir::code::CallRecord;
 use tiedown_mir::entities::EntityRef;
 use tiedown_mir::{
-    CallParts, Code, Error, FastHasher, FastMap, MachineFunction, Operand, PReg, RegSet, RegisterFile, Result,
-    Safepoint, Symbol, Target, Type,
+    CallParts, Code, Error, FastHasher, FastMap, FastSet, MachineFunction, Operand, PReg, RegSet, RegisterFile, Result,
+    Safepoint, StackObject, Symbol, Target, Type,
 };
 
 use super::bytes::{put, put_signed};
-use super::{DERIVED_FOLLOW, GROUP, HAS_OFFSET, Register, StackMaps, VERSION, flag, kind, shape};
+use super::{DERIVED_FOLLOW, GROUP, HAS_OFFSET, Register, StackMaps, VERSION, VERSION_WITH_SLOTS, flag, kind, shape};
 use crate::UNDEFINED;
 
 /// Makes [`StackMaps`], keeping its buffers between functions.
@@ -28,6 +28,7 @@ pub struct MapBuilder {
     bases: Vec<u32>,
     /// Each derived pointer's place, after its base's.
     derived: Vec<(u32, u32)>,
+    slots: FastSet<(StackObject, i32)>,
     list: Vec<u8>,
     registers: Vec<u8>,
     offsets: Vec<u8>,
@@ -52,6 +53,7 @@ struct Common<'a> {
     numbers: [u8; 64],
     registers: u32,
     usual_id: u64,
+    version: u8,
     shape: u8,
 }
 
@@ -86,11 +88,13 @@ impl MapBuilder {
         let calls =
             calls.filter(|(record, call)| record.pad.is_some() || f.sites[call.site].safepoint != Safepoint::Leaf);
         let (file, word) = (target.registers(), f.word.bytes(f.word));
-        let mut common = Common { f, code, file, word, numbers: [0; 64], registers: 0, usual_id: 0, shape: 0 };
+        let mut common =
+            Common { f, code, file, word, numbers: [0; 64], registers: 0, usual_id: 0, version: VERSION, shape: 0 };
         let mut root_registers = RegSet::EMPTY;
         for (index, (_, call)) in calls.clone().enumerate() {
             let site = &f.sites[call.site];
             common.usual_id = if index == 0 { site.id } else { common.usual_id };
+            common.version = if call.objects.is_empty() { common.version } else { VERSION_WITH_SLOTS };
             if site.safepoint == Safepoint::Statepoint {
                 common.shape |= shape::STATEPOINTS;
                 root_registers |= call.gc.iter().filter_map(|root| root.preg()).collect();
@@ -214,6 +218,7 @@ impl MapBuilder {
             | bit(flag::LIVE_IN, site.deopt_live_in)
             | bit(flag::ID, site.id != common.usual_id)
             | bit(flag::PAD, record.pad.is_some())
+            | bit(flag::SLOTS, !call.objects.is_empty())
             | bit(flag::LEAF, site.safepoint == Safepoint::Leaf);
         if flags == 0 && call.deopt.is_empty() {
             return Ok(0);
@@ -224,6 +229,9 @@ impl MapBuilder {
         self.records.extend((flags != 0).then_some(flags));
         let numbers = [(flags & flag::ID != 0).then_some(site.id), record.pad.map(u64::from)];
         numbers.into_iter().flatten().for_each(|number| put(&mut self.records, number));
+        if !call.objects.is_empty() {
+            self.slots(common, call.objects);
+        }
         for value in values {
             match *value {
                 [Operand::Type(ty), value] => self.deopt_value(common, ty, value)?,
@@ -232,6 +240,22 @@ impl MapBuilder {
             }
         }
         Ok(self.share(start))
+    }
+
+    /// A slot that is named twice must move only once.
+    fn slots(&mut self, common: &Common<'_>, addresses: &[Operand]) {
+        self.slots.clear();
+        self.list.clear();
+        for &address in addresses {
+            if let Operand::Stack(object, offset) = address
+                && self.slots.insert((object, offset))
+            {
+                common.put_address(&mut self.list, common.code.frame.object(object));
+                put_signed(&mut self.list, offset);
+            }
+        }
+        put(&mut self.records, self.list.len() as u64);
+        self.records.extend_from_slice(&self.list);
     }
 
     fn deopt_value(&mut self, common: &Common<'_>, ty: Type, value: Operand) -> Result<()> {
@@ -281,7 +305,7 @@ impl MapBuilder {
 
         let out = &mut self.out;
         out.clear();
-        out.extend([VERSION, shape, ((widths[0] - 1) | widths[1] << 2 | widths[2] << 5) as u8]);
+        out.extend([common.version, shape, ((widths[0] - 1) | widths[1] << 2 | widths[2] << 5) as u8]);
         common.put_address(out, frame.cfa);
         if shape & shape::SIZE != 0 {
             put(out, frame.size);

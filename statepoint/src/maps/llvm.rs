@@ -1,6 +1,6 @@
 //! The `.llvm_stackmaps` section, version 3, for runtimes that were written for LLVM.
 
-use tiedown_mir::{Conv, Error, FastMap, Result, Symbol, Target};
+use tiedown_mir::{Conv, Error, FastMap, FastSet, Result, Symbol, Target};
 
 use super::{Address, Location, Place, StackMap, StackMaps};
 
@@ -118,11 +118,16 @@ impl LlvmSection {
                 Location::Code(offset) => self.constant(Origin::OwnCode(function), offset.into()),
             }
         }
-        for (base, derived) in map.roots() {
+        for (base, derived) in map.value_roots() {
             for pointer in std::iter::once(base).chain(derived) {
                 self.place(base, self.word);
                 self.place(pointer, self.word);
             }
+        }
+        // LLVM names a whole stack object, and leaves its layout to the runtime.
+        let mut objects = FastSet::default();
+        for Address { register, offset } in map.slot_objects().filter(|&object| objects.insert(object)) {
+            self.location(Kind::Direct, self.word, register, offset);
         }
         let count = (self.records.len() - start - 16) / 12;
         let Ok(count) = u16::try_from(count) else {

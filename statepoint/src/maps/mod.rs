@@ -9,7 +9,8 @@
 //! registers = count register:u8* offset*
 //! row       = return-offset roots-cell extras-cell
 //! roots     = (skipped-groups << 7 | bits)* (0 | 128 (length base derived*)* 0)
-//! extras    = (deopt-count << 1 | has-flags) [flags:u8 [id] [pad]] value*
+//! extras    = (deopt-count << 1 | has-flags) [flags:u8 [id] [pad] [length slot*]] value*
+//! slot      = object-register object-offset offset-in-object
 //! ```
 //!
 //! The registers are those that the frame saves or that hold roots. Each is saved one word below the one before, unless
@@ -19,7 +20,9 @@
 //! record, and safepoints share equal records. A roots cell is doubled, and if it is odd it is itself a bitmap.
 //!
 //! A root is a *place number*: first the registers, then the words of the spill area. The bases that have no derived
-//! pointer are a bitmap in groups of seven.
+//! pointer are a bitmap in groups of seven. A *slot* is a root that lives in a stack object.
+//!
+//! A table with slots has version 2. Any other has version 1, which is the same without them.
 
 mod build;
 mod bytes;
@@ -33,6 +36,7 @@ pub use read::{DeoptValues, Derived, FrameLayout, Roots, StackMap, Table};
 use tiedown_mir::{Result, Symbol, Type};
 
 const VERSION: u8 = 1;
+const VERSION_WITH_SLOTS: u8 = 2;
 /// Places in one byte of a bitmap.
 const GROUP: u32 = 7;
 /// In place of a group: derived pointers follow.
@@ -62,6 +66,7 @@ mod flag {
     pub const ID: u8 = 4;
     pub const PAD: u8 = 8;
     pub const LEAF: u8 = 16;
+    pub const SLOTS: u8 = 32;
     pub const CONV_SHIFT: u8 = 6;
 }
 

@@ -84,6 +84,15 @@ fn address(input: &mut Reader<'_>) -> Option<Address> {
     Some(Address { register: input.get()?, offset: input.get_signed()? })
 }
 
+/// A stack object, and the address of a root in it. A damaged entry is left unread.
+fn slot(slots: &mut Reader<'_>) -> Option<(Address, Address)> {
+    let mut input = *slots;
+    let object = address(&mut input)?;
+    let root = Address { offset: object.offset.checked_add(input.get_signed()?)?, ..object };
+    *slots = input;
+    Some((object, root))
+}
+
 impl<'a> Table<'a> {
     #[inline]
     pub(super) fn parse(bytes: &'a [u8]) -> Option<Self> {
@@ -167,10 +176,13 @@ impl<'a> Table<'a> {
         let (left, flags) = (first >> 1, if first & 1 != 0 { extras.byte()? } else { 0 });
         let id = if flags & flag::ID != 0 { extras.get()? } else { self.usual_id };
         let pad = if flags & flag::PAD != 0 { Some(extras.get()?) } else { None };
+        let slots = Reader(if flags & flag::SLOTS != 0 { extras.get().and_then(|len| extras.take(len))? } else { &[] });
         let (places, cell) = (self.places, self.cell(row, 1));
         let roots = match cell & 1 {
-            0 => Roots { input: record(cell >> 1)?, places, bits: 0, next_group: 0, part: Part::Bitmap },
-            _ => Roots { input: Reader(&[]), places, bits: (cell >> 1) as u8, next_group: GROUP, part: Part::End },
+            0 => Roots { input: record(cell >> 1)?, slots, places, bits: 0, next_group: 0, part: Part::Bitmap },
+            _ => {
+                Roots { input: Reader(&[]), slots, places, bits: (cell >> 1) as u8, next_group: GROUP, part: Part::End }
+            }
         };
         Some(StackMap {
             return_offset: self.cell(row, 0) as u32,
@@ -224,6 +236,17 @@ impl<'a> StackMap<'a> {
         self.roots.clone()
     }
 
+    /// The roots that are not in stack objects.
+    pub(super) fn value_roots(&self) -> Roots<'a> {
+        Roots { slots: Reader::default(), ..self.roots() }
+    }
+
+    /// For each of the other roots, where its object starts.
+    pub(super) fn slot_objects(&self) -> impl Iterator<Item = Address> + use<'a> {
+        let mut slots = self.roots.slots;
+        std::iter::from_fn(move || slot(&mut slots).map(|(object, _)| object))
+    }
+
     /// The deopt values, in order.
     #[inline]
     pub fn deopt_values(&self) -> DeoptValues<'a> {
@@ -242,6 +265,7 @@ enum Part {
 #[derive(Clone, Debug)]
 pub struct Roots<'a> {
     input: Reader<'a>,
+    slots: Reader<'a>,
     places: Places<'a>,
     /// What is left of the group before `next_group`.
     bits: u8,
@@ -252,7 +276,7 @@ pub struct Roots<'a> {
 impl Roots<'_> {
     /// Whether the iterator stopped at the proper end of its record.
     pub(super) fn is_finished(&self) -> bool {
-        self.part == Part::End && self.bits == 0
+        self.part == Part::End && self.bits == 0 && self.slots.0.is_empty()
     }
 }
 
@@ -263,7 +287,11 @@ impl<'a> Iterator for Roots<'a> {
     fn next(&mut self) -> Option<Self::Item> {
         let places = self.places;
         while self.bits == 0 {
-            match (self.part, if self.part == Part::End { return None } else { self.input.get::<u32>()? }) {
+            if self.part == Part::End {
+                let root = if self.slots.0.is_empty() { return None } else { slot(&mut self.slots)?.1 };
+                return Some((Place::Memory(root), Derived { input: Reader::default(), places }));
+            }
+            match (self.part, self.input.get::<u32>()?) {
                 (Part::Bitmap, DERIVED_FOLLOW) => self.part = Part::Derived,
                 (_, 0) => self.part = Part::End,
                 (Part::Derived, len) => {

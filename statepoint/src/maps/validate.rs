@@ -3,12 +3,13 @@
 use tiedown_mir::{Error, FastSet, Result};
 
 use super::read::{StackMap, Table};
-use super::{Place, VERSION};
+use super::{Place, VERSION, VERSION_WITH_SLOTS};
 
 pub(super) fn validate(bytes: &[u8]) -> Result<()> {
     let Some(&version) = bytes.first() else { return Ok(()) };
-    if version != VERSION {
-        return Err(Error::new(format!("the stack maps have version {version}, but only {VERSION} is supported")));
+    if version != VERSION && version != VERSION_WITH_SLOTS {
+        let known = format_args!("{VERSION} and {VERSION_WITH_SLOTS}");
+        return Err(Error::new(format!("the stack maps have version {version}, but only {known} are supported")));
     }
     let table = Table::parse(bytes).ok_or_else(|| Error::new("the stack maps' header is damaged or cut short"))?;
     let (mut previous, mut seen) = (None, FastSet::default());

@@ -2,7 +2,9 @@
 
 use std::fmt::Write;
 
+use tiedown::mir::Type;
 use tiedown::mir::text::parse_module;
+use tiedown::statepoint::maps::{DeoptValue, Location, Place};
 use tiedown::statepoint::{LlvmSection, MAX_ROOTS, StackMaps};
 use tiedown::{Context, OptLevel, Pipeline};
 
@@ -45,6 +47,46 @@ fn many_references_cross_many_safepoints() {
 fn equal_maps_are_stored_once() {
     let size = |safepoints| Case::new(&many(100, safepoints)).compiled(OptLevel::O2).1.as_bytes().len();
     assert!(size(200) - size(100) <= 4 * 100 + 1);
+}
+
+/// Two roots in one stack object, of which one is named twice, beside a root that is a value.
+const SLOTS: &str = "pair = stack 24 align(32)
+     entry:
+         %a:ref = call @box(i64 10)
+         store %a, pair+8
+         %b:ref = call @box(i64 20) gc(pair+8)
+         store %b, pair+16
+         %c:ref = call @box(i64 30) gc(pair+8, pair+16)
+         call @gc_collect() deopt(%n) gc(pair+16, pair+8, pair+16)
+         %a2:ref = load pair+8
+         %b2:ref = load pair+16
+         %x:i64 = load %a2
+         %y:i64 = load %b2
+         %z:i64 = load %c
+         %xy = add %x, %y
+         %r = add %xy, %z
+         ret %r";
+
+#[test]
+fn roots_in_stack_objects_move_once_and_read_back() {
+    Case::new(SLOTS).gives(0, 60);
+    let maps = Case::new(SLOTS).compiled(OptLevel::O2).1;
+    let last = maps.table().unwrap().maps().last().unwrap();
+    assert_eq!((last.roots().count(), last.deopt_values().count()), (3, 1));
+    assert_eq!((maps.as_bytes()[0], StackMaps::from_bytes(maps.as_bytes())), (2, Ok(maps.clone())));
+}
+
+#[test]
+fn a_table_of_the_first_release_reads_as_it_did() {
+    // The CFA is rsp+32, and rbx is saved. One call, with the id 7, a root in rbx and the deopt value `i32 -3`.
+    let bytes = [1, 0x8b, 0x24, 7, 64, 1, 3, 7, 1, 20, 3, 1, 2, 0x33, 5];
+    let maps = StackMaps::from_bytes(&bytes).unwrap();
+    let map = maps.find(20).unwrap();
+    assert_eq!(maps.table().unwrap().frame.saved().collect::<Vec<_>>(), [(3, -16)]);
+    assert_eq!((map.id, map.roots().map(|root| root.0).collect()), (7, vec![Place::Register(3)]));
+    let value = DeoptValue { ty: Type::I32, location: Location::Constant(-3) };
+    assert_eq!(map.deopt_values().collect::<Vec<_>>(), [value]);
+    assert_eq!(varied().as_bytes()[0], 1);
 }
 
 #[test]
