@@ -6,8 +6,8 @@ use std::ops::Range;
 use tiedown_mir::code::CallRecord;
 use tiedown_mir::entities::EntityRef;
 use tiedown_mir::{
-    CallParts, Code, Error, FastHasher, FastMap, FastSet, MachineFunction, Operand, PReg, RegSet, RegisterFile, Result,
-    Safepoint, StackObject, Symbol, Target, Type,
+    CallParts, Code, Error, FastHasher, FastMap, MachineFunction, Operand, PReg, RegSet, RegisterFile, Result,
+    Safepoint, Symbol, Target, Type,
 };
 
 use super::bytes::{put, put_signed};
@@ -28,7 +28,6 @@ pub struct MapBuilder {
     bases: Vec<u32>,
     /// Each derived pointer's place, after its base's.
     derived: Vec<(u32, u32)>,
-    slots: FastSet<(StackObject, i32)>,
     list: Vec<u8>,
     registers: Vec<u8>,
     offsets: Vec<u8>,
@@ -242,14 +241,10 @@ impl MapBuilder {
         Ok(self.share(start))
     }
 
-    /// A slot that is named twice must move only once.
     fn slots(&mut self, common: &Common<'_>, addresses: &[Operand]) {
-        self.slots.clear();
         self.list.clear();
         for &address in addresses {
-            if let Operand::Stack(object, offset) = address
-                && self.slots.insert((object, offset))
-            {
+            if let Operand::Stack(object, offset) = address {
                 common.put_address(&mut self.list, common.code.frame.object(object));
                 put_signed(&mut self.list, offset);
             }

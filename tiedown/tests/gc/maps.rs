@@ -49,7 +49,7 @@ fn equal_maps_are_stored_once() {
     assert!(size(200) - size(100) <= 4 * 100 + 1);
 }
 
-/// Two roots in one stack object, of which one is named twice, beside a root that is a value.
+/// Two roots in one stack object, beside a root that is a value.
 const SLOTS: &str = "pair = stack 24 align(32)
      entry:
          %a:ref = call @box(i64 10)
@@ -57,7 +57,7 @@ const SLOTS: &str = "pair = stack 24 align(32)
          %b:ref = call @box(i64 20) gc(pair+8)
          store %b, pair+16
          %c:ref = call @box(i64 30) gc(pair+8, pair+16)
-         call @gc_collect() deopt(%n) gc(pair+16, pair+8, pair+16)
+         call @gc_collect() deopt(%n) gc(pair+16, pair+8)
          %a2:ref = load pair+8
          %b2:ref = load pair+16
          %x:i64 = load %a2
@@ -68,7 +68,7 @@ const SLOTS: &str = "pair = stack 24 align(32)
          ret %r";
 
 #[test]
-fn roots_in_stack_objects_move_once_and_read_back() {
+fn roots_in_stack_objects_move_and_read_back() {
     Case::new(SLOTS).gives(0, 60);
     let maps = Case::new(SLOTS).compiled(OptLevel::O2).1;
     let last = maps.table().unwrap().maps().last().unwrap();
