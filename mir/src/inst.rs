@@ -32,15 +32,25 @@ pub struct Flags {
     /// The access happens exactly as written.
     pub volatile: bool,
     /// A promise that the operands need no check: a shift amount is below the width, a division cannot trap, a float
-    /// fits its integer, a bit count's operand is not zero. If it is broken the result is undefined. On a load, a
-    /// promise that the memory is readable and constant for the whole function, so that the load may move.
+    /// fits its integer, a bit count's operand is not zero. If it is broken the result is undefined.
+    ///
+    /// On a load, a promise that the program does not change the memory while the function runs. A collector still
+    /// may, and the load still stays behind the branches above it.
     pub unchecked: bool,
+    /// A promise that a load cannot fault wherever its address is known, so that it may run before the branches above.
+    pub dereferenceable: bool,
 }
 
 impl Flags {
     /// No promise and no demand.
-    pub const NONE: Flags =
-        Flags { trap: None, align_log2: 0, ordering: Ordering::Plain, volatile: false, unchecked: false };
+    pub const NONE: Flags = Flags {
+        trap: None,
+        align_log2: 0,
+        ordering: Ordering::Plain,
+        volatile: false,
+        unchecked: false,
+        dereferenceable: false,
+    };
     /// Only [`unchecked`](Self::unchecked).
     pub const UNCHECKED: Flags = Flags { unchecked: true, ..Flags::NONE };
 
@@ -108,4 +118,4 @@ impl InstData {
     }
 }
 
-const _: () = assert!(size_of::<InstData>() == 28);
+const _: () = assert!(size_of::<InstData>() == 32);

@@ -14,6 +14,7 @@ pub mod collections;
 pub mod cond;
 pub mod desc;
 pub mod edit;
+pub mod effects;
 pub mod entities;
 pub mod error;
 pub mod function;

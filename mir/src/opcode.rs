@@ -188,6 +188,9 @@ opcodes! {
     /// `d = select condition, if_true, if_false`. Vectors take one condition, or one for each lane.
     SELECT "select";
 
+    /// `d = freeze a`: `a` if that is defined, and otherwise some value that is the same at every use of `d`.
+    FREEZE "freeze";
+
     /// `d = zext a`, to a wider integer.
     ZEXT "zext";
     /// `d = sext a`, to a wider integer.
@@ -207,7 +210,7 @@ opcodes! {
     /// `d = fptoui a`, towards zero. It saturates, and NaN gives zero.
     FPTOUI "fptoui";
     /// `d = bitcast a`: the same bits in another type. To or from `ref` the result depends on where the object is at
-    /// that moment, so the cast is never moved, merged or folded away; a `ref` made this way is a base.
+    /// that moment. A `ref` that is made this way is a base and a root, whatever `a` is.
     BITCAST "bitcast";
 
     /// `d = ptr_add pointer, offset`, with a pointer-sized offset. From a `ref` it makes a derived pointer, which may
@@ -215,6 +218,8 @@ opcodes! {
     PTR_ADD "ptr_add";
     /// `d = derive pointer, base`: `pointer`, declared to move with the object `base`.
     DERIVE "derive";
+    /// `d = base_of pointer`: the object that a `ref` moves with. That of a constant is null.
+    BASE_OF "base_of";
 
     /// `d = load address, offset`, with an `Imm` offset of 32 bits. The alignment is that of the sum.
     LOAD "load" READS;
@@ -269,6 +274,11 @@ impl Opcode {
         Opcode((GENERIC.len() + row) as u16)
     }
 
+    /// The generic opcode with this [`index`](Self::index).
+    pub(crate) const fn generic(index: usize) -> Opcode {
+        Opcode(index as u16)
+    }
+
     /// The row in the target's instruction table, unless the opcode is generic.
     #[inline]
     pub const fn row(self) -> Option<usize> {
@@ -296,6 +306,19 @@ impl Opcode {
     #[inline]
     pub const fn is_call(self) -> bool {
         matches!(self, Opcode::CALL | Opcode::INVOKE | Opcode::TAIL_CALL)
+    }
+
+    /// Whether each reference that it defines is a base: it comes from outside the function, or is made to be one.
+    #[inline]
+    pub const fn yields_bases(self) -> bool {
+        use Opcode as O;
+        matches!(self, O::PARAMS | O::CALL | O::INVOKE | O::LOAD | O::ATOMIC_RMW | O::CMPXCHG | O::BITCAST | O::BASE_OF)
+    }
+
+    /// Whether its first two uses may be exchanged. It must be generic.
+    #[inline]
+    pub const fn commutes(self) -> bool {
+        GENERIC[self.index()].effects.contains(Effects::COMMUTES)
     }
 
     /// The description, given the target's table. Generic code may pass an empty one.

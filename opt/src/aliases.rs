@@ -27,6 +27,13 @@ impl Aliases {
         self.places[vreg] = self.values.len() as u32;
     }
 
+    pub fn apply_everywhere(&self, f: &mut MachineFunction) {
+        for index in 0..f.layout.len() {
+            let block = f.layout[index];
+            (0..f.insts(block).len()).for_each(|at| self.apply(f, f.insts(block)[at]));
+        }
+    }
+
     #[inline]
     pub fn apply(&self, f: &mut MachineFunction, inst: Inst) {
         if self.is_empty() {

@@ -5,8 +5,6 @@
 use tiedown_mir::entities::Table;
 use tiedown_mir::{Block, Changed, Inst, MachineFunction, Operand, Pass, PassContext, Result, Stage, VReg};
 
-use crate::effects::must_stay;
-
 #[derive(Clone, Copy, PartialEq)]
 enum Mark {
     Unread,
@@ -56,7 +54,7 @@ impl Pass for DeadCode {
         // Going backwards meets most uses before their defs, so few instructions are visited twice.
         for &block in f.layout.iter().rev() {
             for &inst in f.insts(block).iter().rev() {
-                if self.is_read(f, inst) || must_stay(f, inst) {
+                if self.is_read(f, inst) || f.effects(inst).must_stay() {
                     self.need_operands(f, inst);
                 } else {
                     f.defs(inst).iter().filter_map(|def| def.vreg()).for_each(|vreg| self.marks[vreg] = Mark::Passed);

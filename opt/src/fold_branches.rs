@@ -9,7 +9,6 @@ use tiedown_mir::{Block, Changed, Inst, MachineFunction, Opcode, Operand, Pass, 
 
 use crate::aliases::Aliases;
 use crate::edges::EdgeMoves;
-use crate::effects::has_statepoints;
 use crate::thread::Threader;
 
 /// The `fold-branches` pass.
@@ -146,7 +145,7 @@ impl FoldBranches {
         if self.phis.is_empty() {
             return;
         }
-        let relocates = has_statepoints(f);
+        let relocates = f.has_statepoints();
         self.aliases.clear();
         for phi in self.phis.drain(..) {
             self.aliases.apply(f, phi);
@@ -156,9 +155,6 @@ impl FoldBranches {
                 self.aliases.set(f, result, value);
             }
         }
-        for index in 0..f.layout.len() {
-            let block = f.layout[index];
-            (0..f.insts(block).len()).for_each(|at| self.aliases.apply(f, f.insts(block)[at]));
-        }
+        self.aliases.apply_everywhere(f);
     }
 }

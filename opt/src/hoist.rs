@@ -1,17 +1,14 @@
 //! Moves loop-invariant instructions out of their loops, while there are registers to hold the results.
 //!
-//! Needs generic MIR, and changes no edge: an instruction goes to the block that immediately dominates its loop. A
-//! load moves if nothing in the loop may overwrite it, and if it cannot fault or would have run anyway. A derived
-//! pointer stays, since it would have to be relocated at every safepoint in the loop.
+//! Needs generic MIR, and changes no edge: an instruction goes to the block that immediately dominates its loop. It
+//! moves if the loop writes nothing that it depends on, and if it is safe anywhere or would have run anyway.
 
 use arrayvec::ArrayVec;
 use tiedown_mir::analysis::{Flow, Loop};
+use tiedown_mir::effects::{Place, Regions};
 use tiedown_mir::entities::Table;
-use tiedown_mir::{
-    Block, Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Target, VReg,
-};
+use tiedown_mir::{Block, Changed, Inst, MachineFunction, Opcode, Pass, PassContext, Result, Stage, Target, VReg};
 
-use crate::effects::{Place, is_pure, must_stay, writes};
 use crate::pressure::{bank, registers};
 
 /// An instruction moves only from a block that runs this many times as often as its destination.
@@ -32,7 +29,8 @@ pub struct Hoist {
 #[derive(Clone, Default)]
 struct Summary {
     stores: ArrayVec<Place, 6>,
-    writes_anything: bool,
+    /// What it writes apart from `stores`.
+    written: Regions,
     /// It makes a call that is not cold.
     calls: bool,
     /// The integer and float registers that stay occupied throughout.
@@ -41,12 +39,14 @@ struct Summary {
 
 impl Summary {
     fn add_store(&mut self, place: Place) {
-        self.writes_anything |= self.stores.try_push(place).is_err();
+        if self.stores.try_push(place).is_err() {
+            self.written |= Regions::MEMORY;
+        }
     }
 
     fn absorb(&mut self, inner: &Summary) {
         inner.stores.iter().for_each(|&place| self.add_store(place));
-        self.writes_anything |= inner.writes_anything;
+        self.written |= inner.written;
         self.calls |= inner.calls;
         self.pressure = [0, 1].map(|bank| self.pressure[bank].max(inner.pressure[bank]));
     }
@@ -112,12 +112,13 @@ impl Hoist {
                         pressure[bank(f, vreg)] += 1;
                     }
                 }
-                if !writes(f, inst) {
+                let effects = f.effects(inst);
+                if effects.writes.is_empty() {
                     any |= invariant;
-                } else if f.opcode(inst) == Opcode::STORE && !f[inst].flags.is_pinned() {
+                } else if f.opcode(inst) == Opcode::STORE && effects.writes == Regions::MEMORY {
                     summary.add_store(Place::of(f, inst));
                 } else {
-                    summary.writes_anything = true;
+                    summary.written |= effects.writes;
                     summary.calls |= f.opcode(inst).is_call() && !cold;
                 }
             }
@@ -140,19 +141,23 @@ impl Hoist {
         if f.opcode(exit) == Opcode::INVOKE {
             return false;
         }
+        // Blocks between there and the header may write anything.
+        let enters = |&&pred: &&Block| flow.cfg.is_reachable(pred) && !flow.loops.contains(this, pred);
+        let adjacent = flow.cfg.preds(header).iter().filter(enters).eq([&before]);
+        let written = if adjacent { summary.written } else { Regions::all() };
         let registers = registers(f, target, summary.calls);
         let floor = MIN_GAIN * flow.frequencies.block(before);
         self.hoisted.clear();
         for &block in self.blocks.iter().filter(|&&block| flow.frequencies.block(block) > floor) {
-            // Whether reaching the end of `before` means reaching this instruction, with no effect between.
+            // Whether reaching the end of `before` means reaching this instruction.
             let mut certain = block == header && f.opcode(exit) == Opcode::JUMP;
             self.kept.clear();
             for index in 0..f.insts(block).len() {
                 let inst = f.insts(block)[index];
                 let reads = || f.uses(inst).iter().filter_map(|operand| operand.vreg());
                 let arrived = |vreg| self.readers[vreg].0 == Some(this);
-                if !reads().all(arrived) || !may_move(f, inst, summary, certain) {
-                    certain &= !must_stay(f, inst);
+                if !reads().all(arrived) || !may_move(f, inst, written, &summary.stores, certain) {
+                    certain = certain && !f.effects(inst).exits;
                     self.kept.push(inst);
                     continue;
                 }
@@ -180,24 +185,26 @@ impl Hoist {
     }
 }
 
-fn may_move(f: &MachineFunction, inst: Inst, summary: &Summary, certain: bool) -> bool {
-    let flags = f[inst].flags;
-    if f.opcode(inst) != Opcode::LOAD {
-        return is_pure(f, inst) && !f.type_of(f.defs(inst)[0]).is_ref();
+fn may_move(f: &MachineFunction, inst: Inst, written: Regions, stores: &[Place], certain: bool) -> bool {
+    let effects = f.effects(inst);
+    let overwritten = || stores.iter().any(|store| store.may_overlap(Place::of(f, inst)));
+    effects.is_movable()
+        && (certain || !effects.control_dependent)
+        && !effects.inputs().intersects(written)
+        && !(effects.inputs().intersects(Regions::MEMORY) && overwritten())
+        && is_worth_a_register(f, inst)
+}
+
+fn is_worth_a_register(f: &MachineFunction, inst: Inst) -> bool {
+    match (f.opcode(inst), f.defs(inst)) {
+        (Opcode::GET_PINNED | Opcode::STACK_SAVE, _) => false,
+        (Opcode::LOAD, &[result]) => !f.type_of(result).is_vector(),
+        (_, defs) => defs.len() == 1,
     }
-    let (place, ty) = (Place::of(f, inst), f.type_of(f.defs(inst)[0]));
-    if flags.is_pinned() || ty.is_vector() || matches!(place.base, Operand::Undef(_)) {
-        return false;
-    }
-    if flags.unchecked {
-        return !ty.is_ref() || !summary.writes_anything;
-    }
-    let unchanged = !summary.writes_anything && !summary.stores.iter().any(|&store| store.may_overlap(place));
-    // A reference read early might be one that was never written.
-    unchanged && (certain || (place.is_readable(f) && !ty.is_ref()))
 }
 
 fn is_dearer_than_reload(opcode: Opcode) -> bool {
     use Opcode as O;
     matches!(opcode, O::MUL | O::UMULH | O::SMULH | O::FMUL | O::FDIV | O::FREM | O::SQRT | O::SITOFP | O::UITOFP)
+        || matches!(opcode, O::UDIV | O::SDIV | O::UREM | O::SREM | O::THREAD_ADDRESS)
 }

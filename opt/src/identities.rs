@@ -17,7 +17,7 @@ pub(crate) fn identity(opcode: Opcode, ty: Type, a: Operand, b: Operand) -> Opti
         (Operand::Const(_, 0), _) if matches!(opcode, O::SHL | O::LSHR | O::ASHR | O::ROTL | O::ROTR) => {
             return Some(zero);
         }
-        (Operand::Const(_, bits), _) if opcode.desc(&[]).effects.contains(tiedown_mir::Effects::COMMUTES) => (b, bits),
+        (Operand::Const(_, bits), _) if opcode.commutes() => (b, bits),
         (Operand::Reg(x), Operand::Reg(y)) if x.vreg == y.vreg => {
             return match opcode {
                 O::AND | O::OR | O::SMIN | O::SMAX | O::UMIN | O::UMAX => Some(a),

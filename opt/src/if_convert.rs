@@ -1,6 +1,6 @@
 //! Replaces a branch around a few cheap instructions with selects.
 //!
-//! Needs generic MIR. It takes triangles and diamonds whose arms are pure and cost no more than the target's branch,
+//! Needs generic MIR. It takes triangles and diamonds whose arms are safe to run anyway and cost no more than the target's branch,
 //! and leaves alone a branch that its weights or a cold arm show to be predictable.
 
 use arrayvec::ArrayVec;
@@ -10,7 +10,6 @@ use tiedown_mir::{
 };
 
 use crate::edges::EdgeMoves;
-use crate::effects::is_pure;
 use crate::fold_branches::FoldBranches;
 
 /// An edge this many times as likely as the other is predictable.
@@ -79,7 +78,7 @@ fn is_cheap(f: &MachineFunction, inst: Inst) -> bool {
         O::ADD | O::SUB | O::AND | O::OR | O::XOR | O::SHL | O::LSHR | O::ASHR | O::PTR_ADD | O::ZEXT | O::SEXT
     );
     (simple || matches!(f.opcode(inst), O::TRUNC | O::COPY | O::ICMP | O::SELECT))
-        && is_pure(f, inst)
+        && f.effects(inst).is_speculatable()
         && is_selectable(f.type_of(f.defs(inst)[0]))
 }
 

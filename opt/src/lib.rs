@@ -1,14 +1,15 @@
 //! Tiedown's target-independent passes.
 //!
-//! [`Scalarise`] and [`Legalise`] run in both tiers and leave only what a target can select. [`Layout`] orders the
-//! blocks after allocation. The rest optimise generic MIR between scalarising and statepoint rewriting.
+//! [`Scalarise`], [`ResolveFreeze`] and [`Legalise`] run in both tiers and leave only what a target can select, and
+//! [`PromoteReferences`] makes roots of private stack slots. [`Layout`] orders the blocks after allocation. The rest
+//! optimise generic MIR, and ask [`tiedown_mir::effects`] what they may move, merge or drop.
 #![forbid(unsafe_code)]
 
 mod aliases;
 mod dead_code;
 mod edges;
-mod effects;
 mod fold_branches;
+mod freeze;
 mod hoist;
 mod identities;
 mod if_convert;
@@ -17,7 +18,7 @@ mod legalise;
 mod merge;
 mod parts;
 mod pressure;
-mod promote_stack;
+mod promote;
 mod reuse_compared;
 mod scalarise;
 mod schedule;
@@ -30,12 +31,13 @@ mod uses;
 
 pub use dead_code::DeadCode;
 pub use fold_branches::FoldBranches;
+pub use freeze::ResolveFreeze;
 pub use hoist::Hoist;
 pub use if_convert::IfConvert;
 pub use layout::Layout;
 pub use legalise::Legalise;
 pub use merge::MergeAccesses;
-pub use promote_stack::PromoteStack;
+pub use promote::{PromoteReferences, PromoteStack};
 pub use reuse_compared::ReuseCompared;
 pub use scalarise::Scalarise;
 pub use schedule::Schedule;

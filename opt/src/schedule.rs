@@ -1,12 +1,12 @@
 //! Reorders a long block whose values outnumber the registers, so that each is computed when it is first needed.
 //!
-//! Needs generic MIR, and changes no edge. Only pure instructions move, only down, and never past a call. A block
+//! Needs generic MIR, and changes no edge. Only computations move, only down, and never past a call. A block
 //! keeps its order unless the new one has clearly less pressure, since the author's order may hide latency.
 
+use tiedown_mir::effects::Regions;
 use tiedown_mir::entities::Table;
 use tiedown_mir::{Block, Changed, Inst, MachineFunction, Opcode, Pass, PassContext, Result, Stage, VReg};
 
-use crate::effects::is_pure;
 use crate::pressure::{bank, registers};
 
 /// A shorter block cannot have many more values than there are registers.
@@ -84,14 +84,17 @@ impl Schedule {
     fn reorder(&mut self, f: &MachineFunction, block: Block) {
         let insts = f.insts(block);
         self.insts.clear();
-        for (index, &inst) in insts.iter().enumerate() {
-            if is_pure(f, inst) {
+        let mut read = Regions::empty();
+        for &inst in insts {
+            let effects = f.effects(inst);
+            if effects.is_computation() && f[inst].num_defs() == 1 {
                 self.marks[f.result(inst)] = true;
                 self.waiting.push(inst);
+                read |= effects.reads;
                 continue;
             }
-            // A call may move what a reference points to, and its vector arguments are built right before it.
-            if index + 1 == insts.len() || f.opcode(inst).is_call() || f.opcode(inst) == Opcode::BUILD_VECTOR {
+            // Calls are anchored too. What waited past one would hold its operands in the few registers that survive.
+            if effects.anchored || effects.writes.intersects(read) {
                 for at in 0..self.waiting.len() {
                     if std::mem::take(&mut self.marks[f.result(self.waiting[at])]) {
                         self.place(f, self.waiting[at]);

@@ -1,13 +1,14 @@
 //! Moves each instruction down to the block where it is needed, if that runs less often or frees a register.
 //!
 //! Needs generic MIR, and changes no edge. Nothing moves into a loop, and an instruction does not move far if that would
-//! keep more registers live than it frees. A load moves only into a successor, and past no write.
+//! keep more registers live than it frees. What reads memory moves only into a successor, and nothing passes a
+//! write of what it reads.
 
-use tiedown_mir::analysis::Flow;
+use tiedown_mir::analysis::{Epochs, Flow};
+use tiedown_mir::effects::{Effects, Regions};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{Block, Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, VReg};
 
-use crate::effects::{has_statepoints, is_pure, reads_refs, writes};
 use crate::steps::is_step;
 
 /// How far up the dominator tree one question is followed.
@@ -23,12 +24,15 @@ pub struct Sink {
     /// The instructions that move, uses before defs.
     moved: Vec<(Block, Inst)>,
     insts: Vec<Inst>,
+    epochs: Epochs,
+    /// Whether `epochs` are this function's. Only references need them.
+    has_epochs: bool,
 }
 
 /// What lies between an instruction and the end of its block.
 #[derive(Clone, Copy, Default)]
 struct Below {
-    write: bool,
+    written: Regions,
     call: bool,
 }
 
@@ -46,7 +50,7 @@ impl Pass for Sink {
             return Ok(Changed::Nothing);
         }
         let flow = cx.analyses.frequencies(f);
-        let relocates = has_statepoints(f);
+        self.has_epochs = false;
         self.needed.reset(f.vregs.len(), Block::NONE);
         self.moved.clear();
         for &block in flow.cfg.rpo() {
@@ -59,14 +63,16 @@ impl Pass for Sink {
         for &block in flow.dominators.preorder().iter().rev() {
             let (first_moved, mut below) = (self.moved.len(), Below::default());
             for &inst in f.insts(block).iter().rev().take_while(|&&inst| f.opcode(inst) != Opcode::PHI) {
-                let mut home = block;
-                if writes(f, inst) {
-                    below = Below { write: true, call: below.call || f.opcode(inst).is_call() };
+                let (mut home, effects) = (block, f.effects(inst));
+                if !effects.writes.is_empty() {
+                    below =
+                        Below { written: below.written | effects.writes, call: below.call || f.opcode(inst).is_call() };
                 } else if let Some(&needed) = self.needed.get(f.result(inst))
                     && needed != block
                     && needed != Block::NONE
-                    && !(relocates && reads_refs(f, inst))
-                    && let Some(to) = self.destination(f, flow, inst, needed, below)
+                    && f[inst].num_defs() == 1
+                    && effects.may_sink_past(below.written)
+                    && let Some(to) = self.destination(f, flow, (inst, effects), needed, below)
                 {
                     self.moved.push((to, inst));
                     home = to;
@@ -114,19 +120,29 @@ impl Sink {
         }
     }
 
-    fn destination(&self, f: &MachineFunction, flow: &Flow, inst: Inst, needed: Block, below: Below) -> Option<Block> {
+    fn destination(
+        &mut self,
+        f: &MachineFunction,
+        flow: &Flow,
+        (inst, effects): (Inst, Effects),
+        needed: Block,
+        below: Below,
+    ) -> Option<Block> {
         let (home, Flow { cfg, loops, frequencies, dominators }) = (f[inst].block(), flow);
         let mut path = ancestors(flow, needed).take_while(|&block| block != home);
         let is_next = |block: Block| cfg.preds(block) == [home];
-        if f.opcode(inst) == Opcode::LOAD {
-            let movable = !below.write && !f[inst].flags.is_pinned() && !f.type_of(f.defs(inst)[0]).is_vector();
-            return path.find(|&block| movable && is_next(block));
+        if !effects.is_computation() {
+            return path.find(|&block| !f.type_of(f.defs(inst)[0]).is_vector() && is_next(block));
         }
-        if !is_pure(f, inst) {
-            return None;
+        let meets_collector = effects.reads.intersects(Regions::COLLECTOR);
+        if meets_collector && !std::mem::replace(&mut self.has_epochs, true) {
+            self.epochs.compute(f, cfg);
         }
         path.find(|&block| {
             if loops.innermost(block).is_some_and(|inner| !loops.contains(inner, home)) {
+                return false;
+            }
+            if meets_collector && self.epochs.on_entry(block) != self.epochs.on_exit(home) {
                 return false;
             }
             let live_there =

@@ -63,13 +63,11 @@ impl Pass for DelaySteps {
                     moved = true;
                     continue;
                 }
-                // A step stays before a call, which may relocate its operand, and before the glue that belongs to one.
-                let ends = index + 1 == f.insts(block).len()
-                    || f.opcode(inst).is_call()
-                    || f.opcode(inst) == Opcode::BUILD_VECTOR;
                 if !waiting.is_empty() {
+                    let effects = f.effects(inst);
                     waiting.retain(|&mut step| {
-                        let due = ends || f.uses(inst).contains(&f.result(step).into());
+                        let blocked = effects.anchored || !f.effects(step).may_sink_past(effects.writes);
+                        let due = blocked || f.uses(inst).contains(&f.result(step).into());
                         if let Some(old) = f.uses(step)[0].vreg().filter(|_| due) {
                             self.insts.push(step);
                             self.steps[old] = step;
@@ -84,7 +82,7 @@ impl Pass for DelaySteps {
                     && let &[_, Operand::Reg(old), Operand::Imm(offset)] = f.operands(inst)
                     && let step = self.steps[old.vreg]
                     && step != Inst::NONE
-                    && !f.vregs[old.vreg].ty.is_ref()
+                    && f.effects(step).reads.is_empty()
                     && dominators.dominates(f[step].block(), block)
                     && loops.innermost(f[step].block()) == loops.innermost(block)
                     && let Some(Ok(offset)) =

@@ -6,7 +6,6 @@ use tiedown_mir::ssa::{Ssa, Variable};
 use tiedown_mir::{Block, Inst, MachineFunction, Opcode, Operand, Type, VReg};
 
 use crate::edges::EdgeMoves;
-use crate::effects::has_statepoints;
 
 /// Each round takes an edge past one more block.
 const MAX_ROUNDS: usize = 4;
@@ -126,7 +125,7 @@ impl Threader {
                 continue;
             }
             // A statepoint's operands say which reference is whose base, and new phis would not keep that true.
-            if *relocates.get_or_insert_with(|| has_statepoints(f)) {
+            if *relocates.get_or_insert_with(|| f.has_statepoints()) {
                 return false;
             }
             if self.copies.is_empty() {

@@ -15,7 +15,7 @@ pub use polls::{PlacePolls, PollFlag, Polls};
 pub use rewrite::Rewrite;
 pub use thunk::thunk;
 
-/// The value of an undefined reference or deopt value. Like null, it is no object and a collector leaves it alone.
+/// How an undefined deopt value reads. An undefined reference is null instead, since any other bits may be an address.
 pub const UNDEFINED: i64 = 0xfefe_fefe;
 
 /// The most references that a function's safepoints may have in all. Each costs about 100 bytes while compiling.

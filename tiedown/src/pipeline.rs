@@ -24,6 +24,7 @@ fn make<P: Pass + Default + 'static>() -> Box<dyn Pass> {
 
 const STANDARD: &[Row] = &[
     Row::Required(make::<tiedown_opt::Scalarise>, "later passes take no vector arithmetic"),
+    Row::Required(make::<tiedown_opt::PromoteReferences>, "a collector would miss references in private stack objects"),
     Row::Optimising(make::<tiedown_opt::PromoteStack>),
     Row::Optimising(make::<tiedown_opt::Simplify>),
     Row::Optimising(make::<tiedown_opt::DeadCode>),
@@ -37,6 +38,7 @@ const STANDARD: &[Row] = &[
     Row::Optimising(make::<tiedown_opt::DelaySteps>),
     Row::Optimising(make::<tiedown_opt::ReuseCompared>),
     Row::Required(make::<tiedown_statepoint::Rewrite>, "a collector would not find or update the references"),
+    Row::Required(make::<tiedown_opt::ResolveFreeze>, "no target selects `freeze`"),
     Row::Required(make::<tiedown_opt::Legalise>, "selection takes only the target's types and operations"),
     Row::Target(Phase::Select),
     Row::Optimising(make::<tiedown_tailduplicate::TailDuplicate>),
@@ -55,6 +57,8 @@ const TRANSITIONS: [(&str, Stage); 2] = [("select", Stage::Selected), ("allocate
 const ORDER: &[(&str, &str, &str)] = &[
     ("scalarise", "statepoints", "a vector of references is relocated lane by lane"),
     ("place-polls", "statepoints", "a poll is a call that must become a statepoint"),
+    ("promote-references", "statepoints", "the references that it makes must be relocated"),
+    ("resolve-freeze", "legalise", "it takes back promises that legalising relies on"),
     ("statepoints", "legalise", "the calls that legalising adds are not safepoints"),
     ("frame", "layout", "placing prologues adds blocks"),
     ("frame", "duplicate-dispatch", "branches that share a jump table make the control flow graph quadratic"),
@@ -69,13 +73,15 @@ struct Step {
     name: &'static str,
     stages: &'static [Stage],
     required: Option<&'static str>,
+    /// It is a standard pass of the optimising tier.
+    optimises: bool,
     make: Factory,
 }
 
 impl Step {
     fn new(make: Factory, required: Option<&'static str>) -> Step {
         let pass = make();
-        Step { name: pass.name(), stages: pass.stages(), required, make }
+        Step { name: pass.name(), stages: pass.stages(), required, optimises: false, make }
     }
 }
 
@@ -151,8 +157,10 @@ impl Pipeline {
     }
 
     /// Adds the pass `place-polls`, which lets a collector stop every thread: it polls on entries and back edges.
+    /// It runs before anything is optimised, so that every pass knows where objects may move.
     pub fn place_polls(&mut self, polls: Polls) -> Result<()> {
-        self.insert_before("statepoints", move || PlacePolls::new(polls))
+        let first = self.steps.iter().position(|step| step.optimises || step.name == "statepoints");
+        self.insert(first.unwrap_or(0), move || PlacePolls::new(polls))
     }
 
     /// Moves the first pass named `name` to just before the first one named `anchor`.
@@ -222,7 +230,9 @@ fn standard_steps(target: &Arc<dyn Target>, level: OptLevel) -> Vec<Step> {
     for row in STANDARD {
         match *row {
             Row::Required(make, reason) => steps.push(Step::new(Arc::new(make), Some(reason))),
-            Row::Optimising(make) if level == OptLevel::O2 => steps.push(Step::new(Arc::new(make), None)),
+            Row::Optimising(make) if level == OptLevel::O2 => {
+                steps.push(Step { optimises: true, ..Step::new(Arc::new(make), None) });
+            }
             Row::Optimising(_) => {}
             Row::Target(phase) => {
                 // What a target runs even when it does not optimise, it cannot do without.
@@ -251,6 +261,11 @@ fn check(steps: &[Step]) -> Result<()> {
             if steps[..index].iter().any(|step| step.name == *later) {
                 return Err(Error::new(format!("pass {name} must run before {later}: {reason}")));
             }
+        }
+        let moves_code = |step: &&Step| step.optimises && step.name != "promote-stack";
+        if let Some(earlier) = steps[..index].iter().find(moves_code).filter(|_| name == "place-polls") {
+            let reason = "it would move instructions across places where polls will be";
+            return Err(Error::new(format!("pass {name} must run before {}: {reason}", earlier.name)));
         }
         stage = TRANSITIONS.iter().find(|(pass, _)| *pass == name).map_or(stage, |&(_, next)| next);
     }

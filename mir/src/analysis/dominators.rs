@@ -1,8 +1,9 @@
-//! The dominator tree, by the semi-NCA algorithm.
+//! The dominator tree.
 //!
 //! petgraph's algorithm hashes every block and is quadratic where many blocks branch to one. It is this one's oracle.
 
 use super::Cfg;
+use super::semi_nca::SemiNca;
 use crate::Block;
 use crate::entities::Table;
 
@@ -15,72 +16,27 @@ struct Node {
     end: u32,
 }
 
-/// A block during the computation. Every field is a place in the search's preorder.
-#[derive(Clone, Copy, Debug)]
-struct Visit {
-    ancestor: u32,
-    lowest_semi: u32,
-    semi: u32,
-    idom: u32,
-}
-
 /// Which blocks lie on every path from the entry to which. Unreachable blocks are not in the tree.
 #[derive(Debug, Default)]
 pub struct Dominators {
     nodes: Table<Block, Node>,
     preorder: Vec<Block>,
-    visits: Vec<Visit>,
-    path: Vec<u32>,
+    solver: SemiNca,
 }
 
 impl Dominators {
     /// Builds the tree.
     pub fn compute(&mut self, cfg: &Cfg) {
-        self.visits.clear();
-        self.visits.extend((0..).zip(&cfg.preorder).map(|(index, &(_, parent))| Visit {
-            ancestor: parent,
-            lowest_semi: index,
-            semi: index,
-            idom: parent,
-        }));
-        for index in (1..self.visits.len()).rev() {
-            let mut semi = self.visits[index].idom;
-            for &pred in cfg.preds(cfg.preorder[index].0) {
-                if cfg.is_reachable(pred) {
-                    semi = semi.min(self.lowest_semi(cfg.preorder_index[pred], index as u32));
-                }
-            }
-            (self.visits[index].semi, self.visits[index].lowest_semi) = (semi, semi);
-        }
         self.nodes.reset(cfg.num_blocks(), Node { idom: Block::NONE, depth: 0, start: u32::MAX, end: 0 });
-        for index in 1..self.visits.len() {
-            let Visit { semi, mut idom, .. } = self.visits[index];
-            while idom > semi {
-                idom = self.visits[idom as usize].idom;
-            }
-            self.visits[index].idom = idom;
-            self.nodes[cfg.preorder[index].0].idom = cfg.preorder[idom as usize].0;
+        let preds = |place: usize| {
+            let reachable = cfg.preds(cfg.preorder[place].0).iter().filter(|&&pred| cfg.is_reachable(pred));
+            reachable.map(|&pred| cfg.preorder_index[pred])
+        };
+        let idoms = self.solver.solve(cfg.preorder.iter().map(|&(_, parent)| parent), preds);
+        for (&(block, _), idom) in cfg.preorder.iter().zip(idoms).skip(1) {
+            self.nodes[block].idom = cfg.preorder[idom].0;
         }
         self.number(cfg.rpo());
-    }
-
-    /// The lowest semidominator on the way up from `from` through the blocks after `current`, compressing that path.
-    fn lowest_semi(&mut self, from: u32, current: u32) -> u32 {
-        if from <= current {
-            return from;
-        }
-        let mut top = from;
-        while self.visits[top as usize].ancestor > current {
-            self.path.push(top);
-            top = self.visits[top as usize].ancestor;
-        }
-        let Visit { ancestor, mut lowest_semi, .. } = self.visits[top as usize];
-        while let Some(below) = self.path.pop() {
-            let visit = &mut self.visits[below as usize];
-            lowest_semi = lowest_semi.min(visit.lowest_semi);
-            (visit.ancestor, visit.lowest_semi) = (ancestor, lowest_semi);
-        }
-        lowest_semi
     }
 
     /// Lays the tree out in preorder. `end` first counts a node's descendants, and then is where its next child goes.

@@ -4,17 +4,24 @@
 
 mod cfg;
 mod dominators;
+mod epochs;
 mod frequencies;
 #[cfg(feature = "tools")]
 mod graph;
 mod liveness;
 mod loops;
+mod merges;
+mod semi_nca;
+mod stack_fields;
 
 pub use cfg::Cfg;
 pub use dominators::Dominators;
+pub use epochs::{Epoch, Epochs};
 pub use frequencies::Frequencies;
 pub use liveness::{Liveness, Pressure};
 pub use loops::{Loop, Loops};
+pub use merges::{Merges, Node};
+pub use stack_fields::{Field, StackAccess, StackFields, Touch};
 
 use crate::{Changed, MachineFunction};
 

@@ -30,6 +30,11 @@ impl Builder {
         self.operation(Opcode::DERIVE, self.type_of(pointer), &[pointer, base])
     }
 
+    /// The object that a derived pointer moves with. A base gives itself, and a constant null.
+    pub fn base_of(&mut self, pointer: Value) -> Value {
+        self.operation(Opcode::BASE_OF, self.type_of(pointer), &[pointer])
+    }
+
     /// Reads a `ty` at `address + offset`, which is promised to be aligned for it. For any other alignment, and for
     /// volatile, atomic or constant memory, use [`with`](Self::with).
     #[inline]

@@ -236,6 +236,11 @@ impl Builder {
         Operand::Undef(ty)
     }
 
+    /// `value` if that is defined, and otherwise some value that is the same at every use of the result.
+    pub fn freeze(&mut self, value: Value) -> Value {
+        self.operation(Opcode::FREEZE, self.type_of(value), &[value])
+    }
+
     /// Gives the instructions that follow this source position.
     #[inline]
     pub fn set_position(&mut self, pos: SourcePos) {

@@ -16,7 +16,9 @@ impl Interpreter<'_> {
             Operand::Label(label) => self.label(frame.f.symbol, label).into(),
             _ => u128::from_le_bytes([self.memory.undefined; 16]),
         };
-        Value::new(frame.f.type_of(operand), bits, frame.f.word)
+        let (ty, word) = (frame.f.type_of(operand), frame.f.word);
+        let value = Value::new(ty, bits, word);
+        if ty.is_ref() { value.based_on(Value::new(ty, 0, word)) } else { value }
     }
 
     /// A value on which the program's behaviour depends.
@@ -86,16 +88,37 @@ impl Interpreter<'_> {
                 self.pinned[index as usize] = self.defined(value)?.address();
                 return Ok(());
             }
-            _ => self.compute(f, inst, ty)?,
+            (Opcode::FREEZE, &[value]) => {
+                let mut value = self.value(value);
+                value.undefined_by = None;
+                value
+            }
+            (Opcode::BASE_OF, &[pointer]) => self.value(pointer).base(),
+            (Opcode::DERIVE, &[pointer, base]) => self.value(pointer).based_on(self.value(base).base()),
+            (Opcode::PTR_ADD, &[pointer, _]) if ty.is_ref() => {
+                self.compute(f, inst, ty, Self::value)?.based_on(self.value(pointer).base())
+            }
+            // What is left of the operations that give references only chooses among them, and so among their bases.
+            _ if ty.is_ref() => {
+                let base = self.compute(f, inst, ty, |this, operand| this.value(operand).base())?;
+                self.compute(f, inst, ty, Self::value)?.based_on(base)
+            }
+            _ => self.compute(f, inst, ty, Self::value)?,
         };
         self.set(defs[0], result);
         Ok(())
     }
 
-    /// The first result of a pure instruction. Sets the second, if there is one.
-    fn compute(&mut self, f: &MachineFunction, inst: Inst, ty: Type) -> Result<Value, Stop> {
+    /// The first result of a pure instruction whose operands `read` gives. Sets the second, if there is one.
+    fn compute(
+        &mut self,
+        f: &MachineFunction,
+        inst: Inst,
+        ty: Type,
+        read: fn(&Self, Operand) -> Value,
+    ) -> Result<Value, Stop> {
         let (uses, word) = (f.uses(inst), f.word);
-        let [a, b, c] = [0, 1, 2].map(|index| self.value(uses.get(index).copied().unwrap_or(Operand::None)));
+        let [a, b, c] = [0, 1, 2].map(|index| read(self, uses.get(index).copied().unwrap_or(Operand::None)));
         let mut undefined_by = a.undefined_by.or(b.undefined_by).or(c.undefined_by);
         let index = |value: &Value| value.bits().min(u128::from(a.ty().lanes() - 1)) as usize;
         let mut result = match f.opcode(inst) {
@@ -105,7 +128,7 @@ impl Interpreter<'_> {
             Opcode::BITCAST => a.bitcast(ty, word),
             Opcode::BUILD_VECTOR => {
                 undefined_by = uses.iter().find_map(|&lane| self.value(lane).undefined_by);
-                Value::from_lanes(ty, word, |lane| self.value(uses[lane]).bits())
+                Value::from_lanes(ty, word, |lane| read(self, uses[lane]).bits())
             }
             Opcode::EXTRACT_LANE => Value::new(ty, a.lane(index(&b)), word),
             Opcode::INSERT_LANE => {

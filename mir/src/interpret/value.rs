@@ -7,13 +7,21 @@ use crate::eval::{mask, signed, widen};
 use crate::{Inst, Type};
 
 /// A scalar or a vector, with its type.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Eq)]
 pub struct Value {
     ty: Type,
     width: u8,
     lanes: Lanes,
     /// The instruction whose broken promise made the value undefined. That is a fault only if the value is used.
     pub(super) undefined_by: Option<Inst>,
+    /// The objects that a reference's lanes move with, unless each is its own.
+    base: Option<Arc<Value>>,
+}
+
+impl PartialEq for Value {
+    fn eq(&self, other: &Value) -> bool {
+        (self.ty, &self.lanes, self.undefined_by) == (other.ty, &other.lanes, other.undefined_by)
+    }
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -35,7 +43,7 @@ impl Value {
             1 => Lanes::One([lane(0) & mask(width)]),
             lanes => Lanes::Many((0..lanes).map(|index| lane(index) & mask(width)).collect()),
         };
-        Value { ty, width: width as u8, lanes, undefined_by: None }
+        Value { ty, width: width as u8, lanes, undefined_by: None, base: None }
     }
 
     /// The value that these bytes hold in memory. An `i1` is the low bit of its byte.
@@ -57,6 +65,16 @@ impl Value {
             let pieces = (0..to).step_by(from);
             pieces.map(|at| self.lane((lane * to + at) / from) >> ((lane * to + at) % from) << at).sum()
         })
+    }
+
+    /// The object that a reference moves with. Any other value gives itself.
+    pub(super) fn base(&self) -> Value {
+        Value { undefined_by: self.undefined_by, ..self.base.as_deref().unwrap_or(self).clone() }
+    }
+
+    /// The same reference, moving with the object `base`.
+    pub(super) fn based_on(self, base: Value) -> Value {
+        Value { base: (base.lanes != self.lanes).then(|| Arc::new(Value { base: None, ..base })), ..self }
     }
 
     /// Its type.

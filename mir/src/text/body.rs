@@ -290,6 +290,7 @@ impl<'a> Body<'_, 'a> {
                 (_, Some(ordering)) => flags.ordering = ordering,
                 ("volatile", _) => flags.volatile = true,
                 ("unchecked", _) => flags.unchecked = true,
+                ("dereferenceable", _) => flags.dereferenceable = true,
                 ("align", _) => flags.align_log2 = cursor.bracketed(Cursor::power_of_two)?.trailing_zeros() as u8,
                 ("pos", _) => pos.0 = cursor.bracketed(Cursor::integer)?,
                 ("trap", _) => {

@@ -40,6 +40,7 @@ fn keeps_type(op: Opcode) -> bool {
     (Opcode::ADD..=Opcode::UMULO).contains(&op)
         || (Opcode::FADD..=Opcode::NEAREST).contains(&op)
         || matches!(op, Opcode::SELECT | Opcode::PTR_ADD | Opcode::DERIVE | Opcode::INSERT_LANE)
+        || matches!(op, Opcode::FREEZE | Opcode::BASE_OF)
 }
 
 /// The type of def `index` of a generic instruction, where `known` gives the types of the uses that have one so far.

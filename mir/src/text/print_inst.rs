@@ -126,6 +126,7 @@ impl Printer<'_> {
             when(flags.align_log2 != 0, format_args!(" !align({})", 1u64 << (flags.align_log2 & 63))).fmt(out)?;
             when(flags.ordering != Ordering::Plain, format_args!(" !{}", flags.ordering)).fmt(out)?;
             write!(out, "{}{}", when(flags.volatile, " !volatile"), when(flags.unchecked, " !unchecked"))?;
+            when(flags.dereferenceable, " !dereferenceable").fmt(out)?;
             flags.trap.iter().try_for_each(|code| write!(out, " !trap({code})"))?;
             when(pos.0 != 0, format_args!(" !pos({})", pos.0)).fmt(out)
         })

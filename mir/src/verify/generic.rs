@@ -155,7 +155,7 @@ fn with_result(f: &MachineFunction, inst: Inst, result: Type) -> (bool, &'static
                 |entry: &[Operand]| matches!(entry, [_, Operand::Block(..)]) && all_are(f, &entry[..1], 1, result);
             (uses.chunks(2).all(entry), "takes values of the result's type, each with a predecessor")
         }
-        O::COPY => (same(1), "takes a value of the result's type"),
+        O::COPY | O::FREEZE => (same(1), "takes a value of the result's type"),
         O::IMPLICIT_DEF => (uses.is_empty(), "takes no operands"),
         O::AND | O::OR | O::XOR => (result.is_int() && same(2), "takes two integers of the result's type"),
         O::ABS | O::CLZ | O::CTZ | O::POPCNT | O::BSWAP => {
@@ -200,6 +200,7 @@ fn with_result(f: &MachineFunction, inst: Inst, result: Type) -> (bool, &'static
             (fits && result.is_pointer(), "takes a pointer of the result's type and a pointer-sized integer")
         }
         O::DERIVE => (result.is_ref() && same(2), "takes two references of the result's type"),
+        O::BASE_OF => (result.is_ref() && same(1), "takes a reference of the result's type"),
         O::LOAD => (
             access(f, inst, result, uses, Ordering::Acquire),
             "takes an address and a 32-bit offset; an atomic one acquires a scalar of 8 to 64 bits",

@@ -19,9 +19,11 @@ mod machine;
 mod module;
 mod native;
 mod outline;
+mod stale;
 
 pub use module::module_outline;
 pub use native::native_boundaries;
+pub use stale::StaleAddresses;
 
 use crate::analysis::{Analyses, Liveness};
 use crate::collections::SparseSet;
@@ -52,6 +54,8 @@ pub struct Verifier {
     indirect_branches: Vec<Inst>,
     statepoints: Vec<Inst>,
     has_invoke: bool,
+    has_references: bool,
+    stale: StaleAddresses,
     analyses: Option<Box<Analyses>>,
     liveness: Liveness,
     /// By block: the last phi or indirect branch that named it.
@@ -105,7 +109,11 @@ impl Verifier {
         } else {
             f.layout.iter().try_for_each(|&block| self.block::<true>(f, None, block))?;
         }
-        if f.stage == Stage::Allocated { Ok(()) } else { self.flow(f, analyses) }
+        if f.stage != Stage::Allocated {
+            self.flow(f, analyses)?;
+        }
+        let collects = self.has_references && f.stage == Stage::Generic && !f.sites.is_empty();
+        if collects { self.stale.check(f, analyses.cfg(f)) } else { Ok(()) }
     }
 
     fn reset(&mut self, f: &MachineFunction) -> Result<()> {
@@ -117,7 +125,7 @@ impl Verifier {
         self.phis.clear();
         self.indirect_branches.clear();
         self.statepoints.clear();
-        self.has_invoke = false;
+        (self.has_invoke, self.has_references) = (false, false);
         for &block in &f.layout {
             ensure!(f.blocks.is_valid(block), "the layout names {block}, which was never made");
             ensure!(!std::mem::replace(&mut self.in_layout[block], true), "{block} is in the layout twice");
@@ -241,6 +249,7 @@ impl Verifier {
             self.register(f, stage, opcode, reg)?;
             let (vreg, data) = (reg.vreg, &f.vregs[reg.vreg]);
             outline::check_type(data.ty)?;
+            self.has_references |= data.ty.is_ref();
             ensure!(reg.sub.is_whole(), "a def writes the whole of {vreg}, not a subregister");
             ensure!(std::mem::replace(&mut self.homes[vreg], block) == Block::NONE, "{vreg} is defined twice");
             ensure!(data.def == inst, "{vreg} is defined here, but records another instruction as its def");

@@ -4,7 +4,6 @@ use arrayvec::ArrayVec;
 use tiedown_mir::{Flags, Inst, MachineFunction, Opcode, Operand};
 
 use super::{MergeAccesses, def, integer, whole_bytes};
-use crate::effects::writes;
 
 /// How many instructions before its root a tree's loads may be.
 const WINDOW: usize = 48;
@@ -33,7 +32,7 @@ impl Tree {
         integer(f, len as u32).filter(|&int| int == ty)?;
         let mut bytes = Bytes::default();
         match (f.opcode(inst), f.uses(inst)) {
-            (Opcode::LOAD, &[address, Operand::Imm(offset)]) if !f[inst].flags.is_pinned() => {
+            (Opcode::LOAD, &[address, Operand::Imm(offset)]) if f.effects(inst).is_movable() => {
                 (*self.address.get_or_insert(address) == address).then_some(())?;
                 for (byte, offset) in bytes[..len].iter_mut().zip(offset..) {
                     *byte = Some(offset.try_into().ok()?);
@@ -72,7 +71,9 @@ impl MergeAccesses {
         let step = run[1] - run[0];
         (step.abs() == 1 && run.windows(2).all(|pair| pair[1] - pair[0] == step)).then_some(())?;
 
-        let unwritten = || self.out.insts.iter().rev().take(WINDOW).take_while(|&&inst| !writes(f, inst));
+        let read = tree.nodes.iter().map(|&node| f.effects(node).reads).collect();
+        let before = || self.out.insts.iter().rev().take(WINDOW);
+        let unwritten = || before().take_while(|&&inst| !f.effects(inst).writes.intersects(read));
         tree.nodes.iter().all(|node| unwritten().any(|inst| inst == node)).then_some(())?;
         if !std::mem::replace(&mut self.counted, true) {
             self.uses.compute(f);

@@ -7,12 +7,10 @@
 mod loads;
 mod stores;
 
-use tiedown_mir::{
-    Changed, Effects, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Type,
-};
+use tiedown_mir::effects::Regions;
+use tiedown_mir::{Changed, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Type};
 
 use self::stores::Recent;
-use crate::effects::effects;
 use crate::parts::Output;
 use crate::uses::UseCounts;
 
@@ -47,7 +45,7 @@ impl Pass for MergeAccesses {
                 match f.opcode(inst) {
                     Opcode::OR => merged |= self.merge_loads(f, inst).is_some(),
                     Opcode::STORE => merged |= self.merge_stores(f, inst),
-                    opcode if !(effects(opcode) - Effects::COMMUTES).is_empty() => self.recent.clear(),
+                    _ if !self.recent.is_empty() && f.effects(inst).observes(Regions::MEMORY) => self.recent.clear(),
                     _ => {}
                 }
                 self.out.insts.push(inst);

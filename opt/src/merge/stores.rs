@@ -1,10 +1,10 @@
 //! Stores of constants, or of one number's parts, to neighbouring bytes. The earlier store moves down to the later.
 
 use arrayvec::ArrayVec;
+use tiedown_mir::effects::{Place, Regions};
 use tiedown_mir::{Flags, Inst, MachineFunction, Opcode, Operand, Type};
 
 use super::{MergeAccesses, def, integer, whole_bytes};
-use crate::effects::Place;
 
 /// The latest stores, since which nothing has read memory.
 pub(super) type Recent = ArrayVec<Stored, 8>;
@@ -69,7 +69,8 @@ impl Content {
 impl MergeAccesses {
     /// Widens `store` over the earlier stores beside it, which it removes.
     pub(super) fn merge_stores(&mut self, f: &mut MachineFunction, store: Inst) -> bool {
-        if f[store].flags.is_pinned() {
+        let effects = f.effects(store);
+        if effects.exits || effects.reads.intersects(Regions::MEMORY) {
             self.recent.clear();
             return false;
         }

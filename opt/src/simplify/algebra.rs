@@ -3,8 +3,8 @@
 use tiedown_mir::eval::fold;
 use tiedown_mir::{Flags, Inst, Opcode, Operand, Type};
 
+use super::memory::displaced;
 use super::{Op, Simplifier};
-use crate::effects::displaced;
 use crate::identities::identity;
 
 impl Simplifier<'_> {
@@ -17,8 +17,8 @@ impl Simplifier<'_> {
             O::PTR_ADD => self.address(op),
             O::ZEXT | O::SEXT => self.extension(op),
             O::TRUNC => self.truncation(op),
-            O::BITCAST if self.f.type_of(op.a) == op.ty => Some(op.a),
-            O::BITCAST => self.matching(op.a, O::BITCAST).map(|uses| uses[0]).filter(|&x| self.f.type_of(x) == op.ty),
+            O::BITCAST => self.cast(op),
+            O::FREEZE => Some(op.a).filter(|value| value.is_constant() && !matches!(value, Operand::Undef(_))),
             O::FNEG => self.matching(op.a, O::FNEG).map(|uses| uses[0]),
             O::FDIV => self.divide_float(op),
             _ if !op.ty.is_int() => None,
@@ -30,6 +30,14 @@ impl Simplifier<'_> {
                 _ => self.with_two_variables(op),
             }),
         }
+    }
+
+    fn cast(&self, op: Op) -> Option<Operand> {
+        if self.f.type_of(op.a) == op.ty {
+            return Some(op.a);
+        }
+        let original = self.matching(op.a, Opcode::BITCAST)?[0];
+        (self.f.type_of(original) == op.ty && (!op.ty.is_ref() || self.is_base(original))).then_some(original)
     }
 
     fn with_a_constant(&mut self, op: Op, constant: i64) -> Option<Operand> {

@@ -1,10 +1,10 @@
 //! Common subexpressions: the values that the dominating blocks have computed, by how they were computed.
 
-use tiedown_mir::{Effects, Opcode, Operand, Type, refill};
+use tiedown_mir::analysis::Epoch;
+use tiedown_mir::{Opcode, Operand, Type, refill};
 
 use super::Op;
 use super::memory::Version;
-use crate::effects::effects;
 
 /// An operation and its operands, packed.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,9 +31,7 @@ impl Key {
         // The third operand is a condition or a register, so it fits beside the opcode. A select's is its first.
         let (a, b, small) = match (op.a, op.b) {
             _ if op.opcode == Opcode::SELECT => (op.b, op.c, op.a),
-            (Operand::Reg(a), Operand::Reg(b)) if a.vreg > b.vreg && effects(op.opcode).contains(Effects::COMMUTES) => {
-                (op.b, op.a, op.c)
-            }
+            (Operand::Reg(a), Operand::Reg(b)) if a.vreg > b.vreg && op.opcode.commutes() => (op.b, op.a, op.c),
             _ => (op.a, op.b, op.c),
         };
         let small = match small {
@@ -66,6 +64,8 @@ pub(super) struct Entry {
     pub value: Operand,
     /// The state of memory when the entry was made.
     pub version: Version,
+    /// Where objects were, if the value depends on that and on no memory.
+    pub epoch: Epoch,
     bucket: u32,
     /// What the bucket held before.
     shadowed: u32,
@@ -120,9 +120,9 @@ impl Available {
     }
 
     #[inline]
-    pub fn insert(&mut self, key: Key, value: Operand, version: Version) {
+    pub fn insert(&mut self, key: Key, value: Operand, version: Version, epoch: Epoch) {
         let bucket = (key.hash() >> self.shift) as u32;
         let shadowed = std::mem::replace(&mut self.buckets[bucket as usize], self.entries.len() as u32);
-        self.entries.push(Entry { key, value, version, bucket, shadowed });
+        self.entries.push(Entry { key, value, version, epoch, bucket, shadowed });
     }
 }

@@ -4,7 +4,6 @@ use tiedown_mir::{Block, Flags, Inst, IntCond, Opcode, Operand, Type};
 
 use super::available::Key;
 use super::{Op, Simplifier};
-use crate::effects::reads_refs;
 
 fn truth(value: bool) -> Operand {
     Operand::Const(Type::I1, value.into())
@@ -176,15 +175,12 @@ impl Simplifier<'_> {
         let (Opcode::ICMP, &[a, b, Operand::IntCond(cond)]) = (self.f.opcode(compare), self.f.uses(compare)) else {
             return;
         };
-        // Moving objects keeps their equality but not their order.
-        if !matches!(cond, IntCond::Eq | IntCond::Ne) && reads_refs(self.f, compare) {
-            return;
-        }
+        let epoch = self.epoch_of(compare, self.f.effects(compare));
         let held = if if_true == self.block { cond } else { cond.inverse() };
         for (cond, value) in [(held, true), (held.inverse(), false)] {
             let op = Op { opcode: Opcode::ICMP, ty: Type::I1, a, b, c: Operand::IntCond(cond), flags: Flags::NONE };
             if let Some(key) = Key::of(op) {
-                self.tables.available.insert(key, truth(value), 0);
+                self.tables.available.insert(key, truth(value), 0, epoch);
             }
         }
     }

@@ -3,12 +3,13 @@
 //! Each write makes a new version of memory that names the one before it, and a join names those of its two
 //! predecessors. An earlier value serves if a short walk back to its version meets no write that may overlap it.
 
+use tiedown_mir::analysis::Epoch;
+use tiedown_mir::effects::{Place, Regions};
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Block, Inst, Opcode, Operand};
+use tiedown_mir::{Block, Inst, MachineFunction, Opcode, Operand, Reach};
 
 use super::Simplifier;
 use super::available::Key;
-use crate::effects::{Place, displaced, writes};
 
 /// How many versions one question may look at.
 const MAX_STEPS: u32 = 24;
@@ -38,10 +39,6 @@ impl Memory {
         self.at_end.reset(blocks, UNVISITED);
     }
 
-    pub fn version(&self) -> Version {
-        self.current
-    }
-
     #[inline]
     fn advance(&mut self, change: Change) {
         self.current = self.changes.len() as Version;
@@ -68,16 +65,12 @@ impl Memory {
         self.at_end[block] = self.current;
     }
 
-    pub fn has_no_call_since(&self, version: Version) -> bool {
-        self.is_unchanged(None, self.current, version, &mut { MAX_STEPS })
-    }
-
     /// Whether every path from `since` to `at` is known, and leaves `place` alone.
-    fn is_unchanged(&self, place: Option<Place>, mut at: Version, since: Version, steps: &mut u32) -> bool {
+    fn is_unchanged(&self, place: Place, mut at: Version, since: Version, steps: &mut u32) -> bool {
         while at > since && *steps > 0 {
             *steps -= 1;
             at = match self.changes[at as usize] {
-                Change::Store(stored, before) if !place.is_some_and(|place| place.may_overlap(stored)) => before,
+                Change::Store(stored, before) if !place.may_overlap(stored) => before,
                 Change::Join(left, right) if self.is_unchanged(place, left, since, steps) => right,
                 _ => return false,
             };
@@ -113,37 +106,53 @@ impl Simplifier<'_> {
 
     pub(super) fn load(&mut self, load: Inst) -> Option<Operand> {
         self.fold_offset(load);
-        if writes(self.f, load) {
+        let effects = self.f.effects(load);
+        if !effects.writes.is_empty() {
             self.tables.memory.clobber();
             return None;
         }
-        let (place, flags, result) = (Place::of(self.f, load), self.f[load].flags, self.f.result(load));
+        let (place, result) = (Place::of(self.f, load), self.f.result(load));
         let key = self.key_of_access(load, place)?;
+        // Safepoints write memory too, so only a load that no store can change needs its epoch.
+        let epoch = if effects.inputs().intersects(Regions::MEMORY) { Epoch::NONE } else { self.epoch() };
         let memory = &self.tables.memory;
-        if let Some(found) = self.tables.available.find(key)
-            && flags.trap.is_none()
-            && memory
-                .is_unchanged((!flags.unchecked).then_some(place), memory.current, found.version, &mut { MAX_STEPS })
+        if let Some(found) = self.tables.available.find(key).filter(|_| !effects.exits)
+            && (epoch != Epoch::NONE && found.epoch == epoch
+                || memory.is_unchanged(place, memory.current, found.version, &mut { MAX_STEPS }))
         {
             return Some(found.value);
         }
-        self.tables.available.insert(key, result.into(), memory.current);
+        self.tables.available.insert(key, result.into(), memory.current, epoch);
         None
     }
 
     pub(super) fn store(&mut self, store: Inst) -> Option<Operand> {
         self.fold_offset(store);
-        let (place, flags) = (Place::of(self.f, store), self.f[store].flags);
-        if flags.volatile || flags.ordering != tiedown_mir::Ordering::Plain {
+        if self.f.effects(store).writes != Regions::MEMORY {
             self.tables.memory.clobber();
             return None;
         }
+        let (place, value) = (Place::of(self.f, store), self.f.uses(store)[0]);
         self.tables.memory.advance(Change::Store(place, self.tables.memory.current));
-        let value = self.f.uses(store)[0];
-        if !matches!(value, Operand::Undef(_)) {
+        // A load gives one value, and a base if that is a reference.
+        if !matches!(value, Operand::Undef(_)) && (!self.f.type_of(value).is_ref() || self.is_base(value)) {
             let key = self.key_of_access(store, place)?;
-            self.tables.available.insert(key, value, self.tables.memory.current);
+            self.tables.available.insert(key, value, self.tables.memory.current, Epoch::NONE);
         }
         None
+    }
+}
+
+/// `address` moved by `offset` bytes, if it is a constant that can hold the sum.
+pub(super) fn displaced(f: &MachineFunction, address: Operand, offset: i64) -> Option<Operand> {
+    // A larger offset could take a symbol out of a pc-relative displacement's reach.
+    let add =
+        |skip: i32| i32::try_from(offset.checked_add(skip.into())?).ok().filter(|sum| sum.unsigned_abs() < 1 << 24);
+    match address {
+        Operand::Symbol(symbol, skip) if symbol.reach() == Reach::Near => Some(Operand::Symbol(symbol, add(skip)?)),
+        Operand::Stack(object, skip) => add(skip)
+            .filter(|&sum| (0..=i64::from(f.stack[object].size)).contains(&sum.into()))
+            .map(|sum| Operand::Stack(object, sum)),
+        _ => None,
     }
 }

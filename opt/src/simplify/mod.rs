@@ -18,20 +18,19 @@ mod memory;
 mod phis;
 
 use arrayvec::ArrayVec;
-use tiedown_mir::analysis::{Cfg, Dominators};
+use tiedown_mir::analysis::{Cfg, Dominators, Epoch, Epochs};
+use tiedown_mir::effects::{Effects, Regions};
 use tiedown_mir::entities::Table;
 use tiedown_mir::eval::fold;
 use tiedown_mir::target::Legality;
 use tiedown_mir::{
-    Block, Changed, Effects, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Target,
-    Type, VReg,
+    Block, Changed, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Target, Type, VReg,
 };
 
 use self::available::{Available, Key};
 use self::memory::Memory;
 use crate::aliases::Aliases;
 use crate::edges::EdgeMoves;
-use crate::effects::{effects, has_statepoints, is_pure, reads_refs, writes};
 use crate::parts::Output;
 use crate::uses::UseCounts;
 
@@ -56,6 +55,7 @@ struct Tables {
     uses: UseCounts,
     available: Available,
     memory: Memory,
+    epochs: Epochs,
     /// The instructions that rules have made for the current one.
     out: Output,
     /// The block's new list, once it differs from the old.
@@ -110,8 +110,18 @@ impl Simplify {
         tables.available.reset(f.num_insts());
         tables.memory.reset(f.blocks.len());
         tables.phis.clear();
-        let relocates = has_statepoints(f);
-        let mut this = Simplifier { f, target, tables, block: Block::NONE, relocates, depth: 0, swapped_edges: false };
+        let mut this = Simplifier {
+            relocates: f.has_statepoints(),
+            f,
+            target,
+            cfg,
+            tables,
+            block: Block::NONE,
+            current: Inst::NONE,
+            has_epochs: false,
+            depth: 0,
+            swapped_edges: false,
+        };
         for &block in dominators.preorder() {
             this.block = block;
             this.tables.available.enter(dominators.depth(block));
@@ -145,8 +155,13 @@ struct Op {
 struct Simplifier<'a> {
     f: &'a mut MachineFunction,
     target: &'a dyn Target,
+    cfg: &'a Cfg,
     tables: &'a mut Tables,
     block: Block,
+    /// The instruction that is being visited. Rules make theirs just before it.
+    current: Inst,
+    /// The epochs have been found, which is done at the first computation that reads what a collector writes.
+    has_epochs: bool,
     /// The function already has statepoints, so its references must keep their names.
     relocates: bool,
     depth: u32,
@@ -161,6 +176,7 @@ impl Simplifier<'_> {
         for index in 0..self.f.insts(block).len() {
             let inst = self.f.insts(block)[index];
             self.tables.aliases.apply(self.f, inst);
+            self.current = inst;
             let value = self.visit(inst);
             if value.is_some() || !self.tables.out.insts.is_empty() {
                 let Tables { insts, out, .. } = self.tables;
@@ -190,16 +206,49 @@ impl Simplifier<'_> {
                 self.tables.phis.push(inst);
                 self.phi(inst)
             }
-            Opcode::PTR_ADD if self.is_plain_offset(inst) => None,
             Opcode::JUMP => None,
             Opcode::BRANCH => self.branch(inst),
-            _ if is_pure(self.f, inst) || effects(opcode).contains(Effects::MAY_TRAP) => self.operation(inst),
-            _ if writes(self.f, inst) => {
-                self.tables.memory.clobber();
-                None
+            _ => {
+                let effects = self.effects(inst);
+                if effects.writes.intersects(Regions::MEMORY) {
+                    self.tables.memory.clobber();
+                }
+                // An operation that may trap merges like any other: had it trapped, so would the earlier one.
+                if effects.anchored || !effects.writes.is_empty() || !Regions::COLLECTOR.contains(effects.reads) {
+                    return None;
+                }
+                match opcode {
+                    Opcode::PTR_ADD if self.is_plain_offset(inst) => None,
+                    _ if self.f[inst].num_defs() == 1 => self.operation(inst, effects),
+                    _ => self.overflowing(inst),
+                }
             }
-            _ => self.overflowing(inst),
         }
+    }
+
+    /// The effects of an instruction that is at the current place, whose epoch is known afterwards if it matters.
+    #[inline(always)]
+    fn effects(&mut self, inst: Inst) -> Effects {
+        let effects = self.f.effects(inst);
+        if !effects.reads.is_empty() && Regions::COLLECTOR.contains(effects.reads) {
+            let epoch = self.epoch();
+            self.tables.epochs.place(inst, epoch);
+        }
+        effects
+    }
+
+    /// The epoch of the current place.
+    fn epoch(&mut self) -> Epoch {
+        if !std::mem::replace(&mut self.has_epochs, true) {
+            self.tables.epochs.compute(self.f, self.cfg);
+        }
+        self.tables.epochs.before(self.current)
+    }
+
+    /// The epoch to which the result of a visited computation belongs, or none if it holds in all.
+    #[inline]
+    fn epoch_of(&self, inst: Inst, effects: Effects) -> Epoch {
+        if effects.inputs().is_empty() { Epoch::NONE } else { self.tables.epochs.before(inst) }
     }
 
     /// Whether `inst` adds a constant to a pointer that has no offset of its own. Those are the commonest instructions,
@@ -211,7 +260,7 @@ impl Simplifier<'_> {
     }
 
     #[inline]
-    fn operation(&mut self, inst: Inst) -> Option<Operand> {
+    fn operation(&mut self, inst: Inst, effects: Effects) -> Option<Operand> {
         let (result, data) = (self.f.result(inst), self.f[inst]);
         let ty = self.f.vregs[result].ty;
         if ty.is_vector() || self.is_frozen(ty) {
@@ -219,7 +268,7 @@ impl Simplifier<'_> {
         }
         let uses = self.f.uses_mut(inst);
         if uses.len() >= 2 && matches!(uses[0], Operand::Const(..)) && !matches!(uses[1], Operand::Const(..)) {
-            if effects(data.opcode).contains(Effects::COMMUTES) {
+            if data.opcode.commutes() {
                 uses.swap(0, 1);
             } else if let [a, b, Operand::IntCond(cond)] = uses {
                 (*a, *b, *cond) = (*b, *a, cond.swapped());
@@ -231,7 +280,8 @@ impl Simplifier<'_> {
             // A copy of `undef` is one value, and `undef` itself is a new one at each use.
             return Some(op.a).filter(|value| !matches!(value, Operand::Undef(_)));
         }
-        if matches!(op.a, Operand::Const(..))
+        // A constant is no root, and a cast to `ref` must make one.
+        if matches!(op.a, Operand::Const(_, bits) if bits == 0 || op.opcode != Opcode::BITCAST || !ty.is_ref())
             && let Some((value, _)) = fold(op.opcode, ty, self.f.uses(inst), self.f.word)
         {
             return Some(value);
@@ -247,32 +297,31 @@ impl Simplifier<'_> {
         }
         if ty.is_int() && ty != Type::I1 {
             let zeros = self.zeros_of_result(op);
-            if zeros == u64::MAX && !effects(op.opcode).contains(Effects::MAY_TRAP) {
+            if zeros == u64::MAX && !effects.exits {
                 return Some(Operand::Const(ty, 0));
             }
             self.tables.zeros[result] = zeros;
         }
-        self.common(op, result)
+        self.common(op, result, self.epoch_of(inst, effects))
     }
 
     /// An earlier result of the same operation, or else `None` after making `result` that.
     #[inline]
-    fn common(&mut self, op: Op, result: VReg) -> Option<Operand> {
+    fn common(&mut self, op: Op, result: VReg, epoch: Epoch) -> Option<Operand> {
         let key = Key::of(op)?;
-        let Tables { available, memory, .. } = self.tables;
-        if let Some(found) = available.find(key) {
-            let usable = match found.value {
+        if let Some(found) = self.tables.available.find(key).filter(|found| found.epoch == epoch) {
+            let worth_keeping = match found.value {
+                // Comparing again is cheaper than keeping a truth value.
                 Operand::Reg(reg) if matches!(op.opcode, Opcode::ICMP | Opcode::FCMP) => {
-                    // Comparing again is cheaper than keeping a truth value.
                     [self.block, Block::NONE].contains(&self.f[self.f.vregs[reg.vreg].def].block())
                 }
-                _ => !op.ty.is_ref() || memory.has_no_call_since(found.version),
+                _ => true,
             };
-            if usable {
+            if worth_keeping {
                 return Some(found.value);
             }
         }
-        available.insert(key, result.into(), memory.version());
+        self.tables.available.insert(key, result.into(), 0, epoch);
         None
     }
 
@@ -291,7 +340,8 @@ impl Simplifier<'_> {
         let operands: ArrayVec<Operand, 4> = [Operand::def(result)].iter().chain(uses).copied().collect();
         let inst = self.f.new_inst(opcode, &operands, flags, self.tables.out.pos);
         self.tables.zeros.grow(self.f.vregs.len(), 0);
-        if let Some(value) = self.operation(inst) {
+        let effects = self.effects(inst);
+        if let Some(value) = self.operation(inst, effects) {
             self.f.remove(inst);
             return value;
         }
@@ -320,12 +370,21 @@ impl Simplifier<'_> {
         if self.f.opcode(def) == opcode { self.def(value).map(|(_, uses)| uses) } else { None }
     }
 
-    /// The opcode and operands of the instruction that defines `value`.
+    /// The opcode and operands of the instruction that defines `value`, unless a safepoint forbids redoing it here.
     #[inline(always)]
     fn def(&self, value: Operand) -> Option<(Opcode, &[Operand])> {
         let def = self.f.vregs[value.vreg()?].def;
-        // A statepoint may lie between there and here.
-        (!self.relocates || !reads_refs(self.f, def)).then(|| (self.f.opcode(def), self.f.uses(def)))
+        (!self.has_epochs || self.may_redo(def)).then(|| (self.f.opcode(def), self.f.uses(def)))
+    }
+
+    fn may_redo(&self, inst: Inst) -> bool {
+        let epochs = &self.tables.epochs;
+        self.f.effects(inst).may_sink_past(Regions::COLLECTOR) || epochs.before(inst) == epochs.before(self.current)
+    }
+
+    /// Whether a reference is known to be null or the start of an object, and so may stand for one that must be.
+    fn is_base(&self, value: Operand) -> bool {
+        value.vreg().map_or(value.number() == Some(0), |vreg| self.f.opcode(self.f.vregs[vreg].def).yields_bases())
     }
 
     /// The variable operand and the constant, if `value` is `opcode x, constant`.

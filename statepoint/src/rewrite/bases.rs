@@ -4,20 +4,18 @@
 //! A merge of nothing but bases is a base itself. Any other merge has the base of its inputs if they agree, and
 //! otherwise a twin that merges their bases, which is made only when someone asks for it.
 //!
-//! Constants, stack addresses and whatever is derived from them have the base null, and so never move.
+//! Constants and whatever is derived from them have the base null, and so never move. A cast to `ref` is always a base.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Range;
 
 use cranelift_entity::PrimaryMap;
-use tiedown_mir::analysis::Cfg;
+use tiedown_mir::analysis::{Cfg, Merges, Node};
 use tiedown_mir::collections::Groups;
 use tiedown_mir::entities::Table;
 use tiedown_mir::{Error, FastHasher, FastMap, Flags, Inst, MachineFunction, Opcode, Operand, Result, Type, VReg};
 
-use super::merges::{Merges, Node};
 use super::safepoint;
-use crate::UNDEFINED;
 
 const NULL: Operand = Operand::Const(Type::REF, 0);
 
@@ -74,7 +72,6 @@ struct Origin {
 
 #[derive(Default)]
 pub(super) struct Bases {
-    /// By register. A `ptr` has the origin null if it is a constant or in the stack.
     traces: Table<VReg, Trace>,
     /// The value that a register is only another name for.
     aliases: Table<VReg, Operand>,
@@ -86,8 +83,8 @@ pub(super) struct Bases {
     solver: Merges,
     by_inputs: FastMap<u64, Node>,
     any_derived: bool,
-    /// [`UNDEFINED`] at the function's pointer width.
-    undefined: i64,
+    /// The `base_of` instructions.
+    questions: Vec<Inst>,
     work: Vec<Node>,
     operands: Vec<Operand>,
     /// The merge of bases that was made for a merge, and is in no block yet.
@@ -105,14 +102,15 @@ fn choices(f: &MachineFunction, merge: Inst) -> std::iter::StepBy<Range<usize>> 
 }
 
 impl Bases {
-    /// Finds the bases, removes the casts and copies of references, and defines the undefined ones.
+    /// Finds the bases, removes the casts and copies of references, and makes the undefined ones null.
     pub(super) fn infer(&mut self, f: &mut MachineFunction, cfg: &Cfg) -> Result<()> {
         self.traces.reset(f.vregs.len(), Trace { origin: Node::ROOT, offset: None });
         self.aliases.reset(f.vregs.len(), Operand::None);
         self.origins.clear();
         self.merges.clear();
         self.any_derived = false;
-        self.undefined = Type::REF.wrap(UNDEFINED, f.word);
+        self.questions.clear();
+        self.twins.reset(0, Inst::NONE);
         for _root_then_null in 0..2 {
             self.new_origin(VReg::NONE, Distance::Always(0), 0);
         }
@@ -120,10 +118,8 @@ impl Bases {
         for &inst in cfg.rpo().iter().flat_map(|&block| f.insts(block)) {
             epoch += u32::from(safepoint(f, inst).is_some());
             for vreg in f.defs(inst).iter().filter_map(|def| def.vreg()) {
-                match f.vregs[vreg].ty {
-                    Type::REF => self.trace_reference(f, inst, vreg, epoch)?,
-                    Type::PTR => self.trace_pointer(f, inst, vreg),
-                    _ => {}
+                if f.vregs[vreg].ty == Type::REF {
+                    self.trace_reference(f, inst, vreg, epoch)?;
                 }
             }
         }
@@ -142,42 +138,21 @@ impl Bases {
         Trace { origin: leader, offset: Some(Offset::ZERO) }
     }
 
-    fn undefined(&self) -> Operand {
-        Operand::Const(Type::REF, self.undefined)
-    }
-
     fn resolve(&self, mut value: Operand) -> Operand {
         while let Some(&alias) = value.vreg().and_then(|vreg| self.aliases.get(vreg)).filter(|&&to| to != Operand::None)
         {
             value = alias;
         }
-        if value == Operand::Undef(Type::REF) { self.undefined() } else { value }
+        if value == Operand::Undef(Type::REF) { NULL } else { value }
     }
 
     fn trace(&self, f: &MachineFunction, value: Operand) -> Trace {
         let offset = match value {
             Operand::Reg(reg) if self.aliases[reg.vreg] == Operand::None => return self.traces[reg.vreg],
             Operand::Reg(_) | Operand::Undef(Type::REF) => return self.trace(f, self.resolve(value)),
-            // Collectors ignore this value as they do null, so it may pass for a base.
-            _ if value == self.undefined() => Some(Offset::ZERO),
             _ => Offset::ZERO.plus(f, value),
         };
         Trace { origin: null_origin(), offset }
-    }
-
-    fn trace_pointer(&mut self, f: &MachineFunction, inst: Inst, vreg: VReg) {
-        let fixed = match f.opcode(inst) {
-            Opcode::ALLOCA => true,
-            Opcode::PTR_ADD | Opcode::COPY => match f.uses(inst)[0] {
-                Operand::Reg(from) => self.traces[from.vreg].origin == null_origin(),
-                // An offset from a number is how some front ends write a cast from an integer.
-                from => matches!(from, Operand::Stack(..) | Operand::Symbol(..)),
-            },
-            _ => false,
-        };
-        if fixed {
-            self.traces[vreg].origin = null_origin();
-        }
     }
 
     fn trace_reference(&mut self, f: &MachineFunction, inst: Inst, vreg: VReg, epoch: u32) -> Result<()> {
@@ -185,9 +160,10 @@ impl Bases {
         let same_origin = |base| self.trace(f, first).origin == self.trace(f, base).origin;
         let is_reference = f.type_of(first) == Type::REF;
         let alias = match (f.opcode(inst), first, f.uses(inst)) {
-            (Opcode::IMPLICIT_DEF, ..) | (Opcode::BITCAST, Operand::Undef(_), _) => Some(Operand::Undef(Type::REF)),
-            (Opcode::BITCAST, Operand::Const(_, bits), _) => Some(f.constant(Type::REF, bits)),
-            (Opcode::COPY | Opcode::BITCAST, ..) | (Opcode::PTR_ADD, _, [_, Operand::Const(_, 0)]) if is_reference => {
+            (Opcode::IMPLICIT_DEF, ..) | (Opcode::BITCAST, Operand::Undef(_) | Operand::Const(_, 0), _) => Some(NULL),
+            (Opcode::COPY | Opcode::FREEZE | Opcode::BITCAST, ..) | (Opcode::PTR_ADD, _, [_, Operand::Const(_, 0)])
+                if is_reference =>
+            {
                 Some(first)
             }
             (Opcode::PTR_ADD, Operand::Const(_, bits), &[_, Operand::Const(_, bytes)]) => {
@@ -207,10 +183,6 @@ impl Bases {
                 self.any_derived = true;
                 Trace { origin, offset: offset.and_then(|offset| offset.plus(f, f.uses(inst)[1])) }
             }
-            Opcode::COPY | Opcode::BITCAST if self.trace(f, first).origin == null_origin() => {
-                self.any_derived = true;
-                Trace { origin: null_origin(), offset: None }
-            }
             opcode @ (Opcode::PHI | Opcode::SELECT | Opcode::DERIVE) => {
                 let odd_constant = |at: usize| matches!(f.uses(inst)[at], Operand::Const(_, bits) if bits != 0);
                 self.any_derived |= opcode == Opcode::DERIVE || choices(f, inst).any(odd_constant);
@@ -218,8 +190,10 @@ impl Bases {
                 let distance = if opcode == Opcode::DERIVE { Distance::Varies } else { Distance::Unseen };
                 self.new_origin(vreg, distance, epoch)
             }
-            Opcode::BITCAST => self.new_origin(vreg, Distance::Always(0), 0),
-            _ if yields_bases(f, inst) => self.new_origin(vreg, Distance::Always(0), 0),
+            opcode if yields_bases(f, inst) => {
+                self.questions.extend((opcode == Opcode::BASE_OF).then_some(inst));
+                self.new_origin(vreg, Distance::Always(0), 0)
+            }
             opcode => {
                 let advice = "compute it with `ptr_add`, and scalarise vectors first";
                 return Err(Error::new(format!("the base of {vreg}, made by `{opcode:?}`, cannot be known: {advice}"))
@@ -346,6 +320,25 @@ impl Bases {
         }
     }
 
+    /// Turns each `base_of` into a copy of its answer, and tells whether there were any. The bases must then be found
+    /// again.
+    pub(super) fn answer_questions(&mut self, f: &mut MachineFunction, cfg: &Cfg) -> bool {
+        for index in 0..self.questions.len() {
+            let question = self.questions[index];
+            let base = match f.uses(question)[0].vreg() {
+                Some(pointer) if self.is_derived(f, pointer) => self.base(f, pointer),
+                pointer => pointer.map_or(NULL, Operand::reg),
+            };
+            f.replace(question, Opcode::COPY, &[f.defs(question)[0], base]);
+        }
+        for &block in cfg.rpo().iter().filter(|_| !self.questions.is_empty()) {
+            let with_twin = |&inst: &Inst| self.twin(f.result(inst)).into_iter().chain([inst]);
+            let insts: Vec<_> = f.insts(block).iter().flat_map(with_twin).collect();
+            f.set_insts(block, &insts);
+        }
+        !self.questions.is_empty()
+    }
+
     /// Whether any reference may be something other than a base.
     pub(super) fn any_derived(&self) -> bool {
         self.any_derived
@@ -405,12 +398,10 @@ impl Bases {
     }
 }
 
-/// Whether the references that `inst` defines come from outside the function, which passes only bases.
-fn yields_bases(f: &MachineFunction, mut inst: Inst) -> bool {
-    if f.opcode(inst) == Opcode::EXTRACT_LANE {
-        let Some(vector) = f.uses(inst)[0].vreg() else { return false };
-        inst = f.vregs[vector].def;
+/// Whether the references that `inst` defines are bases, also as the lanes of a vector that came from outside.
+fn yields_bases(f: &MachineFunction, inst: Inst) -> bool {
+    match (f.opcode(inst), f.uses(inst)) {
+        (Opcode::EXTRACT_LANE, [Operand::Reg(vector), _]) => f.opcode(f.vregs[vector.vreg].def).yields_bases(),
+        (opcode, _) => opcode.yields_bases(),
     }
-    use Opcode as O;
-    matches!(f.opcode(inst), O::PARAMS | O::CALL | O::INVOKE | O::LOAD | O::ATOMIC_RMW | O::CMPXCHG | O::GET_PINNED)
 }

@@ -2,7 +2,8 @@
 //!
 //! It needs a generic function with implicit safepoints, in which no vector of references is live across one.
 //! It leaves each safepoint a statepoint that relocates exactly the references live across or during it, each derived
-//! one with its base, and every later use reading the relocated value. No `derive` or undefined reference remains.
+//! one with its base, and every later use reading the relocated value. No `derive`, `base_of` or undefined
+//! reference remains.
 //! A function with neither references nor deopt state is left as it is.
 //!
 //! The steps:
@@ -13,7 +14,6 @@
 
 mod bases;
 mod live;
-mod merges;
 mod recompute;
 mod relocate;
 
@@ -50,6 +50,9 @@ impl Pass for Rewrite {
             cx.analyses.invalidate();
         }
         self.bases.infer(f, cx.analyses.cfg(f))?;
+        if self.bases.answer_questions(f, cx.analyses.cfg(f)) {
+            self.bases.infer(f, cx.analyses.cfg(f))?;
+        }
         if self.recompute.run(f, cx.analyses.cfg(f), &mut self.bases, &mut self.live)? == Changed::ControlFlow {
             changed = Changed::ControlFlow;
             cx.analyses.invalidate();
@@ -79,11 +82,12 @@ fn safepoint(f: &MachineFunction, inst: Inst) -> Option<CallParts<'_>> {
 fn has_work(f: &MachineFunction) -> Result<bool> {
     let has_sites = |kind| f.sites.values().any(|site| site.safepoint == kind);
     let placed = || f.layout.iter().flat_map(|&block| f.insts(block)).copied();
-    let has_references = f.vregs.values().any(|vreg| vreg.ty.is_ref());
     if has_sites(Safepoint::Statepoint) && placed().any(|inst| call_of_kind(f, inst, Safepoint::Statepoint).is_some()) {
-        return match placed().find(|&inst| safepoint(f, inst).is_some() || f.opcode(inst) == Opcode::DERIVE) {
+        let names_base = |inst| matches!(f.opcode(inst), Opcode::DERIVE | Opcode::BASE_OF);
+        return match placed().find(|&inst| safepoint(f, inst).is_some() || names_base(inst)) {
             Some(inst) => {
-                Err(Error::new("implicit safepoints and `derive` cannot be mixed with statepoints").at(f, inst))
+                Err(Error::new("implicit safepoints, `derive` and `base_of` cannot be mixed with statepoints")
+                    .at(f, inst))
             }
             None => Ok(false),
         };
@@ -92,5 +96,5 @@ fn has_work(f: &MachineFunction) -> Result<bool> {
         safepoint(f, inst)
             .is_some_and(|call| [call.deopt, call.objects, call.gc].iter().any(|values| !values.is_empty()))
     };
-    Ok(has_references || has_sites(Safepoint::Implicit) && (0..f.num_insts()).map(Inst::new).any(has_state))
+    Ok(f.has_references() || has_sites(Safepoint::Implicit) && (0..f.num_insts()).map(Inst::new).any(has_state))
 }

@@ -130,11 +130,10 @@ impl Recompute {
                 }
                 _ => Some((offset, 0)),
             });
-            let (base, def) = (bases.base(f, vreg), f.vregs[vreg].def);
+            let base = bases.base(f, vreg);
             match (base.vreg(), offset) {
                 (Some(_), Some((offset, shift))) => self.recipes[vreg] = Recipe::Add { base, offset, shift },
                 (Some(base), None) => self.base_of[vreg] = base,
-                (None, _) if f.opcode(def) == Opcode::BITCAST => self.recipes[vreg] = Recipe::Cast(f.uses(def)[0]),
                 (None, _) => self.recipes[vreg] = Recipe::Cast(f.new_vreg(Type::PTR).into()),
             }
         }
@@ -160,7 +159,7 @@ impl Recompute {
             }
             self.insts.extend(bases.twin(result));
             let recipe = self.recipe(result.into());
-            if matches!((recipe, opcode), (Recipe::Add { .. }, _) | (Recipe::Cast(_), Opcode::BITCAST)) {
+            if matches!(recipe, Recipe::Add { .. }) {
                 f.remove(inst);
                 continue;
             }

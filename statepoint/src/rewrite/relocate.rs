@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use cranelift_entity::PrimaryMap;
-use tiedown_mir::analysis::Cfg;
+use tiedown_mir::analysis::{Cfg, Merges, Node};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
     Block, CallSite, Error, Flags, Inst, MachineFunction, Opcode, Operand, Result, Role, Safepoint, Section, Site,
@@ -16,7 +16,6 @@ use tiedown_mir::{
 };
 
 use super::live::{BaseTable, LiveSets, base_in};
-use super::merges::{Merges, Node};
 
 struct Epoch {
     /// Its part of [`Relocate::names`].

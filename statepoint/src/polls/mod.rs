@@ -3,12 +3,21 @@
 //! It needs a generic function whose safepoints are still implicit. It leaves a poll at the entry and at the target of
 //! every back edge, irreducible ones included, so that each cycle and each recursion passes one. A poll reads a flag
 //! and, if that is set, calls the handler from a cold block.
+//!
+//! A number that is about to be cast to `ref` is no root yet. So the casts that a block could make at once go before
+//! its poll, and no poll runs while an exception waits for its cast: such a block is polled on its other back edges.
 
+mod exceptions;
+
+use tiedown_mir::analysis::Cfg;
 use tiedown_mir::entities::Table;
+use tiedown_mir::verify::StaleAddresses;
 use tiedown_mir::{
     Block, CallSite, Changed, Conv, Flags, Inst, IntCond, MachineFunction, Opcode, Operand, Pass, PassContext, Result,
     Site, Stage, Symbol, Type,
 };
+
+use self::exceptions::Exceptions;
 
 /// The weight of not polling, against one for polling.
 const QUIET_WEIGHT: u32 = 1 << 20;
@@ -47,28 +56,102 @@ impl Polls {
 }
 
 /// The pass `place-polls`, which puts polls on entries and back edges.
-#[derive(Debug)]
 pub struct PlacePolls {
     polls: Polls,
+    /// For each block with a poll, how many of its instructions come before that.
+    leads: Table<Block, Option<usize>>,
     /// For each block with a poll, the block that now holds its body.
     bodies: Table<Block, Block>,
+    /// Back edges that get a block of their own for a poll.
+    edges: Vec<(Block, Block)>,
+    timing: Table<Inst, Timing>,
+    exceptions: Exceptions,
+    stale: StaleAddresses,
     layout: Vec<Block>,
     insts: Vec<Inst>,
+}
+
+/// When an instruction runs, in a block that has a poll.
+#[derive(Clone, Copy, PartialEq)]
+enum Timing {
+    After,
+    /// After the poll, but it could run before.
+    Either,
+    Before,
 }
 
 impl PlacePolls {
     /// The pass that places these polls.
     pub fn new(polls: Polls) -> Self {
-        PlacePolls { polls, bodies: Table::default(), layout: Vec::new(), insts: Vec::new() }
+        let (leads, bodies, edges, timing, exceptions, stale, layout, insts) = Default::default();
+        PlacePolls { polls, leads, bodies, edges, timing, exceptions, stale, layout, insts }
     }
 
-    /// Moves all of `head` but its phis or parameters to a new block, and gives that.
-    fn poll_at(&mut self, f: &mut MachineFunction, head: Block, site: Site) -> Block {
-        self.insts.clear();
-        self.insts.extend_from_slice(f.insts(head));
+    /// Decides where the polls go.
+    fn plan(&mut self, f: &mut MachineFunction, cfg: &Cfg) {
+        self.exceptions.compute(f, cfg);
+        self.timing.reset(f.num_insts(), Timing::After);
+        self.leads.reset(f.blocks.len(), None);
+        for &block in cfg.rpo() {
+            let goes_back = |&&pred: &&Block| cfg.is_reachable(pred) && cfg.rpo_index(pred) >= cfg.rpo_index(block);
+            let latches = cfg.preds(block).iter().filter(goes_back);
+            if block != f.entry() && latches.clone().next().is_none() {
+                continue;
+            }
+            let leads = self.bring_casts_forward(f, block);
+            if !self.exceptions.waits(f, cfg, block, &f.insts(block)[leads..]) {
+                self.leads[block] = Some(leads);
+                continue;
+            }
+            let quiet = latches.filter(|&&latch| !self.exceptions.arrives(f, latch, block));
+            self.edges.extend(quiet.map(|&latch| (latch, block)));
+        }
+        for (from, to) in self.edges.drain(..) {
+            // The edge of an indirect branch cannot be split, but its block holds little else.
+            let indirect = f.opcode(f.terminator(from)) == Opcode::INDIRECT_BR;
+            let block = if indirect { from } else { f.split_edge(from, to) };
+            self.leads.grow(f.blocks.len(), None);
+            self.leads[block].get_or_insert(f.phis(block).len());
+        }
+    }
+
+    /// Puts first what must come before the poll of `block`, and tells how many instructions that is.
+    fn bring_casts_forward(&mut self, f: &mut MachineFunction, block: Block) -> usize {
+        let Self { timing, insts, .. } = self;
+        let local_defs = |inst| {
+            let defs = f.uses(inst).iter().filter_map(|operand| Some(f.vregs[operand.vreg()?].def));
+            defs.filter(|&def| f[def].block() == block)
+        };
         // A vector parameter is taken apart first, since only scalar references can cross a safepoint.
         let leads = |&&inst: &&Inst| matches!(f.opcode(inst), Opcode::PHI | Opcode::PARAMS | Opcode::EXTRACT_LANE);
-        let kept = self.insts.iter().take_while(leads).count();
+        let (head, rest) = f.insts(block).split_at(f.insts(block).iter().take_while(leads).count());
+        head.iter().for_each(|&inst| timing[inst] = Timing::Before);
+        let open = &rest[..rest.iter().take_while(|&&inst| !f.effects(inst).exits).count()];
+        for &inst in open.iter() {
+            let (effects, result) =
+                (f.effects(inst), f.type_of(f.operands(inst).first().copied().unwrap_or(Operand::None)));
+            if effects.is_movable() && local_defs(inst).all(|def| timing[def] != Timing::After) {
+                if effects.reads.is_empty() {
+                    timing[inst] = Timing::Either;
+                } else if f.opcode(inst) == Opcode::BITCAST && result == Type::REF {
+                    timing[inst] = Timing::Before;
+                }
+            }
+        }
+        for &inst in open.iter().rev() {
+            if timing[inst] == Timing::Before {
+                local_defs(inst).for_each(|def| timing[def] = Timing::Before);
+            }
+        }
+        f.insts(block).clone_into(insts);
+        insts.sort_by_key(|&inst| timing[inst] != Timing::Before);
+        f.set_insts(block, insts);
+        insts.partition_point(|&inst| timing[inst] == Timing::Before)
+    }
+
+    /// Polls after the first `kept` instructions of `head`. Moves the others to a new block, and gives that.
+    fn poll_at(&mut self, f: &mut MachineFunction, head: Block, kept: usize, site: Site) -> Block {
+        f.insts(head).clone_into(&mut self.insts);
         let (body, slow) = (f.new_block(), f.new_block());
         f.blocks[body].cold = f.blocks[head].cold;
         f.blocks[slow].cold = true;
@@ -121,16 +204,15 @@ impl Pass for PlacePolls {
             let message = format!("polls read pinned register {register}, but the function pins {}", f.pinned);
             return Err(tiedown_mir::Error::new(message).in_function(f));
         }
-        let cfg = cx.analyses.cfg(f);
+        self.plan(f, cx.analyses.cfg(f));
         let site = f.sites.push(CallSite { conv: self.polls.conv, ..CallSite::default() });
         self.bodies.reset(f.blocks.len(), Block::NONE);
         self.layout.clear();
         for index in 0..f.layout.len() {
             let block = f.layout[index];
-            let goes_back = |&pred: &Block| cfg.is_reachable(pred) && cfg.rpo_index(pred) >= cfg.rpo_index(block);
             self.layout.push(block);
-            if index == 0 || cfg.preds(block).iter().any(goes_back) {
-                self.bodies[block] = self.poll_at(f, block, site);
+            if let Some(leads) = self.leads[block] {
+                self.bodies[block] = self.poll_at(f, block, leads, site);
             }
         }
         f.layout.clone_from(&self.layout);
@@ -144,6 +226,11 @@ impl Pass for PlacePolls {
                 }
             }
         }
-        Ok(Changed::ControlFlow)
+        cx.analyses.invalidate();
+        if f.has_references() {
+            self.stale.check(f, cx.analyses.cfg(f)).map_err(|error| error.context("with polls placed"))?;
+        }
+        // Whatever is cached now is current.
+        Ok(Changed::Instructions)
     }
 }

@@ -1,0 +1,122 @@
+//! Keeps in registers the fields of stack objects that are only loaded and stored, for front ends that put their locals
+//! in memory.
+//!
+//! Needs generic MIR, and changes no edge. Each field becomes a value with phis, and its loads become copies, for
+//! `simplify` to remove. An object of which nothing is left in memory loses its size.
+
+use tiedown_mir::analysis::{Field, StackFields, Touch};
+use tiedown_mir::entities::{EntityRef, Table};
+use tiedown_mir::ssa::{Ssa, Variable};
+use tiedown_mir::{
+    Block, Changed, Flags, MachineFunction, Opcode, Operand, Pass, PassContext, Result, StackObject, Stage, Type,
+};
+
+/// The `promote-stack` pass.
+#[derive(Default)]
+pub struct PromoteStack(Promoter);
+
+/// The `promote-references` pass, which promotes only references. It runs in every tier, because no collector could
+/// find them in an object whose address goes nowhere.
+#[derive(Default)]
+pub struct PromoteReferences(Promoter);
+
+#[derive(Default)]
+struct Promoter {
+    survey: StackFields,
+    fields: Vec<Field>,
+    /// For each field, the last block that stored to it and what that stored.
+    latest: Vec<(Block, Operand)>,
+    /// Whether some access to each object is left.
+    in_memory: Table<StackObject, bool>,
+    ssa: Ssa,
+}
+
+impl Pass for PromoteStack {
+    fn name(&self) -> &'static str {
+        "promote-stack"
+    }
+
+    fn stages(&self) -> &'static [Stage] {
+        &[Stage::Generic]
+    }
+
+    fn run(&mut self, f: &mut MachineFunction, _: &mut PassContext<'_>) -> Result<Changed> {
+        if f.stack.is_empty() {
+            return Ok(Changed::Nothing);
+        }
+        self.0.survey.compute(f, false);
+        Ok(self.0.promote(f, |ty| !ty.is_vector()))
+    }
+}
+
+impl Pass for PromoteReferences {
+    fn name(&self) -> &'static str {
+        "promote-references"
+    }
+
+    fn stages(&self) -> &'static [Stage] {
+        &[Stage::Generic]
+    }
+
+    fn run(&mut self, f: &mut MachineFunction, _: &mut PassContext<'_>) -> Result<Changed> {
+        if f.stack.is_empty() || !f.has_references() {
+            return Ok(Changed::Nothing);
+        }
+        self.0.survey.compute(f, true);
+        Ok(self.0.promote(f, Type::is_ref))
+    }
+}
+
+impl Promoter {
+    fn promote(&mut self, f: &mut MachineFunction, wanted: impl Fn(Type) -> bool) -> Changed {
+        let Promoter { survey, fields, latest, in_memory, ssa } = self;
+        fields.clear();
+        fields.extend(survey.fields().iter().filter(|field| wanted(field.ty)));
+        if fields.is_empty() {
+            return Changed::Nothing;
+        }
+        ssa.clear();
+        fields.iter().for_each(|field| _ = ssa.variable(field.ty, None));
+        tiedown_mir::refill(latest, fields.len(), (Block::NONE, Operand::None));
+        in_memory.reset(f.stack.len(), false);
+        for access in survey.accesses() {
+            let (inst, block) = (access.inst, f[access.inst].block());
+            let mut define = |index: usize, value: Operand| {
+                latest[index] = (block, value);
+                ssa.define(Variable::new(index), block, value);
+            };
+            if access.touch == Touch::Clear {
+                let first = fields.partition_point(|field| field.object < access.object);
+                let own = (first..).zip(&fields[first..]).take_while(|(_, field)| field.object == access.object);
+                own.for_each(|(index, field)| define(index, Operand::Const(field.ty, 0)));
+                continue;
+            }
+            let Some(index) = access.field().and_then(|field| fields.binary_search(&field).ok()) else {
+                in_memory[access.object] = true;
+                continue;
+            };
+            let first = f.operands(inst)[0];
+            if access.writes {
+                define(index, first);
+                f.remove(inst);
+                continue;
+            }
+            let (stored_in, value) = latest[index];
+            let value = if stored_in == block { value } else { Operand::Undef(fields[index].ty) };
+            f.replace(inst, Opcode::COPY, &[first, value]);
+            f[inst].flags = Flags::NONE;
+            if stored_in != block {
+                ssa.rewrite_use(f, Variable::new(index), inst, 1);
+            }
+        }
+        for access in survey.accesses().iter().filter(|access| !in_memory[access.object]) {
+            (f.stack[access.object].size, f.stack[access.object].align) = (0, 1);
+            if access.touch == Touch::Clear {
+                f.remove(access.inst);
+            }
+        }
+        (0..f.layout.len()).for_each(|index| f.sweep(f.layout[index]));
+        ssa.solve(f);
+        Changed::Instructions
+    }
+}
