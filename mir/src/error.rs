@@ -50,7 +50,9 @@ impl Error {
     /// The error placed at `span` in `text`.
     #[cold]
     pub fn in_text(mut self, text: &str, span: Range<usize>) -> Self {
-        self.0.line = Some(1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
+        let bytes = text.as_bytes();
+        let ends_line = |&at: &usize| bytes[at] == b'\n' || bytes[at] == b'\r' && bytes.get(at + 1) != Some(&b'\n');
+        self.0.line = Some(1 + (0..span.start.min(bytes.len())).filter(ends_line).count());
         self.0.span = Some(span);
         self
     }

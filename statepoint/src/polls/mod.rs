@@ -195,7 +195,7 @@ impl Pass for PlacePolls {
     }
 
     fn run(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) -> Result<Changed> {
-        if f.symbol.index() == self.polls.handler.index() {
+        if (f.symbol.index(), f.symbol.stamp()) == (self.polls.handler.index(), self.polls.handler.stamp()) {
             return Ok(Changed::Nothing);
         }
         if let PollFlag::Pinned { register, .. } = self.polls.flag

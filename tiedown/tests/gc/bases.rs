@@ -189,12 +189,13 @@ fn an_offset_from_null_has_no_base() {
 }
 
 #[test]
-fn a_stack_object_has_no_base() {
+fn a_stack_address_added_to_null_has_no_base() {
     Case::new(
         "buf = stack 32 align(8)
      entry:
          store i64 77, buf+16
-         %whole:ref = bitcast buf
+         %address:i64 = bitcast buf
+         %whole = ptr_add ref null, %address
          %part = ptr_add %whole, %n
          call @gc_collect()
          %x:i64 = load %part
@@ -212,7 +213,8 @@ fn a_merge_of_an_object_with_a_stack_address_moves_only_the_object() {
         "buf = stack 8 align(8)
      entry:
          store i64 77, buf
-         %local:ref = bitcast buf
+         %address:i64 = bitcast buf
+         %local = ptr_add ref null, %address
          %a:ref = call @box(i64 10)
          %c = icmp %n, 0, eq
          %p = select %c, %a, %local
@@ -226,7 +228,7 @@ fn a_merge_of_an_object_with_a_stack_address_moves_only_the_object() {
 }
 
 #[test]
-fn an_undefined_reference_has_a_known_value() {
+fn an_undefined_reference_is_null() {
     Case::new(
         "%c = icmp %n, 0, eq
          branch %c, make, join
@@ -239,8 +241,8 @@ fn an_undefined_reference_has_a_known_value() {
          ret %r",
     )
     .roots("0 1")
-    .gives(0, 0xfefe_fefe)
-    .gives(1, 0xfefe_fefe);
+    .gives(0, 0)
+    .gives(1, 0);
 }
 
 #[test]

@@ -115,7 +115,8 @@ impl Generator {
                 self.set(to, chosen.0, chosen.1);
             }
             8 if self.below(3) == 0 => {
-                let local = self.b.bitcast(Type::REF, self.local);
+                let address = self.b.bitcast(Type::I64, self.local);
+                let local = self.b.ptr_add(self.b.constant(Type::REF, 0), address);
                 self.set(to, local, self.b.constant(Type::I64, 0));
             }
             8 => {

@@ -102,7 +102,8 @@ fn constants_and_stack_addresses_reach_a_pad_unrelocated() {
         "buf = stack 8 align(8)
      entry:
          store i64 77, buf
-         %local:ref = bitcast buf
+         %address:i64 = bitcast buf
+         %local = ptr_add ref null, %address
          %constant:ref = copy ref 5
          %e:ptr, %s:i32 = invoke @gc_collect_and_throw_if(%n) to fine unwind pad !cleanup
      fine:

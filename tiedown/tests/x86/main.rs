@@ -15,7 +15,8 @@ use generate::Random;
 /// Drops the passes that would tidy away the shapes under test.
 fn bare(mut pipeline: Pipeline) -> Pipeline {
     let tidying: Vec<_> = pipeline.passes().take_while(|&pass| pass != "select").collect();
-    for pass in tidying.into_iter().filter(|pass| !["scalarise", "statepoints", "legalise"].contains(pass)) {
+    let required: Vec<_> = Pipeline::host(OptLevel::O0).passes().collect();
+    for pass in tidying.into_iter().filter(|pass| !required.contains(pass)) {
         pipeline.disable(pass).unwrap();
     }
     pipeline

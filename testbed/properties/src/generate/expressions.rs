@@ -280,6 +280,7 @@ impl Generator<'_> {
                 let a = if promised { self.b.or(a, 16) } else { a };
                 self.b.with(if promised { Flags::UNCHECKED } else { Flags::NONE }).operation(opcode, ty, &[a])
             }
+            11 if self.choose.one_in(3) => self.with_a_frozen_zero(a),
             11 => self.overflowing(ty, depth).0,
             12 | 13 => self.idiom(a, depth),
             _ => {
@@ -287,6 +288,30 @@ impl Generator<'_> {
                 self.b.binary(opcode, a, b)
             }
         }
+    }
+
+    /// `a`, plus a zero that is only zero if every use of a frozen value sees the same bits.
+    fn with_a_frozen_zero(&mut self, a: Value) -> Value {
+        let ty = self.b.type_of(a);
+        let doubtful = match self.choose.within(0..=3) {
+            0 => self.b.undefined(ty),
+            1 => self.b.add(self.b.undefined(ty), a),
+            2 => self.b.with(Flags::UNCHECKED).shl(self.b.constant(ty, 1), a),
+            _ => {
+                let often_zero = self.b.and(a, 16);
+                self.b.with(Flags::UNCHECKED).operation(
+                    self.choose.pick(&[Opcode::CTZ, Opcode::CLZ]),
+                    ty,
+                    &[often_zero],
+                )
+            }
+        };
+        let frozen = self.b.freeze(doubtful);
+        let mask = i64::from(self.bits(ty)) - 1;
+        let (low, high) = (self.b.and(frozen, mask), self.b.and(frozen, !mask));
+        let whole = self.b.add(low, high);
+        let zero = self.b.xor(whole, frozen);
+        self.b.add(a, zero)
     }
 
     /// Whether a C library divides and converts the type. On 32-bit targets none does so for `i128`.

@@ -53,6 +53,10 @@ impl Generator<'_> {
                 self.b.extract_lane(vector, index)
             }
             6 if depth > 0 && !ty.is_vector() => self.partial_value(ty),
+            7 if depth > 0 => {
+                let (pointer, _) = self.derived(ty, depth - 1);
+                self.b.base_of(pointer)
+            }
             _ => self.existing(ty).unwrap_or_else(|| {
                 let lanes: Vec<_> = (0..ty.lanes()).map(|_| self.object(Type::REF, 0)).collect();
                 self.b.build_vector(&lanes)
