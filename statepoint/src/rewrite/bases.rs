@@ -192,6 +192,7 @@ impl Bases {
             }
             opcode if yields_bases(f, inst) => {
                 self.questions.extend((opcode == Opcode::BASE_OF).then_some(inst));
+                self.any_derived |= opcode == Opcode::BASE_OF;
                 self.new_origin(vreg, Distance::Always(0), 0)
             }
             opcode => {

@@ -296,7 +296,7 @@ impl Generator<'_> {
         let doubtful = match self.choose.within(0..=3) {
             0 => self.b.undefined(ty),
             1 => self.b.add(self.b.undefined(ty), a),
-            2 => self.b.with(Flags::UNCHECKED).shl(self.b.constant(ty, 1), a),
+            2 => self.b.with(Flags::UNCHECKED).shl(Operand::Const(ty, 1), a),
             _ => {
                 let often_zero = self.b.and(a, 16);
                 self.b.with(Flags::UNCHECKED).operation(
