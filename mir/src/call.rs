@@ -162,7 +162,7 @@ pub struct CallSite {
 impl CallSite {
     /// Whether code that Tiedown did not compile may read the arguments. `callee` is the symbol of a direct call.
     pub fn may_reach_native_code(&self, callee: Option<Symbol>) -> bool {
-        let is_own = callee.is_some_and(|symbol| symbol.reach() == Reach::Near);
+        let is_own = callee.is_some_and(|symbol| symbol.reach() != Reach::Far);
         // Any variadic function may hand its `va_list` to C.
         self.conv.is_native() && (!is_own || self.variadic || self.patchable || self.patch_bytes != 0)
     }

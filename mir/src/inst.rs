@@ -23,13 +23,14 @@ crate::named_enum! {
 /// that makes the access.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Flags {
-    /// The access may fault, or the division may trap; the code is then reported for the instruction's address.
+    /// The access may fault, or the division may trap; the code is then reported for the instruction's address. A
+    /// store that faults writes nothing. No other instruction but `trap` takes one.
     pub trap: Option<TrapCode>,
     /// A promise that the address is a multiple of two to this power.
     pub align_log2: u8,
     /// The ordering of an atomic access or fence.
     pub ordering: Ordering,
-    /// The access happens exactly as written.
+    /// The access happens exactly as written: a load or store is one instruction, or is refused.
     pub volatile: bool,
     /// A promise that the operands need no check: a shift amount is below the width, a division cannot trap, a float
     /// fits its integer, a bit count's operand is not zero. If it is broken the result is undefined.

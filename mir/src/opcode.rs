@@ -1,7 +1,7 @@
 //! The target-independent opcodes, with their operands and meaning.
 //!
-//! Integer arithmetic wraps. Float arithmetic is IEEE 754 with rounding to nearest; the sign and payload of a NaN
-//! result are unspecified. Arithmetic, comparisons, selects and conversions work lane by lane on vectors.
+//! Integer arithmetic wraps. Float arithmetic is IEEE 754 with rounding to nearest; a NaN result is quiet,
+//! of any sign and payload. Arithmetic, comparisons, selects and conversions work lane by lane on vectors.
 
 use std::fmt;
 

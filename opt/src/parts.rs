@@ -1,7 +1,7 @@
 //! What the passes that split values share: the table of each value's parts, and the list of a block being rewritten.
 
 use tiedown_mir::entities::{EntityRef, Table};
-use tiedown_mir::{Flags, Inst, MachineFunction, Opcode, Operand, SourcePos, Type, VReg};
+use tiedown_mir::{Error, Flags, Inst, MachineFunction, Opcode, Operand, Result, SourcePos, Type, VReg};
 
 /// The new instructions of a block.
 #[derive(Default)]
@@ -90,17 +90,48 @@ impl Parts {
     }
 }
 
-/// The address, offset and flags of the access that starts `skip` bytes into the one given.
+/// An address, an offset and what is promised of their sum.
+pub(crate) type Access = (Operand, i64, Flags);
+
+/// The access that starts `skip` bytes into the one given.
 pub(crate) fn access_at(
     f: &mut MachineFunction,
     out: &mut Output,
-    (address, offset, flags): (Operand, i64, Flags),
+    (address, offset, flags): Access,
     skip: u32,
-) -> (Operand, i64, Flags) {
+) -> Access {
     let flags = Flags { align_log2: flags.align_log2.min(skip.trailing_zeros() as u8), ..flags };
     if i32::try_from(offset + i64::from(skip)).is_ok() {
         return (address, offset + i64::from(skip), flags);
     }
     let uses = [address, Operand::Const(f.word, skip.into())];
     (out.value(f, Opcode::PTR_ADD, f.type_of(address), &uses, Flags::NONE), offset, flags)
+}
+
+/// Comes before an access of a `ty` is made in pieces, lowest first. It refuses a volatile one, and sees to it that a
+/// store with a trap code faults before it writes anything or not at all.
+pub(crate) fn before_pieces(
+    f: &mut MachineFunction,
+    out: &mut Output,
+    opcode: Opcode,
+    ty: Type,
+    whole @ (.., flags): Access,
+) -> Result<()> {
+    /// Memory is protected in units of at least this many bytes.
+    const PAGE: usize = 4096;
+    let bytes = ty.bytes(f.word);
+    if flags.volatile {
+        return Err(Error::new(format!(
+            "no one instruction moves {bytes} bytes, so this volatile access would be torn"
+        )));
+    }
+    if opcode == Opcode::STORE && flags.trap.is_some() {
+        // Writing back what is there tries each page but the first, which the first piece tries.
+        for skip in (1..bytes).rev().step_by(PAGE) {
+            let (address, offset, flags) = access_at(f, out, whole, skip);
+            let byte = out.value(f, Opcode::LOAD, Type::I8, &[address, Operand::Imm(offset)], flags);
+            out.emit(f, Opcode::STORE, &[byte, address, Operand::Imm(offset)], flags);
+        }
+    }
+    Ok(())
 }

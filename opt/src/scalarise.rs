@@ -4,6 +4,7 @@
 //! class for its type: a `build_vector` comes directly before the call or return that takes it, and `extract_lane`s
 //! directly after the instruction that gives it. No pass moves these, so no reference hides in a vector at a safepoint.
 //! Other vectors are passed and returned as their lanes, and a vector in deopt state is recorded as its lanes.
+//! An access that is volatile or has a trap code becomes one of an integer, if there is one of its size.
 
 use tiedown_mir::entities::EntityRef;
 use tiedown_mir::{
@@ -11,7 +12,7 @@ use tiedown_mir::{
     Passing, Result, Role, Stage, Target, Type,
 };
 
-use crate::parts::{Output, Parts, access_at};
+use crate::parts::{Access, Output, Parts, access_at, before_pieces};
 
 /// The `scalarise` pass.
 #[derive(Default)]
@@ -44,7 +45,7 @@ impl Pass for Scalarise {
             let mut splitter = Splitter { f, target: cx.target, parts: &mut self.parts, out: &mut self.out };
             for &inst in &self.old {
                 splitter.f.operands(inst).clone_into(&mut self.operands);
-                splitter.split(block, inst, &self.operands);
+                splitter.split(block, inst, &self.operands).map_err(|error| error.at(splitter.f, inst))?;
             }
             f.set_insts(block, &self.out.insts);
         }
@@ -79,34 +80,23 @@ struct Splitter<'a> {
 }
 
 impl Splitter<'_> {
-    fn split(&mut self, block: Block, inst: Inst, operands: &[Operand]) {
+    fn split(&mut self, block: Block, inst: Inst, operands: &[Operand]) -> Result<()> {
         let Some(ty) = operands.iter().map(|&operand| self.f.type_of(operand)).find(|ty| ty.is_vector()) else {
-            return self.out.insts.push(inst);
+            self.out.insts.push(inst);
+            return Ok(());
         };
         let data = self.f[inst];
         self.out.pos = data.pos;
         let lanes = 0..ty.lanes() as usize;
-        let stride = ty.lane().bytes(self.f.word);
         let values: Vec<Operand> = match (data.opcode, operands) {
             (Opcode::PARAMS | Opcode::RET | Opcode::CALL | Opcode::INVOKE | Opcode::TAIL_CALL, _) => {
-                return self.boundary(block, inst, operands);
+                self.boundary(block, inst, operands);
+                return Ok(());
             }
             (Opcode::STORE, &[value, address, Operand::Imm(offset)]) => {
-                for lane in lanes {
-                    let (at, offset, flags) =
-                        access_at(self.f, self.out, (address, offset, data.flags), lane as u32 * stride);
-                    let operands = [self.lane(value, lane), at, Operand::Imm(offset)];
-                    self.out.emit(self.f, Opcode::STORE, &operands, flags);
-                }
-                return;
+                return self.store(value, (address, offset, data.flags));
             }
-            (Opcode::LOAD, &[_, address, Operand::Imm(offset)]) => lanes
-                .map(|lane| {
-                    let (at, offset, flags) =
-                        access_at(self.f, self.out, (address, offset, data.flags), lane as u32 * stride);
-                    self.out.value(self.f, Opcode::LOAD, ty.lane(), &[at, Operand::Imm(offset)], flags)
-                })
-                .collect(),
+            (Opcode::LOAD, &[_, address, Operand::Imm(offset)]) => self.load(ty, (address, offset, data.flags))?,
             (Opcode::BUILD_VECTOR, [_, values @ ..]) => values.to_vec(),
             (Opcode::EXTRACT_LANE, &[_, vector, index]) => {
                 let last = self.lane(vector, lanes.end - 1);
@@ -133,7 +123,7 @@ impl Splitter<'_> {
                     let scalar: Vec<_> = operands.iter().map(|&operand| self.lane(operand, lane)).collect();
                     self.out.emit(self.f, data.opcode, &scalar, data.flags);
                 }
-                return;
+                return Ok(());
             }
         };
         let result = self.f.result(inst);
@@ -142,6 +132,58 @@ impl Splitter<'_> {
         } else {
             self.out.emit(self.f, Opcode::COPY, &[operands[0], values[0]], Flags::NONE);
         }
+        Ok(())
+    }
+
+    /// The integer as which to make an access that must stay whole.
+    fn whole_integer(&self, ty: Type, flags: Flags) -> Option<Type> {
+        Type::int(8 * ty.bytes(self.f.word)).filter(|_| flags.is_pinned() && ty.lanes() > 1)
+    }
+
+    /// The address, offset and flags of each lane of an access.
+    fn lane_accesses(&mut self, opcode: Opcode, ty: Type, whole: Access) -> Result<Vec<Access>> {
+        if ty.lanes() > 1 {
+            before_pieces(self.f, self.out, opcode, ty, whole)?;
+        }
+        let stride = ty.lane().bytes(self.f.word);
+        Ok((0..ty.lanes()).map(|lane| access_at(self.f, self.out, whole, lane * stride)).collect())
+    }
+
+    fn load(&mut self, ty: Type, whole @ (address, offset, flags): Access) -> Result<Vec<Operand>> {
+        let Some(int) = self.whole_integer(ty, flags) else {
+            let accesses = self.lane_accesses(Opcode::LOAD, ty, whole)?;
+            let load = |(at, offset, flags)| {
+                self.out.value(self.f, Opcode::LOAD, ty.lane(), &[at, Operand::Imm(offset)], flags)
+            };
+            return Ok(accesses.into_iter().map(load).collect());
+        };
+        let bits = self.out.value(self.f, Opcode::LOAD, int, &[address, Operand::Imm(offset)], flags);
+        if ty.lane() != Type::I1 {
+            return Ok(self.bitcast(ty, bits));
+        }
+        let bytes = self.bitcast(ty.with_lane(Type::I8), bits);
+        Ok(bytes.into_iter().map(|byte| self.op(Opcode::TRUNC, Type::I1, &[byte])).collect())
+    }
+
+    fn store(&mut self, mut value: Operand, whole @ (address, offset, flags): Access) -> Result<()> {
+        let ty = self.f.type_of(value);
+        let Some(int) = self.whole_integer(ty, flags) else {
+            for (lane, (at, offset, flags)) in self.lane_accesses(Opcode::STORE, ty, whole)?.into_iter().enumerate() {
+                let operands = [self.lane(value, lane), at, Operand::Imm(offset)];
+                self.out.emit(self.f, Opcode::STORE, &operands, flags);
+            }
+            return Ok(());
+        };
+        if ty.lane() == Type::I1 {
+            let truths: Vec<_> = (0..ty.lanes() as usize).map(|lane| self.lane(value, lane)).collect();
+            let bytes: Vec<_> = truths.into_iter().map(|truth| self.op(Opcode::ZEXT, Type::I8, &[truth])).collect();
+            let vector = self.f.new_vreg(ty.with_lane(Type::I8));
+            self.parts.bind(self.f, self.out, vector, &bytes);
+            value = vector.into();
+        }
+        let operands = [self.bitcast(int, value)[0], address, Operand::Imm(offset)];
+        self.out.emit(self.f, Opcode::STORE, &operands, flags);
+        Ok(())
     }
 
     /// One lane of a vector, as a def if the vector is one. Any other operand is the same in every lane.

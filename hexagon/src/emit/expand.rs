@@ -2,8 +2,10 @@
 
 use tiedown_mir::code::Frame;
 use tiedown_mir::entities::Table;
+use tiedown_mir::lower::to_preserve;
 use tiedown_mir::{Error, FastMap, Inst, JumpTable, MachineFunction, Opcode, Operand, Result, refill};
 
+use super::frame::singles;
 use super::listing::{Exit, Listing, Piece, PieceId, piece_of};
 use crate::isa::{self, Kind, Letter, Variant};
 use crate::packet::{Guard, Op, Order, Referent, Units, predicate_unit};
@@ -115,7 +117,11 @@ impl Expander<'_> {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, op: Op) {
+    pub(super) fn push(&mut self, mut op: Op) {
+        if op.order == Order::Strict && !self.framed {
+            // If it faults, an unwinder takes the caller's values from their registers.
+            op.reads |= singles(to_preserve(self.f, &crate::Hexagon));
+        }
         self.keep(op.reads);
         self.piece().kills |= if op.guarded { 0 } else { op.writes };
         let op = Op { inst: self.inst, ..op };

@@ -61,7 +61,7 @@ impl Emitter for Packetiser {
         marks.clear();
         marks.extend(f.blocks.keys().map(Mark::from));
         marks.resize_with(listing.pieces.len(), || assembler.new_mark());
-        code.align = 4;
+        code.align = 1 << f.blocks[f.entry()].align_log2.max(2);
         write::Writer { f, code, assembler, marks, compact: optimise, framed: false }.run(listing, scheduler);
         if cx.options.check {
             crate::validate_packets(&code.bytes).map_err(|error| error.in_function(f))?;

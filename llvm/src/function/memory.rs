@@ -137,14 +137,40 @@ impl Reader<'_> {
 
     #[inline]
     fn load_at(&mut self, ty: Type, access: Access) -> Value {
+        if access.flags.volatile && !self.is_one_instruction(ty, access) {
+            let (copy, place, bytes) = self.stand_in(ty, access);
+            self.b.with(access.flags).memcpy(copy, place, bytes);
+            return self.b.load(ty, copy, 0);
+        }
         let (base, offset) = self.address(access);
         self.b.with(access.flags).load(ty, base, offset)
     }
 
     #[inline]
     fn store_at(&mut self, value: Value, access: Access) {
+        let ty = self.b.type_of(value);
+        if access.flags.volatile && !self.is_one_instruction(ty, access) {
+            let (copy, place, bytes) = self.stand_in(ty, access);
+            self.b.store(value, copy, 0);
+            return self.b.with(access.flags).memcpy(place, copy, bytes);
+        }
         let (base, offset) = self.address(access);
         self.b.with(access.flags).store(value, base, offset);
+    }
+
+    /// Whether a volatile access can stay whole, as MIR's do. LLVM lets any other be made in pieces.
+    fn is_one_instruction(&self, ty: Type, access: Access) -> bool {
+        let most = if self.target == crate::target::Target::X86 { 16 } else { access.flags.align().min(8) };
+        let bytes = ty.bytes(self.b.word());
+        bytes.is_power_of_two() && bytes <= most
+    }
+
+    /// A stack object through which to copy a `ty`, the address of the access, and its size.
+    #[cold]
+    fn stand_in(&mut self, ty: Type, access: Access) -> (Value, Value, i64) {
+        let bytes = ty.bytes(self.b.word());
+        let copy = self.b.stack_object(bytes, access.flags.align().max(8));
+        (copy, self.b.ptr_add(access.base, access.offset), bytes.into())
     }
 
     /// Whether memory holds `ty` otherwise than the machine type would.

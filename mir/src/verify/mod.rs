@@ -20,6 +20,7 @@ mod module;
 mod native;
 mod outline;
 mod stale;
+mod traps;
 
 pub use module::module_outline;
 pub use native::native_boundaries;
@@ -197,6 +198,9 @@ impl Verifier {
         let everywhere = if self.has_invoke { block } else { f.entry() };
         let branches = desc.effects.contains(Effects::TERMINATOR);
         ensure!(u32::from(f[inst].flags.align_log2) <= limits::MAX_ALIGN.ilog2(), "the alignment is past the limit");
+        if f[inst].flags.trap.is_some() {
+            traps::check(opcode, desc)?;
+        }
         for &operand in uses {
             match operand {
                 Operand::Reg(reg) => {

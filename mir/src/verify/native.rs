@@ -28,12 +28,12 @@ pub fn native_boundaries(module: &Module, target: &dyn Target) -> Result<()> {
 }
 
 fn near_imports(module: &Module, f: &MachineFunction) -> Result<()> {
-    let is_near_import = |symbol: Symbol| {
-        symbol.reach() == Reach::Near && matches!(module.symbols[symbol].linkage, Linkage::Import | Linkage::WeakImport)
+    let is_taken_for_own = |symbol: Symbol| {
+        symbol.reach() != Reach::Far && matches!(module.symbols[symbol].linkage, Linkage::Import | Linkage::WeakImport)
     };
     for &inst in f.layout.iter().flat_map(|&block| f.insts(block)) {
         if let Some(call) = f.call_parts(inst)
-            && call.symbol().is_some_and(is_near_import)
+            && call.symbol().is_some_and(is_taken_for_own)
             && f.sites[call.site].conv.is_native()
         {
             check_narrow_arguments(f, call).map_err(|error| error.at(f, inst))?;

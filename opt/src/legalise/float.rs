@@ -27,6 +27,7 @@ impl Legaliser<'_> {
             (O::FMIN | O::FMAX, &[a, b]) => {
                 let wins = self.fcmp(if op.opcode == O::FMIN { FloatCond::Olt } else { FloatCond::Ogt }, a, b);
                 let winner = self.select(wins, a, b);
+                let a = self.binary(O::FADD, a, float(ty, -0.0));
                 let b_is_nan = self.fcmp(FloatCond::Uno, b, b);
                 self.select(b_is_nan, a, winner)
             }
@@ -49,7 +50,8 @@ impl Legaliser<'_> {
                 let sum = self.binary(O::FADD, magnitude, whole);
                 let rounded = self.binary(O::FSUB, sum, whole);
                 let rounded = self.binary(O::COPYSIGN, rounded, a);
-                let small = self.fcmp(FloatCond::Olt, magnitude, whole);
+                // A NaN goes through the arithmetic, which makes it quiet.
+                let small = self.fcmp(FloatCond::Ult, magnitude, whole);
                 self.select(small, rounded, a)
             }
             (O::FLOOR | O::CEIL, &[a]) => {

@@ -4,10 +4,7 @@ use tiedown_mir::target::Legality;
 use tiedown_mir::{Error, Flags, Inst, Opcode, Operand, Ordering, StackKind, StackObjectData, Type};
 
 use super::{Legaliser, Op};
-use crate::parts::access_at;
-
-/// An address, an offset and what is promised of their sum.
-type Access = (Operand, i64, Flags);
+use crate::parts::{Access, access_at, before_pieces};
 
 fn access(op: Op<'_>) -> Access {
     let end = op.uses.len();
@@ -15,9 +12,45 @@ fn access(op: Op<'_>) -> Access {
 }
 
 impl Legaliser<'_> {
-    /// An atomic access is aligned whatever its flags say.
+    /// An atomic or volatile access stays one instruction whatever its flags say, and faults if it is misaligned.
     pub(super) fn is_misaligned(&self, op: Op<'_>) -> bool {
-        op.flags.align() < op.ty.bytes(self.f.word) && op.flags.ordering == Ordering::Plain
+        op.flags.align() < op.ty.bytes(self.f.word) && op.flags.ordering == Ordering::Plain && !op.flags.volatile
+    }
+
+    /// Rewrites a load or store that is volatile or has a trap code, and is not legal. Gives what a load gives.
+    pub(super) fn untorn(&mut self, op: Op<'_>) -> Operand {
+        const WHOLE: Type = Type::I64.vector(2);
+        let (whole, is_load) = (access(op), op.opcode == Opcode::LOAD);
+        if op.ty == Type::I128 && self.target.class_for(WHOLE).is_some() {
+            let scratch = self.scratch(WHOLE);
+            if is_load {
+                let vector = self.load_at(WHOLE, whole, 0);
+                self.store_at(vector, scratch, 0);
+                return self.load_at(Type::I128, scratch, 0);
+            }
+            self.store_at(op.uses[0], scratch, 0);
+            let vector = self.load_at(WHOLE, scratch, 0);
+            self.store_at(vector, whole, 0);
+            return Operand::None;
+        }
+        if self.piece(op).is_some() {
+            self.error = before_pieces(self.f, &mut self.buffers.out, op.opcode, op.ty, whole).err();
+        }
+        if is_load {
+            return self.load(op);
+        }
+        self.store(op);
+        Operand::None
+    }
+
+    /// Where a `vector` is joined or taken apart.
+    fn scratch(&mut self, vector: Type) -> Access {
+        let (size, empty) = (vector.bytes(self.f.word), StackObjectData { size: 0, align: 1, kind: StackKind::Local });
+        let scratch = *self.scratch.get_or_insert_with(|| self.f.stack.push(empty));
+        let object = &mut self.f.stack[scratch];
+        object.size = object.size.max(size);
+        object.align = object.size.next_power_of_two();
+        (Operand::Stack(scratch, 0), 0, Flags::aligned(size.next_power_of_two()))
     }
 
     fn load_at(&mut self, ty: Type, whole: Access, skip: u32) -> Operand {
@@ -97,13 +130,7 @@ impl Legaliser<'_> {
             self.error = Some(Error::new("vector operations must be scalarised before legalising"));
             return;
         };
-        let (size, stride) = (vector.bytes(self.f.word), vector.lane().bytes(self.f.word));
-        let empty = StackObjectData { size: 0, align: 1, kind: StackKind::Local };
-        let scratch = *self.scratch.get_or_insert_with(|| self.f.stack.push(empty));
-        let object = &mut self.f.stack[scratch];
-        object.size = object.size.max(size);
-        object.align = object.size.next_power_of_two();
-        let whole = (Operand::Stack(scratch, 0), 0, Flags::aligned(size.next_power_of_two()));
+        let (whole, stride) = (self.scratch(vector), vector.lane().bytes(self.f.word));
 
         let first_new = self.f.vregs.len();
         let value = if builds {

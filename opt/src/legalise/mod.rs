@@ -217,10 +217,12 @@ impl Legaliser<'_> {
         let (defs, uses) = operands.split_at(data.num_defs());
         let op = Op { opcode: data.opcode, ty: self.f.type_of(operands[0]), uses, flags: data.flags };
         let first_new = self.f.vregs.len();
+        let must_stay_whole = matches!(op.opcode, Opcode::LOAD | Opcode::STORE) && op.flags.is_pinned();
         match *defs {
+            [] if must_stay_whole => _ = self.untorn(op),
             [] => self.store(op),
             [result] => {
-                let value = self.emit(op);
+                let value = if must_stay_whole { self.untorn(op) } else { self.emit(op) };
                 self.define(result, value, first_new);
             }
             _ => {

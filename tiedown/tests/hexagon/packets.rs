@@ -262,6 +262,20 @@ fn patch_bytes_are_packets_of_no_ops() {
 }
 
 #[test]
+fn a_volatile_access_is_one_instruction_and_a_trapping_store_tries_its_end_first() {
+    let accesses = |access: &str| {
+        let program = optimised(&format!("function @f(%p: ptr, %v: i32) {{\n{access}\nret\n}}"));
+        let lines = program.assembly[0].lines().filter(|line| line.contains("mem"));
+        (lines.map(str::to_owned).collect::<Vec<_>>(), program.compiled[0].code.traps.len())
+    };
+    assert_eq!(accesses("store %v, %p !volatile").0.len(), 1);
+    assert_eq!(accesses("%w:i16x4 = load %p !volatile").0.len(), 1);
+    let (packets, traps) = accesses("store %v, %p !trap(1)");
+    assert_eq!((packets.len(), traps), (6, 6), "{packets:?}");
+    assert!(packets[0].contains("= memub(r0+#3)") && packets[1].contains("memb(r0+#3) ="), "{packets:?}");
+}
+
+#[test]
 fn an_unwinder_restores_pinned_registers() {
     let text = "function @f(%a: i32, %p: ptr) pinned(2) {\nset_pinned %a, 1\nstore %a, %p !align(4) !trap(1)\nret\n}";
     let program = optimised(text);

@@ -1,6 +1,8 @@
 //! Runs x86-64 code against the interpreter, and against the system's unwinder and C compiler.
 
+mod floats;
 mod generate;
+mod traps;
 
 use std::process::Command;
 use std::sync::Arc;
@@ -116,6 +118,14 @@ fn patch_bytes_stand_in_place_of_the_call() {
         assert!(compiled[0].stack_maps.find(code.calls[0].end).is_some(), "{name}");
     }
     link_and_run(text, "long f(long); int main(void) { return f(41) != 42; }");
+}
+
+#[test]
+fn a_function_is_aligned_as_its_entry_asks() {
+    let module = parse_module("function @f() {\nentry: !align(256)\nret\n}", &[&X86::baseline()]).unwrap();
+    for (name, pipeline) in pipelines() {
+        assert_eq!(pipeline.compile_module(&module, Batch::default()).unwrap()[0].code.align, 256, "{name}");
+    }
 }
 
 #[test]

@@ -16,7 +16,7 @@ use tiedown_mir::entities::Table;
 use tiedown_mir::lower::{Assembler, Fixup, FrameStyle, Mark, lay_out_frame};
 use tiedown_mir::{
     Block, Code, Conv, Emitter, Error, Inst, MachineFunction, Opcode, Operand, OptLevel, PReg, PassContext, RegSet,
-    Result, Role, SourcePos, Stage, Symbol, Symbols, Target,
+    Result, Role, SourcePos, Stage, Symbol, Symbols, Target, TrapCode,
 };
 
 use crate::abi::reloc;
@@ -56,6 +56,8 @@ struct Emit<'a> {
     /// The `SET_WIDE` whose register has been cleared.
     cleared_for: Inst,
     unwinding: Unwinding,
+    /// The trap code of the instruction at hand.
+    trap: Option<TrapCode>,
 }
 
 impl Emitter for X86Emitter {
@@ -75,7 +77,7 @@ impl Emitter for X86Emitter {
             OptLevel::O0 => self.entries = Table::default(),
             OptLevel::O2 => flags::count_edges(f, &mut self.entries),
         }
-        code.align = 16;
+        code.align = 1 << f.blocks[f.entry()].align_log2.max(4);
         self.assembler.begin(f);
         let mut emit = Emit {
             f,
@@ -88,6 +90,7 @@ impl Emitter for X86Emitter {
             entries: &mut self.entries,
             cleared_for: Inst::NONE,
             unwinding: Unwinding::Bare,
+            trap: None,
         };
         emit.function(&self.pads)?;
         self.assembler.finish(f, code, &branch::Branches);
@@ -107,6 +110,11 @@ const fn reg(reg: PReg) -> Operand {
 #[inline]
 const fn at(offset: i32) -> Operand {
     Operand::Address { scale: 1, offset }
+}
+
+fn may_fault(row: &Row, operands: &[Operand]) -> bool {
+    matches!(row.op, Op::UD2 | Op::DIV | Op::IDIV)
+        || (row.op != Op::LEA && operands.iter().any(|operand| matches!(operand, Operand::Address { .. })))
 }
 
 impl Emit<'_> {
@@ -135,8 +143,10 @@ impl Emit<'_> {
                     self.code.positions.pop_if(|last| last.0 == offset);
                     self.code.positions.push((offset, pos));
                 }
+                self.trap = f[inst].flags.trap;
                 self.inst(inst).map_err(|error| error.at(f, inst))?;
             }
+            self.trap = None;
         }
         Ok(())
     }
@@ -156,10 +166,7 @@ impl Emit<'_> {
             (Opcode::RET, _) => self.ret(),
             (Opcode::PROLOGUE, _) => self.prologue(),
             (Opcode::EPILOGUE, _) => self.epilogue(),
-            (Opcode::TRAP, _) => {
-                self.mark_trap(inst);
-                self.put(Op::UD2, Width::W32, &[]);
-            }
+            (Opcode::TRAP, _) => self.put(Op::UD2, Width::W32, &[]),
             // A return address or a label must not lie past the function's end.
             (Opcode::UNREACHABLE, _) if self.next.is_none() => self.put(Op::UD2, Width::W32, &[]),
             (Opcode::UNREACHABLE | Opcode::PARAMS | Opcode::NOP | Opcode::IMPLICIT_DEF, _) => {}
@@ -173,20 +180,15 @@ impl Emit<'_> {
         self.code.bytes.len() as u32
     }
 
-    /// Gives the next instruction the trap code of `inst`, if it has one.
-    #[inline]
-    fn mark_trap(&mut self, inst: Inst) {
-        if let Some(trap) = self.f[inst].flags.trap {
-            self.code.traps.push((self.offset(), trap));
-        }
-    }
-
     #[inline]
     fn put(&mut self, op: Op, width: Width, operands: &[Operand]) {
         self.put_row(op.row(width), operands);
     }
 
     fn put_row(&mut self, row: &Row, operands: &[Operand]) {
+        if let Some(code) = self.trap.filter(|_| may_fault(row, operands)) {
+            self.code.traps.push((self.offset(), code));
+        }
         if let Some(field) = encode(row, operands, &self.code.frame, &mut self.code.bytes) {
             self.refer(field, operands[usize::from(row.rm)], operands[usize::from(row.rm) + 1]);
         }

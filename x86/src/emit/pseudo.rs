@@ -26,7 +26,7 @@ impl Emit<'_> {
             }
             (Op::MOVSXD, &[Operand::Phys(RAX, _), Operand::Phys(RAX, _)]) => self.put(Op::CDQE, W64, &operands[..1]),
             (Op::JMP_TABLE, &[index, table]) => self.jump_through_table(index, table),
-            (Op::UDIVREM | Op::SDIVREM, _) => self.divide(inst, row, operands),
+            (Op::UDIVREM | Op::SDIVREM, _) => self.divide(row, operands),
             (Op::FCMOV | Op::VCMOV, &[d, _, moved, cond]) => {
                 self.unless(Cond::of(cond).inverse(), |this| this.put(Op::MOVAPS, W32, &[d, moved]));
             }
@@ -57,10 +57,7 @@ impl Emit<'_> {
                 }
                 self.put_row(row, operands);
             }
-            _ => {
-                self.mark_trap(inst);
-                self.put_row(row, operands);
-            }
+            _ => self.put_row(row, operands),
         }
     }
 
@@ -87,7 +84,7 @@ impl Emit<'_> {
         }
     }
 
-    fn divide(&mut self, inst: Inst, row: &Row, operands: &[Operand]) {
+    fn divide(&mut self, row: &Row, operands: &[Operand]) {
         let op = if row.op == Op::UDIVREM {
             self.clear(reg(RDX));
             Op::DIV
@@ -97,7 +94,6 @@ impl Emit<'_> {
         };
         let fixed = [RAX, RDX, RAX, RDX].map(reg);
         let operands: arrayvec::ArrayVec<_, 7> = fixed.iter().chain(&operands[3..]).copied().collect();
-        self.mark_trap(inst);
         self.put(op, row.width, &operands);
     }
 }

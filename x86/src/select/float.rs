@@ -58,8 +58,12 @@ impl Lower<'_, '_> {
         // With a NaN the instruction gives its second operand, so only a NaN there needs correcting.
         let extreme = self.cx.temp(self.type_of(d));
         self.float_op(if greatest { Op::MAXS } else { Op::MINS }, width, extreme, b, Source::Value(a));
+        // Adding minus zero changes nothing but a signalling NaN, which it makes quiet.
+        let (quiet, ty) = (self.cx.temp(self.type_of(d)), self.type_of(d));
+        let zero = self.source(self.cx.f.constant(ty, 1 << (width.bits() - 1)), width);
+        self.float_op(Op::ADDS, width, quiet, b, zero);
         self.op(Op::UCOMIS, width, &[a, a]);
-        self.op(Op::FCMOV, W64, &[d, extreme, b, Cond::P.imm()]);
+        self.op(Op::FCMOV, W64, &[d, extreme, quiet, Cond::P.imm()]);
     }
 
     /// Selects a `select` between floats with no branch, if its condition is a suitable comparison of floats.

@@ -1,6 +1,6 @@
 //! Integer arithmetic, logic and conversions.
 
-use tiedown_mir::{Inst, IntCond, Opcode, Operand, Role, Type};
+use tiedown_mir::{Flags, Inst, IntCond, Opcode, Operand, Role, Type};
 
 use super::address::{Address, Folding, Source};
 use super::memory::SIGN_EXTENSIONS;
@@ -119,7 +119,9 @@ impl Lower<'_, '_> {
             Opcode::SDIV => (Op::SDIVREM, Opcode::SREM, false),
             _ => (Op::SDIVREM, Opcode::SDIV, true),
         };
-        let (other, source) = (self.cx.temp(width.int()), self.source(b, width));
+        // A fault in a folded load would be reported as the division's trap.
+        let source = if flags.trap.is_some() { Source::Value(b) } else { self.source(b, width) };
+        let other = self.cx.temp(width.int());
         let results = if remainder { [other, d, a] } else { [d, other, a] };
         let emitted = self.access(op.at(width), &results, source, &[], flags);
         // One division gives both results, so a later one for the other result becomes a copy.
@@ -129,6 +131,7 @@ impl Lower<'_, '_> {
             && f.uses(later) == [a, b]
         {
             f.replace(its_division, Opcode::COPY, &[f.defs(later)[0].plain().with_role(Role::DEF), other]);
+            f[its_division].flags = Flags::NONE;
             self.rules.division = None;
         }
     }

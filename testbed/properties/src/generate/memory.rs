@@ -105,8 +105,11 @@ impl Generator<'_> {
     fn access_flags(&mut self, ty: Type, align: u32, ordering: Ordering) -> Flags {
         let mut flags = Flags::aligned(align);
         let may_be_atomic = !ty.is_vector() && ty != Type::I1 && align == ty.bytes(self.word);
+        let bytes = ty.bytes(self.word);
+        let is_one_instruction =
+            bytes.is_power_of_two() && if self.word == Type::I64 { bytes <= 16 } else { bytes <= align.min(8) };
         match self.choose.within(0..=23) {
-            21 => flags.volatile = true,
+            21 if is_one_instruction => flags.volatile = true,
             22 => flags.trap = TrapCode::new(3),
             23 if may_be_atomic => flags.ordering = self.choose.pick(&[ordering, Ordering::Relaxed, Ordering::SeqCst]),
             _ => {}
