@@ -86,18 +86,19 @@ impl Builder {
     /// A computed goto, to any block whose address is taken.
     ///
     /// All of a function's gotos share one dispatch block, which keeps the control flow graph small; the optimising
-    /// tier gives each its own jump again. So what a target uses must be made before every goto, or be in a variable.
+    /// tier gives each its own jump again.
     pub fn goto(&mut self, address: Value) {
         self.goto_anywhere = true;
         self.goto_among(address, &[]);
     }
 
-    /// A computed goto that is promised to reach one of `targets`.
+    /// A computed goto that is promised to reach one of `targets`, which may then use what is made before it.
     pub fn goto_among(&mut self, address: Value, targets: &[Block]) {
         self.typed(address, Type::PTR, "a computed goto's address");
         for &target in targets {
             if self.label(target) != Label::NONE {
                 self.blocks[target].dispatched = true;
+                self.goto_targets.push((self.current, target));
             }
         }
         let open = self.open;

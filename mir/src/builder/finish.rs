@@ -22,6 +22,9 @@ impl Builder {
         self.fill_phis(dispatch);
         self.variables.ssa.solve(&mut self.f);
         self.replace_standins()?;
+        if self.gotos.len() > 1 && !self.goto_targets.is_empty() {
+            self.carry_through_dispatch();
+        }
         Ok(&mut self.f)
     }
 

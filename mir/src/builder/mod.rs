@@ -35,6 +35,7 @@
 
 mod calls;
 mod control;
+mod dispatch;
 mod finish;
 mod memory;
 mod operations;
@@ -143,6 +144,8 @@ pub struct Builder {
     incoming: Vec<(Inst, Value, Block)>,
     /// Each computed goto's block and address.
     gotos: Vec<(Block, Value)>,
+    /// The block of each computed goto that names its targets, with each of them.
+    goto_targets: Vec<(Block, Block)>,
     /// A computed goto may reach any block whose address is taken.
     goto_anywhere: bool,
 }
@@ -166,6 +169,7 @@ impl Builder {
             variables: variables::Variables::default(),
             incoming: Vec::new(),
             gotos: Vec::new(),
+            goto_targets: Vec::new(),
             goto_anywhere: false,
         }
     }
@@ -184,6 +188,7 @@ impl Builder {
         self.variables.clear();
         self.incoming.clear();
         self.gotos.clear();
+        self.goto_targets.clear();
         let entry = self.block();
         self.switch_to(entry);
         self.operands.clear();

@@ -60,7 +60,7 @@ const FLOAT_SAVE_BYTES: u32 = 16;
 const VARIADIC_RESULTS: &str = "a variadic function's results must all fit in registers";
 
 /// Gives each invoke two successors of its own, where its results can be unpacked.
-pub(super) fn split_invoke_edges(f: &mut MachineFunction) -> bool {
+pub(crate) fn split_invoke_edges(f: &mut MachineFunction) -> bool {
     let mut invokes = Vec::new();
     invokes.extend(f.layout.iter().map(|&block| f.terminator(block)).filter(|&inst| f.opcode(inst) == Opcode::INVOKE));
     if invokes.is_empty() {

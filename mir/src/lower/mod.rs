@@ -15,6 +15,7 @@ mod select;
 pub use arguments::{Assigner, Place, incoming_bytes};
 pub use assembler::{Assembler, Encoding, Fixup, Mark, Relaxable};
 pub use calls::Unnamed;
+pub(crate) use calls::split_invoke_edges;
 pub use frame::{FrameStyle, clobbers, emitter_makes_epilogue, lay_out_frame, pinned_to_save, reserved, to_preserve};
 pub(crate) use narrow::check_narrow_arguments;
 pub use select::{Rules, Select, Selector};

@@ -1,5 +1,6 @@
 //! The text form, the verifier and the interpreter, on generic MIR.
 
+mod gotos;
 mod interpret;
 mod text;
 mod verify;
