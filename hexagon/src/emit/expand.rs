@@ -1,6 +1,7 @@
 //! Turns an allocated function into a [`Listing`]: pseudos become real instructions, and addresses get their modes.
 
 use tiedown_mir::code::Frame;
+use tiedown_mir::effects::Regions;
 use tiedown_mir::entities::Table;
 use tiedown_mir::lower::to_preserve;
 use tiedown_mir::{Error, FastMap, Inst, JumpTable, MachineFunction, Opcode, Operand, Result, refill};
@@ -265,11 +266,11 @@ impl Expander<'_> {
                 [] => return Err(Error::new("an operand is missing")),
             };
         }
-        let (flags, kind) = (self.f[self.inst].flags, op.row().kind);
-        op.order = match kind {
-            Kind::Alu | Kind::Wide | Kind::Float => Order::Free,
-            _ if flags.is_pinned() || kind == Kind::Solo => Order::Strict,
-            _ => Order::Memory,
+        op.order = match self.f.effects_in(self.inst, &isa::INSTRUCTIONS) {
+            _ if op.row().kind == Kind::Solo => Order::Strict,
+            effects if effects.exits || effects.writes.contains(Regions::LIFETIMES) => Order::Strict,
+            effects if effects.observes(Regions::MEMORY) => Order::Memory,
+            _ => Order::Free,
         };
         match address {
             Some((base, index, scale, offset)) => self.access(op, base, index, scale, offset),

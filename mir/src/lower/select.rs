@@ -2,13 +2,15 @@
 //!
 //! It visits uses before defs, so a rule may fold the instruction that defines an operand into its own. Use counts
 //! follow what the rules emit, and an instruction that is left with no user is dropped without being selected.
+//! What may be folded or dropped is for [`effects`](crate::effects) to say.
 
 use super::calls::CallState;
+use crate::analysis::{Epoch, Epochs};
+use crate::effects::Regions;
 use crate::entities::Table;
 use crate::{
-    Block, Changed, Effects, Error, Flags, Inst, InstData, InstDesc, MachineFunction, Opcode, Operand, Options, PReg,
-    Pass, PassContext, RegClass, RegOperand, RegisterFile, Result, Role, SourcePos, Spec, Stage, SubReg, Target, Type,
-    VReg,
+    Block, Changed, Error, Flags, Inst, InstData, InstDesc, MachineFunction, Opcode, Operand, Options, PReg, Pass,
+    PassContext, RegClass, RegOperand, RegisterFile, Result, Role, SourcePos, Spec, Stage, SubReg, Target, Type, VReg,
 };
 
 /// A target's patterns.
@@ -45,7 +47,9 @@ pub struct Select<R> {
 pub(super) struct State {
     uses: Table<VReg, u32>,
     /// Instructions with the same number are in one block with no write between them.
-    epochs: Table<Inst, u32>,
+    stretches: Table<Inst, u32>,
+    /// Those of the function, if it has references.
+    epochs: Epochs,
     order: Vec<Block>,
     /// The block's old instructions.
     generic: Vec<Inst>,
@@ -70,7 +74,9 @@ pub struct Selector<'a> {
     table: &'static [InstDesc],
     pub(super) state: &'a mut State,
     block: Block,
-    epoch: u32,
+    /// Where the current instruction is. Without references there are no epochs.
+    stretch: u32,
+    epoch: Option<Epoch>,
     pub(super) pos: SourcePos,
 }
 
@@ -98,9 +104,14 @@ impl<R: Rules> Pass for Select<R> {
         self.rules.survey(f, cx);
         let mut order = std::mem::take(&mut self.state.order);
         cx.analyses.cfg(f).rpo().clone_into(&mut order);
+        let epoch = f.has_references().then(|| {
+            self.state.epochs.compute(f, cx.analyses.cfg(f));
+            Epoch::NONE
+        });
         let PassContext { target, options, .. } = *cx;
         let (file, table, state, block) = (target.registers(), target.instructions(), &mut self.state, f.entry());
-        let mut selector = Selector { f, target, options, file, table, state, block, epoch: 0, pos: SourcePos(0) };
+        let mut selector =
+            Selector { f, target, options, file, table, state, block, stretch: 0, epoch, pos: SourcePos(0) };
         selector.prepare(&order)?;
         self.rules.begin(&mut selector)?;
         for &block in order.iter().rev() {
@@ -141,7 +152,7 @@ impl Selector<'_> {
             all_legal &= data.class.is_some();
         }
         state.uses.reset(f.vregs.len(), 0);
-        state.epochs.reset(f.num_insts(), 0);
+        state.stretches.reset(f.num_insts(), 0);
         state.calls.reset();
         if !all_legal {
             let insts = order.iter().flat_map(|&block| f.insts(block));
@@ -150,15 +161,13 @@ impl Selector<'_> {
                 return Err(Error::new(format!("{} has not been legalised", f.vregs[vreg].ty)).at(f, inst));
             }
         }
-        let (mut epoch, uses, epochs) = (0, &mut state.uses, &mut state.epochs);
+        let (mut stretch, uses, stretches) = (0, &mut state.uses, &mut state.stretches);
         for &block in order {
-            epoch += 1;
+            stretch += 1;
             for &inst in f.insts(block) {
-                let data = &f[inst];
                 count(uses, f.uses(inst), 1);
-                epochs[inst] = epoch;
-                epoch +=
-                    u32::from(data.opcode.desc(self.table).effects.contains(Effects::WRITES) | data.flags.is_pinned());
+                stretches[inst] = stretch;
+                stretch += u32::from(!f.effects(inst).writes.is_empty());
             }
         }
         Ok(())
@@ -172,7 +181,8 @@ impl Selector<'_> {
         for &inst in generic.iter().rev() {
             if !self.is_dead(inst) {
                 let start = self.state.out.len();
-                (self.epoch, self.pos) = (self.state.epochs.get(inst).copied().unwrap_or(0), self.f[inst].pos);
+                (self.stretch, self.pos) = (self.state.stretches.get(inst).copied().unwrap_or(0), self.f[inst].pos);
+                self.epoch = self.epoch.map(|_| self.state.epochs.before(inst));
                 self.dispatch(rules, inst).map_err(|error| error.at(self.f, inst))?;
                 match &mut self.state.out[start..] {
                     [kept] if *kept == inst => continue,
@@ -201,12 +211,7 @@ impl Selector<'_> {
 
     #[inline]
     fn is_dead(&self, inst: Inst) -> bool {
-        let data = &self.f[inst];
-        let effects = data.opcode.desc(self.table).effects;
-        !effects.intersects(Effects::WRITES | Effects::TERMINATOR)
-            && self.f.defs(inst).iter().all(|&def| self.use_count(def) == 0)
-            && (data.flags.unchecked || !effects.contains(Effects::MAY_TRAP))
-            && !data.flags.is_pinned()
+        self.f.defs(inst).iter().all(|&def| self.use_count(def) == 0) && !self.f.effects(inst).must_stay()
     }
 
     #[inline(always)]
@@ -236,18 +241,19 @@ impl Selector<'_> {
         value.vreg().and_then(|vreg| self.state.uses.get(vreg)).copied().unwrap_or(0)
     }
 
-    /// The pure instruction that defines `value`, if the current one may compute it again from the same operands. It
+    /// The computation that defines `value`, if the current one may compute it again from the same operands. It
     /// may be in another block.
     #[inline]
     pub fn def(&self, value: Operand) -> Option<Inst> {
         let Operand::Reg(RegOperand { vreg, sub: SubReg::WHOLE, .. }) = value else { return None };
-        let data = &self.f.vregs[vreg];
-        let epoch = *self.state.epochs.get(data.def)?;
-        let opcode = self.f.opcode(data.def);
-        // A reference must not be read again beyond a safepoint. Where the result is one too, there can be none.
-        let reads_refs = || self.f.uses(data.def).iter().any(|&operand| self.f.type_of(operand).is_ref());
-        let pure = !opcode.survives_selection() && (opcode.desc(&[]).effects - Effects::COMMUTES).is_empty();
-        (pure && (epoch == self.epoch || data.ty.is_ref() || !reads_refs())).then_some(data.def)
+        let def = self.f.vregs[vreg].def;
+        // What has been selected already is not in the table.
+        if self.state.stretches.get(def).is_none() || self.f.opcode(def).survives_selection() {
+            return None;
+        }
+        let effects = self.f.effects(def);
+        let nothing_moved = || self.epoch.is_none_or(|here| self.state.epochs.before(def) == here);
+        (effects.is_computation() && (!effects.reads.intersects(Regions::COLLECTOR) || nothing_moved())).then_some(def)
     }
 
     /// The operands of the [`def`](Self::def) of `value`, if it has this opcode.
@@ -268,8 +274,8 @@ impl Selector<'_> {
     #[inline]
     pub fn foldable_load(&self, value: Operand) -> Option<Inst> {
         let def = self.f.vregs[value.vreg()?].def;
-        let here = self.state.epochs.get(def) == Some(&self.epoch) && self.f.opcode(def) == Opcode::LOAD;
-        (here && self.use_count(value) == 1 && !self.f[def].flags.is_pinned()).then_some(def)
+        let here = self.state.stretches.get(def) == Some(&self.stretch) && self.f.opcode(def) == Opcode::LOAD;
+        (here && self.use_count(value) == 1 && self.f.effects(def).is_movable()).then_some(def)
     }
 
     /// A new register in the class of its type, as a plain use.

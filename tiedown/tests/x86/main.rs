@@ -1,6 +1,7 @@
 //! Runs x86-64 code against the interpreter, and against the system's unwinder and C compiler.
 
 mod floats;
+mod folding;
 mod generate;
 mod traps;
 

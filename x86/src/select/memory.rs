@@ -1,10 +1,10 @@
 //! Loads, stores and atomic operations. x86 orders every access but a store before a load, so only that needs a fence.
 
 use arrayvec::ArrayVec;
+use tiedown_mir::effects::Place;
 use tiedown_mir::{Error, Flags, Opcode, Operand, Ordering, Result, RmwOp, Role, Type};
 
 use super::address::{Address, Source};
-use super::stores::split_offset;
 use super::{Lower, immediate};
 use crate::registers::RSP;
 use crate::table::{Op, Width, Width::*};
@@ -87,14 +87,12 @@ impl Lower<'_, '_> {
     fn shifted_byte(&self, value: Operand) -> Option<Byte> {
         let (value, shift) = self.sole(value, Opcode::SHL).map_or((value, Some(0)), |(value, by)| (value, by.number()));
         let (byte, _) = self.sole(value, Opcode::ZEXT)?;
-        let [pointer, offset, _] = self.uses(self.foldable(byte, W8).filter(|_| self.type_of(byte) == Type::I8)?);
-        let (pointer, within) = split_offset(pointer);
-        Some(Byte { pointer, offset: offset.number()? + within, shift: shift? })
+        let place = Place::of(self.cx.f, self.foldable(byte, W8).filter(|_| self.type_of(byte) == Type::I8)?);
+        Some(Byte { pointer: place.base, offset: place.offset, shift: shift? })
     }
 
     pub(super) fn store(&mut self, mut value: Operand, pointer: Operand, offset: Operand, flags: Flags) {
-        let plain = |(from, _): &(Operand, Operand)| !self.type_of(*from).is_ref() && !self.type_of(value).is_ref();
-        value = self.sole(value, Opcode::BITCAST).filter(plain).map_or(value, |(from, _)| from);
+        value = self.sole(value, Opcode::BITCAST).map_or(value, |(from, _)| from);
         let ty = self.type_of(value);
         let width = Width::of(ty);
         if !ty.is_vector() && !flags.is_pinned() && self.update_in_place(value, pointer, offset) {

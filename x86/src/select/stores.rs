@@ -1,6 +1,7 @@
 //! Merges neighbouring stores of constants into wider ones.
 
 use arrayvec::ArrayVec;
+use tiedown_mir::effects::{Place, Regions};
 use tiedown_mir::{Flags, Inst, MachineFunction, Opcode, Operand, Type};
 
 use super::zeros::unsigned;
@@ -10,8 +11,7 @@ const MAX_RUN: usize = 16;
 #[derive(Clone, Copy)]
 struct Store {
     inst: Inst,
-    offset: i64,
-    bytes: i64,
+    place: Place,
     /// What it stores, if that is a number.
     bits: Option<u128>,
 }
@@ -19,35 +19,23 @@ struct Store {
 /// Stores through one pointer that do not overlap, with no other access among them, so that their order is free.
 #[derive(Default)]
 pub(super) struct Run {
-    pointer: Option<Operand>,
     stores: ArrayVec<Store, MAX_RUN>,
-}
-
-/// A pointer without the offset that it may carry, and that offset.
-pub(super) fn split_offset(pointer: Operand) -> (Operand, i64) {
-    match pointer {
-        Operand::Stack(object, offset) => (Operand::Stack(object, 0), offset.into()),
-        Operand::Symbol(symbol, offset) => (Operand::Symbol(symbol, 0), offset.into()),
-        _ => (pointer, 0),
-    }
 }
 
 impl Run {
     pub fn add(&mut self, f: &mut MachineFunction, inst: Inst) {
-        let &[value, pointer, Operand::Imm(offset)] = f.uses(inst) else { return self.merge(f) };
-        let (ty, (pointer, within)) = (f.type_of(value), split_offset(pointer));
-        let (offset, bytes) = (offset + within, i64::from(ty.bytes(f.word)));
-        let overlaps = |store: &Store| store.offset < offset + bytes && offset < store.offset + store.bytes;
-        let pinned = f[inst].flags.is_pinned();
-        if pinned || self.pointer != Some(pointer) || self.stores.is_full() || self.stores.iter().any(overlaps) {
+        let (value, place, effects) = (f.uses(inst)[0], Place::of(f, inst), f.effects(inst));
+        if effects.exits || effects.reads.intersects(Regions::MEMORY) {
+            return self.merge(f);
+        }
+        let conflicts = |store: &Store| store.place.base != place.base || store.place.may_overlap(place);
+        if self.stores.is_full() || self.stores.iter().any(conflicts) {
             self.merge(f);
         }
-        if !pinned {
-            // The collector may read a reference at any time, so one is never stored in parts or with others.
-            let bits = value.number().filter(|_| !ty.is_vector() && !ty.is_ref()).map(|bits| unsigned(ty, bits).into());
-            self.pointer = Some(pointer);
-            self.stores.push(Store { inst, offset, bytes, bits });
-        }
+        // The collector may read a reference at any time, so one is never stored in parts or with others.
+        let ty = f.type_of(value);
+        let bits = value.number().filter(|_| !ty.is_vector() && !ty.is_ref()).map(|bits| unsigned(ty, bits).into());
+        self.stores.push(Store { inst, place, bits });
     }
 
     /// Ends the run.
@@ -61,15 +49,15 @@ impl Run {
 
     fn merge_sorted(&mut self, f: &mut MachineFunction) {
         self.stores.retain(|store| store.bits.is_some());
-        self.stores.sort_unstable_by_key(|store| store.offset);
+        self.stores.sort_unstable_by_key(|store| store.place.offset);
         let mut rest = &self.stores[..];
         while let [first, ..] = rest {
             let (mut bytes, mut bits, mut best) = (0, 0, None);
             for (index, store) in rest.iter().enumerate() {
-                if store.offset != first.offset + bytes || bytes + store.bytes > 16 {
+                if store.place.offset != first.place.offset + i64::from(bytes) || bytes + store.place.bytes > 16 {
                     break;
                 }
-                (bits, bytes) = (bits | store.bits.unwrap_or(0) << (8 * bytes), bytes + store.bytes);
+                (bits, bytes) = (bits | store.bits.unwrap_or(0) << (8 * bytes), bytes + store.place.bytes);
                 let ty = match bytes {
                     2 => Type::I16,
                     4 => Type::I32,

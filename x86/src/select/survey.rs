@@ -2,8 +2,9 @@
 //! patterns cannot see from one instruction, and makes the few rewrites that span several.
 
 use tiedown_mir::analysis::Loops;
+use tiedown_mir::effects::Regions;
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Block, Effects, Flags, Inst, MachineFunction, Opcode, Operand, Role, VReg};
+use tiedown_mir::{Block, Flags, Inst, MachineFunction, Opcode, Operand, Role, VReg};
 
 use super::stores::Run;
 use crate::table::Width;
@@ -70,7 +71,7 @@ impl Survey {
                 match f.opcode(inst) {
                     Opcode::STORE => self.run.add(f, inst),
                     Opcode::MUL => self.expose_scale(f, inst),
-                    opcode if opcode.desc(&[]).effects.intersects(!Effects::COMMUTES) => self.run.merge(f),
+                    _ if f.effects(inst).observes(Regions::MEMORY) => self.run.merge(f),
                     _ => {}
                 }
                 self.note(f, inst);
