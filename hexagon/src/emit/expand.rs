@@ -138,7 +138,7 @@ impl Expander<'_> {
         self.push(Op::new(opcode, values));
     }
 
-    fn branch(&mut self, predicate: i32, taken: PieceId, other: PieceId, chance: f32) {
+    pub(super) fn branch(&mut self, predicate: i32, taken: PieceId, other: PieceId, chance: f32) {
         let guard = Guard { predicate: predicate as u8, negated: false };
         self.keep(predicate_unit(guard.predicate));
         self.piece().exit = Exit::Branch { guard, taken, other, chance };

@@ -1,6 +1,7 @@
 //! Prologues, epilogues, calls and returns.
 //!
-//! Every frame starts with `allocframe`, which pushes the link register and the frame pointer.
+//! Every frame starts with `allocframe`, which pushes the link register and the frame pointer. The stack never moves
+//! more than a page past its last access, so it cannot step over a guard page.
 
 use tiedown_mir::lower::{emitter_makes_epilogue, incoming_bytes, to_preserve};
 use tiedown_mir::{Error, Opcode, Operand, PReg, RegSet, Result};
@@ -16,8 +17,8 @@ use crate::registers::{FP, LR, PREDICATES, SINGLES};
 const FRAME: i32 = FP.0 as i32;
 /// The bytes that `allocframe` pushes.
 const RECORD: i32 = 8;
-/// Frames up to this size reach their saved registers from the stack pointer with no extender.
-const SMALL_FRAME: u32 = 4096;
+/// Frames up to this size need no probes, and reach their saved registers from the stack pointer with no extender.
+const PAGE: u32 = 4096;
 /// The least size of a packet that a patchable call has to itself, and its alignment.
 pub(super) const PATCH_BYTES: u32 = 8;
 
@@ -36,22 +37,54 @@ impl Expander<'_> {
     }
 
     pub(super) fn prologue(&mut self) {
-        let below = self.frame.size as i32 - RECORD;
-        let fits = isa::row(isa::ALLOCFRAME).fields()[0].holds(below);
-        self.move_stack(isa::ALLOCFRAME, &[if fits { below } else { 0 }]);
-        if !fits {
-            self.move_stack(isa::ADDI, &[STACK, STACK, -below]);
-        }
-        if let Some(align) = self.frame.realign {
-            self.move_stack(isa::ANDI, &[STACK, STACK, (align as i32).wrapping_neg()]);
-        }
-        for saved in [&self.frame.saved, &self.frame.saved_pinned] {
+        let frame = self.frame;
+        let (below, align) = (frame.size as i32 - RECORD, frame.realign.unwrap_or(0));
+        let is_probed = frame.size + align > PAGE;
+        let saves = frame.all_saved().map(|(_, at)| -at - RECORD).max().unwrap_or(0);
+        self.move_stack(isa::ALLOCFRAME, &[if is_probed { (saves + 7) & -8 } else { below }]);
+        for saved in [&frame.saved, &frame.saved_pinned] {
             self.saved_registers(saved, [isa::STOREW, isa::STORED], Letter::T);
+        }
+        self.framed = true;
+        if is_probed {
+            self.emit(isa::ADDI, &[TEMP, FRAME, -below]);
+            if align != 0 {
+                self.emit(isa::ANDI, &[TEMP, TEMP, -(align as i32)]);
+            }
+            self.descend();
+        } else if align != 0 {
+            self.move_stack(isa::ANDI, &[STACK, STACK, -(align as i32)]);
         }
         if self.frame.base == ABI.base_pointer {
             self.move_stack(isa::MOVE, &[ABI.base_pointer.0.into(), STACK]);
         }
-        self.framed = true;
+    }
+
+    /// Touches the top of the stack, which faults in a guard page.
+    fn probe(&mut self) {
+        self.push(Op::new(isa::MEMW_ADDI, &[STACK, 0, 0]).ordered(Order::Strict));
+    }
+
+    /// Lowers the stack pointer to the address in the scratch register, a page at a time. The frame holds the link
+    /// register, so that is free to keep the predicate which the loop uses.
+    fn descend(&mut self) {
+        let (link, far, page) = (LR.0.into(), 0, PAGE as i32);
+        let [again, step, done] = [(); 3].map(|()| self.new_piece());
+        self.emit(isa::SUB, &[TEMP, STACK, TEMP]);
+        self.emit(isa::FROM_PREDICATE, &[link, far]);
+        self.piece().exit = Exit::Goto(again);
+        self.begin(again);
+        self.probe();
+        self.emit(isa::CMPGTUI, &[far, TEMP, page]);
+        self.branch(far, step, done, 0.3);
+        self.begin(step);
+        self.move_stack(isa::ADDI, &[STACK, STACK, -page]);
+        self.emit(isa::ADDI, &[TEMP, TEMP, -page]);
+        self.piece().exit = Exit::Goto(again);
+        self.begin(done);
+        self.move_stack(isa::SUB, &[STACK, STACK, TEMP]);
+        self.probe();
+        self.emit(isa::TO_PREDICATE, &[far, link]);
     }
 
     /// Lists the pads that need [`settle_stack`](Self::settle_stack). Gives whether there are any in a frame that grows.
@@ -84,7 +117,7 @@ impl Expander<'_> {
     /// Saves or restores each register, with the opcodes for a single and a pair.
     fn saved_registers(&mut self, saved: &[(PReg, i32)], opcodes: [Opcode; 2], letter: Letter) {
         let frame = self.frame;
-        let from_stack = !self.f.dynamic_stack && frame.realign.is_none() && frame.size <= SMALL_FRAME;
+        let from_stack = !self.f.dynamic_stack && frame.realign.is_none() && frame.size <= PAGE;
         let (base, cfa) = if from_stack { (STACK, frame.size as i32) } else { (FRAME, RECORD) };
         let mut rest = saved.iter().rev().filter(|(reg, _)| ![FP, LR].contains(reg)).peekable();
         while let Some(&(reg, at)) = rest.next() {
@@ -189,6 +222,8 @@ impl Expander<'_> {
         let mut step = |opcode, values: &[i32]| self.push(Op::new(opcode, values).ordered(Order::Strict));
         step(isa::MOVE, &[TEMP, FRAME]);
         step(isa::ADDI, &[STACK, STACK, -RECORD]);
+        // If the stack overflows, it does so while the frame can still be unwound.
+        step(isa::STOREW, &[STACK, 0, TEMP]);
         step(isa::LOADD, &[FRAME, TEMP, 0]);
         step(isa::STORED, &[STACK, 0, FRAME]);
         for offset in (0..bytes / 8).rev().map(|index| 8 * index) {
@@ -209,6 +244,7 @@ impl Expander<'_> {
         }
         self.emit(isa::ANDI, &[result, result, align.max(stack_align).wrapping_neg()]);
         let below = (outgoing as u32).next_multiple_of(stack_align as u32) as i32;
-        self.push(Op::new(isa::ADDI, &[STACK, result, -below]).ordered(Order::Strict));
+        self.emit(isa::ADDI, &[TEMP, result, -below]);
+        self.descend();
     }
 }

@@ -167,3 +167,36 @@ fn a_narrow_result_that_native_code_may_read_says_how_it_is_extended() {
     object(local, "").unwrap();
     assert!(object(local, "call near @g(i8 -1)").unwrap_err().contains("an i8 argument may reach native code"));
 }
+
+/// Takes all access to one of qemu's pages, well below the stack pointer, and calls `leap`.
+const GUARDED: &str = r#"
+void leap(int bytes);
+int main(void) {
+  register unsigned page __asm__("r0") = ((unsigned)__builtin_frame_address(0) - 200000) & -65536;
+  register unsigned bytes __asm__("r1") = 65536, access __asm__("r2") = 0, mprotect __asm__("r6") = 226;
+  __asm__ volatile("trap0(#1)" : "+r"(page) : "r"(bytes), "r"(access), "r"(mprotect) : "memory");
+  if (page) return 1;
+  leap(500000);
+}
+"#;
+
+#[test]
+#[ignore = "needs clang-19, lld-19 and qemu-hexagon"]
+fn no_frame_steps_over_a_guard_page() {
+    let folder = Folder::new();
+    folder.write("guarded.c", GUARDED);
+    folder.clang(&["-O1", "-c", "guarded.c"]);
+    for (body, status) in [
+        ("bytes = stack 100000\nstore i8 1, bytes !volatile", "0"),
+        ("bytes = stack 500000\nstore i8 1, bytes !volatile", "139"),
+        ("%bytes = alloca %size\nstore i8 1, %bytes !volatile", "139"),
+    ] {
+        for options in settings() {
+            let program = Program::new(mir(&format!("function @leap(%size: i32) {{\n{body}\nret\n}}")), options);
+            folder.write("program.o", program.object());
+            folder.link(&["program.o", "guarded.o"]);
+            let printed = folder.run("sh", &["-c", "ulimit -c 0; \"${QEMU_HEXAGON:-qemu-hexagon}\" program; echo $?"]);
+            assert_eq!(printed.trim(), status, "{}", program.assembly[0]);
+        }
+    }
+}
