@@ -84,7 +84,7 @@ impl Case {
     }
 
     fn new_context(&self) -> Result<Context> {
-        Ok(Context::new(&self.setup.pipeline()?))
+        Ok(Context::new(&self.setup.pipeline_for(&self.module)?))
     }
 
     fn run_in(&self, cx: &mut Context) -> Result<()> {

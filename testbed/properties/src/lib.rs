@@ -65,7 +65,7 @@ pub fn bytes_from_seed(seed: u64) -> Vec<u8> {
 
 /// The program for a seed, which has references if the seed is odd.
 pub fn sample_program(seed: u64, target: &dyn Target) -> Module {
-    generate::program(&mut Choices::new(&bytes_from_seed(seed / 2)), target, seed % 2 == 1)
+    generate::program(&mut Choices::new(&bytes_from_seed(seed / 2)), target, seed % 2 == 1, false)
 }
 
 impl Property {
@@ -83,7 +83,9 @@ impl Property {
             }
         };
         let reorder = self == Property::Passes || check == Check::Run && choose.one_in(4);
-        let mut setup = Setup::choose(choose, target, reorder);
+        let references = self == Property::Gc || self != Property::X86 && choose.one_in(2);
+        let polls = references && matches!(check, Check::Run | Check::Passes) && choose.one_in(3);
+        let mut setup = Setup::choose(choose, target, reorder, polls);
         if self == Property::Allocation && !setup.0.iter().any(|word| word == "few-registers") {
             setup.0.push("few-registers".into());
         }
@@ -102,10 +104,7 @@ impl Property {
                 });
                 module
             }
-            _ => {
-                let references = self == Property::Gc || self != Property::X86 && choose.one_in(2);
-                generate::program(choose, &*target_of(&setup), references)
-            }
+            _ => generate::program(choose, &*target_of(&setup), references, polls),
         };
         Case { check, setup, module }.into_outcome()
     }
@@ -131,7 +130,7 @@ impl Property {
         match read {
             Ok(None) => Ok(()),
             Ok(Some(module)) => {
-                let setup = Setup::choose(later, &module.target, false);
+                let setup = Setup::choose(later, &module.target, false, false);
                 Case { check: Check::Survive, setup, module }.into_outcome()
             }
             Err(error) => Err(Box::new(Failure { error, case: None, text })),
@@ -152,9 +151,10 @@ fn target_of(setup: &Setup) -> std::sync::Arc<dyn Target> {
 /// A program as it is written, or as it is after some pass.
 fn at_any_stage(choose: &mut Choices<'_>, setup: &Setup) -> Module {
     let (pass, references) = (choose.one_in(2).then(|| choose.within(0..=255)), choose.one_in(2));
-    let module = generate::program(choose, &*target_of(setup), references);
+    let module = generate::program(choose, &*target_of(setup), references, false);
     let later = pass.and_then(|pass| {
-        let snapshots = case::without_panic(|| crate::run::snapshots(&mut Context::new(&setup.pipeline()?), &module));
+        let snapshots =
+            case::without_panic(|| crate::run::snapshots(&mut Context::new(&setup.pipeline_for(&module)?), &module));
         snapshots.ok().map(|mut snapshots| snapshots.swap_remove(pass % snapshots.len()).1)
     });
     later.unwrap_or(module)

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use tiedown::mir::Target;
+use tiedown::mir::{Module, Target};
+use tiedown::statepoint::Polls;
 use tiedown::x86::X86;
 use tiedown::{Error, OptLevel, Options, Pipeline, Result};
 
@@ -15,7 +16,7 @@ use crate::shuffle::Shuffle;
 pub struct Setup(pub Vec<String>);
 
 impl Setup {
-    pub(crate) fn choose(choose: &mut Choices<'_>, target: &str, reorder: bool) -> Setup {
+    pub(crate) fn choose(choose: &mut Choices<'_>, target: &str, reorder: bool, polls: bool) -> Setup {
         let optimises = !choose.one_in(4);
         let switches = [
             (target, true),
@@ -25,6 +26,7 @@ impl Setup {
             ("duplicate-every-tail", optimises && choose.one_in(3)),
             ("narrow", choose.one_in(4)),
             ("shuffle", choose.one_in(4)),
+            ("polls", polls),
         ];
         let mut setup = Setup(switches.into_iter().filter(|(_, on)| *on).map(|(word, _)| word.to_owned()).collect());
         for _ in 0..if reorder && optimises { choose.within(0..=8) } else { 0 } {
@@ -40,7 +42,7 @@ impl Setup {
         setup
     }
 
-    fn has(&self, word: &str) -> bool {
+    pub(crate) fn has(&self, word: &str) -> bool {
         self.0.iter().any(|own| own == word)
     }
 
@@ -50,8 +52,17 @@ impl Setup {
         if self.has("host") { Ok(Arc::new(X86::host())) } else { tiedown::target(name) }
     }
 
-    /// The pipeline, with every check on.
-    pub fn pipeline(&self) -> Result<Pipeline> {
+    /// The pipeline for `module`, with every check on.
+    pub fn pipeline_for(&self, module: &Module) -> Result<Pipeline> {
+        let mut pipeline = self.pipeline()?;
+        if self.has("polls") {
+            let find = |name| module.symbols.find(name).ok_or_else(|| Error::new(format!("polls need @{name}")));
+            pipeline.place_polls(Polls::new(find("polling")?, find("collect")?))?;
+        }
+        Ok(pipeline)
+    }
+
+    fn pipeline(&self) -> Result<Pipeline> {
         let options = Options {
             level: if self.has("O0") { OptLevel::O0 } else { OptLevel::O2 },
             check: true,
@@ -76,6 +87,6 @@ impl Setup {
     }
 
     pub(crate) fn edits_pipeline(&self) -> bool {
-        self.0.iter().any(|word| word.starts_with('-') || word.contains('<'))
+        self.0.iter().any(|word| word.starts_with('-') || word.contains('<') || word == "polls")
     }
 }

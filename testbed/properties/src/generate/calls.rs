@@ -116,6 +116,21 @@ impl Generator<'_> {
         }
     }
 
+    /// Passes narrow integers to native code, in a register and on the stack.
+    pub(super) fn pass_narrow_values(&mut self) {
+        let (callee, extension, types) = match self.choose.one_in(2) {
+            true => (self.hosts.take_signed, Extension::Sign, &[Type::I8, Type::I16][..]),
+            false => (self.hosts.take_unsigned, Extension::Zero, &[Type::I1, Type::I8, Type::I16][..]),
+        };
+        let mut args = [self.b.constant(Type::I32, 0); 9];
+        for index in [0, 8] {
+            let (ty, wide) = (self.choose.pick(types), self.expression(Type::I32, 1));
+            args[index] = if self.choose.one_in(2) { self.b.trunc(ty, wide) } else { self.expression(ty, 1) };
+        }
+        let signature = Signature::new(&args.map(|arg| self.b.type_of(arg)), &[]);
+        self.b.call_with(Call::new(callee, &signature, &args).extend(extension).leaf());
+    }
+
     fn host(&self, symbol: Symbol, params: &[Type]) -> Callee {
         Callee { symbol, signature: Signature::new(params, &[]), cost: 1, collects: true }
     }

@@ -102,7 +102,7 @@ impl Generator<'_> {
         (self.b.ptr_add(base, i64::from(offset)), align)
     }
 
-    fn access_flags(&mut self, ty: Type, align: u32, ordering: Ordering) -> Flags {
+    fn access_flags(&mut self, ty: Type, base: Value, align: u32, ordering: Ordering) -> Flags {
         let mut flags = Flags::aligned(align);
         let may_be_atomic = !ty.is_vector() && ty != Type::I1 && align == ty.bytes(self.word);
         let bytes = ty.bytes(self.word);
@@ -110,6 +110,7 @@ impl Generator<'_> {
             bytes.is_power_of_two() && if self.word == Type::I64 { bytes <= 16 } else { bytes <= align.min(8) };
         match self.choose.within(0..=23) {
             21 if is_one_instruction => flags.volatile = true,
+            17..=20 if ordering == Ordering::Acquire => flags.dereferenceable = matches!(base, Operand::Symbol(..)),
             22 => flags.trap = TrapCode::new(3),
             23 if may_be_atomic => flags.ordering = self.choose.pick(&[ordering, Ordering::Relaxed, Ordering::SeqCst]),
             _ => {}
@@ -130,7 +131,7 @@ impl Generator<'_> {
             return self.b.with(Flags { unchecked: true, ..Flags::aligned(8) }).load(ty, self.constants.into(), offset);
         }
         let Address { base, offset, align } = self.address(ty.bytes(self.word), false, depth);
-        let flags = self.access_flags(ty, align, Ordering::Acquire);
+        let flags = self.access_flags(ty, base, align, Ordering::Acquire);
         self.b.with(flags).load(ty, base, offset)
     }
 
@@ -144,7 +145,7 @@ impl Generator<'_> {
             value = self.b.binary(opcode, old, value);
             self.scope.recent.extend([old, value].into_iter().filter(|_| self.choose.one_in(4)));
         }
-        let (value, flags) = (self.settled(value), self.access_flags(ty, align, Ordering::Release));
+        let (value, flags) = (self.settled(value), self.access_flags(ty, base, align, Ordering::Release));
         self.b.with(flags).store(value, base, offset);
         if self.choose.one_in(3) {
             if ty.lane() != Type::I1 && self.choose.one_in(2) {

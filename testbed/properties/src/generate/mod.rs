@@ -5,6 +5,7 @@
 //! edge spends fuel, and a function calls only earlier ones. Each program uses its own subset of types and statements,
 //! so that rare ones meet each other.
 
+mod addresses;
 mod calls;
 mod control;
 mod expressions;
@@ -39,6 +40,11 @@ struct Hosts {
     collect: Symbol,
     inspect: Symbol,
     throw: Symbol,
+    take_signed: Symbol,
+    take_unsigned: Symbol,
+    heap: Symbol,
+    throw_new: Symbol,
+    expect_moved: Symbol,
 }
 
 /// What belongs to the function being made.
@@ -66,6 +72,10 @@ struct Generator<'a> {
     choose: Choices<'a>,
     /// The program has references, safepoints and deopt state.
     references: bool,
+    /// Any function may collect at its entry and in its loops.
+    polls: bool,
+    /// The program may use what only the JIT and the interpreter provide.
+    has_jit: bool,
     word: Type,
     b: Builder,
     module: Module,
@@ -84,12 +94,24 @@ struct Generator<'a> {
 
 const SCALARS: [Type; 8] = [Type::I32, Type::I64, Type::I1, Type::I8, Type::I16, Type::F64, Type::F32, Type::I128];
 
-/// A program for `target`, with `references` or without.
-pub fn program(choose: &mut Choices<'_>, target: &dyn Target, references: bool) -> Module {
-    let word = target.abi().word;
+/// A program for `target`, with `references` or without, that stays valid if it is compiled with `polls`.
+pub fn program(choose: &mut Choices<'_>, target: &dyn Target, references: bool, polls: bool) -> Module {
+    let (word, has_jit) = (target.abi().word, target.name() == "x86_64");
     let mut module = Module::new(target.name(), word);
+    let heap = declare(&mut module, "heap", SymbolKind::Data, Linkage::Import);
     let mut import = |name| declare(&mut module, name, SymbolKind::Function, Linkage::Import);
-    let [observe, new, collect, inspect, throw] = ["observe", "new", "collect", "inspect", "throw"].map(&mut import);
+    let hosts = Hosts {
+        observe: import("observe"),
+        new: import("new"),
+        collect: import("collect"),
+        inspect: import("inspect"),
+        throw: import("throw"),
+        take_signed: import("take_signed"),
+        take_unsigned: import("take_unsigned"),
+        heap,
+        throw_new: import("throw_new"),
+        expect_moved: import("expect_moved"),
+    };
     let threads = choose.one_in(6);
     let mut region = |name, kind, writable| {
         let (symbol, size) = (declare(&mut module, name, kind, Linkage::Local), REGION_BYTES);
@@ -101,7 +123,11 @@ pub fn program(choose: &mut Choices<'_>, target: &dyn Target, references: bool) 
     };
     let regions = vec![region("first", SymbolKind::Data, true), region("second", SymbolKind::Data, true)];
     let constants = region("constants", SymbolKind::Data, false);
-    let thread_region = (target.name() == "x86_64" && threads).then(|| region("own", SymbolKind::ThreadData, true));
+    if polls {
+        // Its first bytes are almost never all zero, so every poll collects.
+        region("polling", SymbolKind::Data, false);
+    }
+    let thread_region = (has_jit && threads).then(|| region("own", SymbolKind::ThreadData, true));
     let mut types: Vec<_> = SCALARS.into_iter().filter(|&ty| ty == Type::I32 || choose.one_in(2)).collect();
     if choose.one_in(3) {
         for _ in 0..choose.within(1..=3) {
@@ -109,7 +135,7 @@ pub fn program(choose: &mut Choices<'_>, target: &dyn Target, references: bool) 
             types.push(lane.vector(choose.pick(&[2, 4, 3, 1, 8, 16]).min(32 / lane.bytes(word)) as u16));
         }
     }
-    let (hosts, pins) = (Hosts { observe, new, collect, inspect, throw }, choose.one_in(12));
+    let pins = choose.one_in(12);
     let (statements, b) = (statements::subset(choose, references), Builder::new(word));
     let (callees, scope) = Default::default();
     // The functions often use the bytes up, and arguments that were all alike would test little.
@@ -118,6 +144,8 @@ pub fn program(choose: &mut Choices<'_>, target: &dyn Target, references: bool) 
     let mut generator = Generator {
         choose,
         references,
+        polls,
+        has_jit,
         word,
         b,
         module,
@@ -186,7 +214,7 @@ impl Generator<'_> {
         let symbol = declare(&mut self.module, name, SymbolKind::Function, linkage);
         self.b.start(name, symbol, &signature);
         self.b.extend_results(tiedown::mir::Extension::Any);
-        self.scope = Scope { signature, repeats: 1, ..Scope::default() };
+        self.scope = Scope { signature, repeats: 1, collects: self.polls, ..Scope::default() };
         if self.pins {
             self.b.pin_registers(1);
         }

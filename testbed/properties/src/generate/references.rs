@@ -15,7 +15,7 @@ pub(super) struct Derived {
 }
 
 /// What `@new` counts for, so that the heap does not fill.
-const NEW_COST: usize = 40;
+pub(super) const NEW_COST: usize = 40;
 
 impl Generator<'_> {
     pub(super) fn has_objects(&self) -> bool {

@@ -34,6 +34,11 @@ pub(super) enum Statement {
     Derive,
     Link,
     Follow,
+    Addresses,
+    KnownCast,
+    NullTest,
+    Catch,
+    Narrow,
 }
 
 /// The statements of one program, each as often as it is to be likely.
@@ -52,10 +57,12 @@ pub(super) fn subset(choose: &mut Choices<'_>, references: bool) -> Vec<Statemen
         (SetPartial, 1),
         (Pinned, 1),
         (Frame, 1),
+        (Narrow, 1),
     ];
     let objects = [(New, 2), (Collect, 4), (Inspect, 2), (Derive, 5), (Link, 2), (Follow, 1)];
+    let objects = objects.into_iter().chain([(Addresses, 4), (KnownCast, 1), (NullTest, 1), (Catch, 1)]);
     let mut all = vec![Assign; 2];
-    for (statement, weight) in plain.into_iter().chain(control).chain(objects.into_iter().filter(|_| references)) {
+    for (statement, weight) in plain.into_iter().chain(control).chain(objects.filter(|_| references)) {
         all.extend(std::iter::repeat_n(statement, weight * choose.pick(&[0, 1, 1, 2])));
     }
     all.extend(references.then_some(Collect));
@@ -116,6 +123,11 @@ impl Generator<'_> {
             Statement::Derive => self.assign_derived(),
             Statement::Link => self.link(),
             Statement::Follow if nests => self.follow(),
+            Statement::Addresses if nests && self.can_afford(40) => self.depend_on_addresses(),
+            Statement::KnownCast if self.has_jit => self.cast_a_known_number(),
+            Statement::NullTest if self.has_jit => self.read_behind_a_null_test(),
+            Statement::Catch if self.has_jit && self.can_afford(120) => self.catch_objects(),
+            Statement::Narrow => self.pass_narrow_values(),
             _ => {
                 let ((ty, variable), depth) = (self.choose.pick(&self.scope.variables), self.choose.within(0..=3));
                 let value = self.expression(ty, depth);
@@ -234,6 +246,22 @@ impl Generator<'_> {
                 this.b.set(variable, value);
             });
         }
+        self.b.switch_to(next);
+    }
+
+    /// Runs `body` three times, in a loop that adds nothing else.
+    pub(super) fn repeat(&mut self, body: impl FnOnce(&mut Self)) {
+        let (left, top, next) = (self.b.variable(Type::I32), self.b.block(), self.b.block());
+        self.b.set(left, 3);
+        self.b.jump(top);
+        self.b.switch_to(top);
+        self.scope.repeats *= 3;
+        body(self);
+        self.scope.repeats /= 3;
+        let count = self.b.get(left);
+        let (fewer, again) = (self.b.sub(count, 1), self.b.icmp(IntCond::Sgt, count, 1));
+        self.b.set(left, fewer);
+        self.b.branch(again, top, next);
         self.b.switch_to(next);
     }
 

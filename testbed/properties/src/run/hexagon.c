@@ -12,6 +12,11 @@ __attribute__((weak)) void observe(uint64_t number) {
   printf(line);
 }
 
+__attribute__((weak)) void take_signed(uint32_t first, int b, int c, int d, int e, int f, int g, int h, uint32_t last) {
+  observe(first), observe(last);
+}
+__attribute__((weak, alias("take_signed"))) __typeof__(take_signed) take_unsigned;
+
 ENTRY(new) { return move_all(entry), allocate(1, OBJECT_BYTES - sizeof(void *)); }
 ENTRY(collect) { return move_all(entry), 0; }
 ENTRY(inspect) { return move_all(entry), 0; }

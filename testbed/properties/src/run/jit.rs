@@ -10,18 +10,12 @@ use tiedown::gc::{self, Throw};
 use tiedown::mir::Module;
 use tiedown::{Compiled, Error, Result};
 
-use super::{HASH_FACTOR, MAX_OBJECTS, OBJECT_BYTES, Trace, io_error, trace_of};
-
-type Object = [usize; OBJECT_BYTES / size_of::<usize>()];
-
-/// A space is reused only after this many collections, so that a stale pointer finds poison and not its object.
-const SPACES: usize = 61;
-const POISON: usize = 0xdead_dead_dead_dead;
+use super::heap::Heap;
+use super::{HASH_FACTOR, Trace, io_error, trace_of};
 
 thread_local! {
     static OUTPUT: RefCell<Option<PipeWriter>> = const { RefCell::new(None) };
-    /// The space in use comes first.
-    static HEAP: RefCell<Vec<Vec<Object>>> = RefCell::new((0..SPACES).map(|_| Vec::with_capacity(MAX_OBJECTS)).collect());
+    static HEAP: RefCell<Heap> = RefCell::new(Heap::new());
 }
 
 pub fn execute(module: &Module, compiled: &[Compiled]) -> Result<Trace> {
@@ -64,6 +58,11 @@ fn run(module: &Module, compiled: &[Compiled]) -> Result<()> {
         ("collect", collect as *const ()),
         ("inspect", inspect as *const ()),
         ("throw", throw as *const ()),
+        ("take_signed", observe_ends as *const ()),
+        ("take_unsigned", observe_ends as *const ()),
+        ("heap", HEAP.with_borrow(Heap::base) as *const ()),
+        ("throw_new", throw_new as *const ()),
+        ("expect_moved", expect_moved as *const ()),
     ];
     let defined = |name: &str| module.functions.iter().any(|f| f.name == name);
     for (name, address) in hosts.into_iter().filter(|(name, _)| !defined(name)) {
@@ -97,33 +96,29 @@ extern "C-unwind" fn observe(number: u64) {
     write_line(format_args!("{number:x}"));
 }
 
+extern "C-unwind" fn observe_ends(first: u32, _: u32, _: u32, _: u32, _: u32, _: u32, _: u32, _: u32, last: u32) {
+    observe(first.into());
+    observe(last.into());
+}
+
 extern "C-unwind" fn new() -> usize {
     collect();
-    HEAP.with_borrow_mut(|spaces| {
-        if spaces[0].len() == MAX_OBJECTS {
-            fail("the heap is full");
-        }
-        spaces[0].push(Object::default());
-        spaces[0].as_mut_ptr_range().end as usize - OBJECT_BYTES
-    })
+    HEAP.with_borrow_mut(Heap::allocate).unwrap_or_else(|error| fail(error))
 }
 
 extern "C-unwind" fn collect() {
-    HEAP.with_borrow_mut(|spaces| {
-        spaces.rotate_left(1);
-        let [to, .., from] = &mut spaces[..] else { return };
-        to.clone_from(from);
-        let (old, new, len) = (from.as_ptr() as usize, to.as_mut_ptr() as usize, from.len() * OBJECT_BYTES);
-        let forward = |reference: usize| match reference.wrapping_sub(old) {
-            offset if offset < len && offset.is_multiple_of(OBJECT_BYTES) => new + offset,
-            _ if reference == 0 || reference == tiedown::statepoint::UNDEFINED as usize => reference,
-            _ => fail("the collector was given a reference that is not to an object"),
-        };
-        to.iter_mut().for_each(|object| object[0] = forward(object[0]));
+    let update_roots = |heap: &Heap| {
+        let forward = |reference| heap.forward(reference).unwrap_or_else(|error| fail(error));
         // SAFETY: each object has been copied to the address that `forward` gives.
         gc::walk(|stack| unsafe { stack.relocate(forward) }).unwrap_or_else(|error| fail(error));
-        from.fill([POISON; _]);
-    });
+    };
+    HEAP.with_borrow_mut(|heap| heap.collect(update_roots)).unwrap_or_else(|error| fail(error));
+}
+
+extern "C-unwind" fn expect_moved(token: usize) {
+    if !Heap::has_moved(token) {
+        fail("a cast to `ref` made no root");
+    }
 }
 
 extern "C-unwind" fn inspect(expected: u64) {
@@ -146,5 +141,12 @@ tiedown::runtime_function! {
     fn throw(selector: i32) -> Result<(), Throw> {
         collect();
         if selector == 0 { Ok(()) } else { Err(Throw { exception: 0, selector }) }
+    }
+
+    fn throw_new(number: u64) -> Result<(), Throw> {
+        let exception = new();
+        // SAFETY: the object is larger than that, and nothing has collected since it was made.
+        unsafe { (exception as *mut u64).add(2).write(number) };
+        Err(Throw { exception, selector: 1 })
     }
 }

@@ -9,22 +9,43 @@
 //! | `@collect()` | Moves every object and overwrites its old place. |
 //! | `@inspect(i64)` | Collects, and except on Hexagon checks the number against the call's deopt values: see [`HASH_FACTOR`]. |
 //! | `@throw(i32)` | Throws, with that selector, unless it is zero. |
+//! | `@take_signed`, `@take_unsigned` | Take nine integers, and record the first and the last as C would read them at 32 bits. |
+//!
+//! If it has the data `@polling`, it may be compiled with polls that read that and call `@collect`. Only the JIT and the
+//! interpreter have these:
+//!
+//! | Symbol | What it is |
+//! |---|---|
+//! | `@heap` | What the [`COMPRESSED_FIELD`] is an offset from. |
+//! | `@throw_new(i64)` | Throws a new object that has the number at offset 16. |
+//! | `@expect_moved(ref)` | Checks that a collection has seen a [`TOKEN`]. |
 
+mod heap;
 mod hexagon;
 mod jit;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tiedown::mir::interpret::{Interpreter, Stop, Value};
+use tiedown::mir::interpret::{Interpreter, Memory, Stop, Value};
 use tiedown::mir::text::{parse_module, print_module};
 use tiedown::mir::verify::verify_module;
 use tiedown::mir::{MachineFunction, Module, Target, Type};
 use tiedown::{Compiled, Context, Error, Result};
 
 /// The size of what `@new` makes.
-pub const OBJECT_BYTES: usize = 64;
+pub const OBJECT_BYTES: usize = 80;
+/// Where an object has its own distance from `@heap`, in 32 bits.
+pub const COMPRESSED_FIELD: usize = 8;
+/// Where an object has its own address, with the bits of [`BOX_TAG`] flipped.
+pub const BOXED_FIELD: usize = 64;
+/// Marks a boxed address.
+pub const BOX_TAG: u64 = 0xfffc << 48;
+/// The low bits that a reference to an object may have.
+pub const POINTER_TAG: usize = 4;
+/// The low bits of a reference that leads to nothing, but that a collection changes.
+pub const TOKEN: usize = 3;
 /// How many objects a program may make.
 pub const MAX_OBJECTS: usize = 2048;
 
@@ -63,11 +84,34 @@ fn interpret_with(mut interpreter: Interpreter<'_>, module: &Module) -> Result<T
         record.borrow_mut().push(value.address());
         if value.ty() == Type::I64 { Ok(Vec::new()) } else { Err(MISUSE) }
     });
-    let mut room = MAX_OBJECTS;
-    interpreter.define("new", move |memory, _| {
-        room = room.checked_sub(1).ok_or(Stop::OutOfMemory)?;
-        Ok(vec![Value::new(Type::REF, memory.allocate(OBJECT_BYTES as u64, 16)?.into(), word)])
+    for (name, signed) in [("take_signed", true), ("take_unsigned", false)] {
+        let record = observed.clone();
+        interpreter.define(name, move |_, args| {
+            let [first, .., last] = args else { return Err(MISUSE) };
+            for value in [first, last] {
+                let spare = if signed { 64 - value.ty().lane_bits(word) } else { 0 };
+                record.borrow_mut().push((((value.address() << spare) as i64 >> spare) as u32).into());
+            }
+            Ok(Vec::new())
+        });
+    }
+    let heap = module.symbols.find("heap").map_or(0, |heap| interpreter.address_of(heap));
+    let room = Rc::new(Cell::new(MAX_OBJECTS));
+    let allocate = move |memory: &mut Memory| {
+        room.set(room.get().checked_sub(1).ok_or(Stop::OutOfMemory)?);
+        let object = memory.allocate(OBJECT_BYTES as u64, 16)?;
+        memory.write(object + COMPRESSED_FIELD as u64, &(object.wrapping_sub(heap) as u32).to_le_bytes())?;
+        memory.write(object + BOXED_FIELD as u64, &(object ^ BOX_TAG).to_le_bytes())?;
+        Ok(object)
+    };
+    let new = allocate.clone();
+    interpreter.define("new", move |memory, _| Ok(vec![Value::new(Type::REF, new(memory)?.into(), word)]));
+    interpreter.define("throw_new", move |memory, args| {
+        let exception = allocate(memory)?;
+        memory.write(exception + 16, &args.first().ok_or(MISUSE)?.address().to_le_bytes())?;
+        Err(Stop::Throw { exception, selector: 1 })
     });
+    interpreter.define("expect_moved", |_, _| Ok(Vec::new()));
     interpreter.define("collect", |_, _| Ok(Vec::new()));
     interpreter.define("inspect", |memory, args| {
         let (expected, values) = args.split_first().ok_or(MISUSE)?;

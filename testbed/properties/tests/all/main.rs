@@ -1,5 +1,6 @@
 //! The properties on a few seeds each, and the tools and limits around them.
 
+mod addresses;
 mod limits;
 mod reach;
 mod views;
