@@ -5,11 +5,12 @@
 
 use std::ops::Range;
 
-use tiedown::mir::builder::Value;
-use tiedown::mir::{Flags, IntCond, Opcode, Operand, Ordering, RmwOp, TrapCode, Type};
+use tiedown::mir::builder::{Call, Value};
+use tiedown::mir::{Flags, IntCond, Opcode, Operand, Ordering, RmwOp, Signature, TrapCode, Type};
 
 use super::Generator;
 use super::expressions::is_number;
+use crate::run::{FENCE_TRAP, FENCED_BYTES};
 
 const DATA: Range<u32> = 16..64;
 /// Room for a pointer that is a little way in.
@@ -155,6 +156,35 @@ impl Generator<'_> {
             let again = self.b.with(Flags::aligned(align)).load(ty, base, offset);
             self.keep(again);
         }
+    }
+
+    /// A trapping access that may lie partly or wholly past an end of its memory, between stores that could merge.
+    pub(super) fn perhaps_fault(&mut self) {
+        let page =
+            self.b.call_with(Call::new(self.hosts.fenced, &Signature::new(&[], &[Type::PTR]), &[]).leaf()).value();
+        let ty = Some(self.number_type()).filter(|ty| ty.lane() != Type::I1).unwrap_or(Type::I64);
+        let bytes = ty.bytes(self.word) as i32;
+        let outside = self.choose.pick(&[0, 0, 1, bytes / 2, bytes - 1, bytes]);
+        let offset = if self.choose.one_in(2) { -outside } else { FENCED_BYTES as i32 - bytes + outside };
+        let (value, flags) = (self.expression(ty, 1), Flags { trap: Some(FENCE_TRAP), ..Flags::NONE });
+        let value = self.settled(value);
+        self.b.store(self.b.constant(Type::I8, 1), page, 100);
+        match self.choose.within(0..=4) {
+            0 | 1 => self.b.with(flags).store(value, page, offset),
+            2 if is_number(ty) => {
+                let old = self.b.with(flags).load(ty, page, offset);
+                let new = self.b.add(old, value);
+                self.b.with(flags).store(new, page, offset);
+            }
+            3 if is_number(ty) && !ty.is_vector() && bytes <= 8 && outside % bytes == 0 => {
+                let (address, op) = (self.b.ptr_add(page, i64::from(offset)), self.choose.pick(RmwOp::ALL));
+                let flags = Flags { trap: flags.trap, ..Flags::aligned(bytes as u32) };
+                self.b.with(flags).atomic_rmw(op, address, value, Ordering::SeqCst);
+            }
+            // Nothing reads it, and it must fault all the same.
+            _ => _ = self.b.with(flags).load(ty, page, offset),
+        }
+        self.b.store(self.b.constant(Type::I8, 2), page, 101);
     }
 
     /// A loop in which a pointer steps through an array, and ends outside it.

@@ -45,6 +45,7 @@ struct Hosts {
     heap: Symbol,
     throw_new: Symbol,
     expect_moved: Symbol,
+    fenced: Symbol,
 }
 
 /// What belongs to the function being made.
@@ -111,6 +112,7 @@ pub fn program(choose: &mut Choices<'_>, target: &dyn Target, references: bool, 
         heap,
         throw_new: import("throw_new"),
         expect_moved: import("expect_moved"),
+        fenced: import("fenced"),
     };
     let threads = choose.one_in(6);
     let mut region = |name, kind, writable| {

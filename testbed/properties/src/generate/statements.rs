@@ -39,6 +39,7 @@ pub(super) enum Statement {
     NullTest,
     Catch,
     Narrow,
+    Fault,
 }
 
 /// The statements of one program, each as often as it is to be likely.
@@ -67,6 +68,7 @@ pub(super) fn subset(choose: &mut Choices<'_>, references: bool) -> Vec<Statemen
     }
     all.extend(references.then_some(Collect));
     all.extend(choose.one_in(16).then_some(Trap));
+    all.extend(choose.one_in(6).then_some(Fault));
     all
 }
 
@@ -127,6 +129,7 @@ impl Generator<'_> {
             Statement::KnownCast if self.has_jit => self.cast_a_known_number(),
             Statement::NullTest if self.has_jit => self.read_behind_a_null_test(),
             Statement::Catch if self.has_jit && self.can_afford(120) => self.catch_objects(),
+            Statement::Fault if self.has_jit => self.perhaps_fault(),
             Statement::Narrow => self.pass_narrow_values(),
             _ => {
                 let ((ty, variable), depth) = (self.choose.pick(&self.scope.variables), self.choose.within(0..=3));

@@ -11,10 +11,11 @@ use tiedown::mir::Module;
 use tiedown::{Compiled, Error, Result};
 
 use super::heap::Heap;
-use super::{HASH_FACTOR, Trace, io_error, trace_of};
+use super::{FENCE_TRAP, FENCED_BYTES, HASH_FACTOR, Trace, hash_of, io_error, trace_of};
 
 thread_local! {
     static OUTPUT: RefCell<Option<PipeWriter>> = const { RefCell::new(None) };
+    static FENCED: *mut u8 = map_fenced();
     static HEAP: RefCell<Heap> = RefCell::new(Heap::new());
 }
 
@@ -50,6 +51,10 @@ fn run(module: &Module, compiled: &[Compiled]) -> Result<()> {
         for signal in [libc::SIGILL, libc::SIGFPE, libc::SIGSEGV, libc::SIGBUS, libc::SIGTRAP, libc::SIGABRT] {
             libc::signal(signal, libc::SIG_DFL);
         }
+        let mut action: libc::sigaction = std::mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) =
+            (on_fault as *const () as usize, libc::SA_SIGINFO | libc::SA_RESETHAND);
+        libc::sigaction(libc::SIGSEGV, &action, std::ptr::null_mut());
     }
     let jit = Jit::new()?;
     let hosts = [
@@ -63,6 +68,7 @@ fn run(module: &Module, compiled: &[Compiled]) -> Result<()> {
         ("heap", HEAP.with_borrow(Heap::base) as *const ()),
         ("throw_new", throw_new as *const ()),
         ("expect_moved", expect_moved as *const ()),
+        ("fenced", fenced as *const ()),
     ];
     let defined = |name: &str| module.functions.iter().any(|f| f.name == name);
     for (name, address) in hosts.into_iter().filter(|(name, _)| !defined(name)) {
@@ -113,6 +119,33 @@ extern "C-unwind" fn collect() {
         gc::walk(|stack| unsafe { stack.relocate(forward) }).unwrap_or_else(|error| fail(error));
     };
     HEAP.with_borrow_mut(|heap| heap.collect(update_roots)).unwrap_or_else(|error| fail(error));
+}
+
+fn map_fenced() -> *mut u8 {
+    // SAFETY: these calls touch only the new mapping.
+    unsafe {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        let pages = libc::mmap(std::ptr::null_mut(), 3 * FENCED_BYTES, libc::PROT_NONE, flags, -1, 0);
+        let middle = pages.wrapping_byte_add(FENCED_BYTES);
+        if pages == libc::MAP_FAILED || libc::mprotect(middle, FENCED_BYTES, libc::PROT_READ | libc::PROT_WRITE) != 0 {
+            fail(std::io::Error::last_os_error());
+        }
+        middle.cast()
+    }
+}
+
+extern "C-unwind" fn fenced() -> *mut u8 {
+    FENCED.with(|&page| page)
+}
+
+/// Records what a fault at the fence left in memory. The access then faults again, and ends the process.
+extern "C" fn on_fault(_: libc::c_int, _: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
+    // SAFETY: the kernel passes the interrupted thread's registers.
+    let pc = unsafe { (*context).uc_mcontext.gregs[libc::REG_RIP as usize] } as usize;
+    if tiedown::Function::at(pc).and_then(|function| function.trap_at(pc)) == Some(FENCE_TRAP) {
+        // SAFETY: the page is mapped for ever, and only this thread uses it.
+        observe(hash_of(unsafe { std::slice::from_raw_parts(fenced(), FENCED_BYTES) }));
+    }
 }
 
 extern "C-unwind" fn expect_moved(token: usize) {

@@ -19,6 +19,7 @@
 //! | `@heap` | What the [`COMPRESSED_FIELD`] is an offset from. |
 //! | `@throw_new(i64)` | Throws a new object that has the number at offset 16. |
 //! | `@expect_moved(ref)` | Checks that a collection has seen a [`TOKEN`]. |
+//! | `@fenced() -> ptr` | [`FENCED_BYTES`] between bytes that fault. After a fault with [`FENCE_TRAP`] their hash is recorded. |
 
 mod heap;
 mod hexagon;
@@ -31,13 +32,13 @@ use std::sync::Arc;
 use tiedown::mir::interpret::{Interpreter, Memory, Stop, Value};
 use tiedown::mir::text::{parse_module, print_module};
 use tiedown::mir::verify::verify_module;
-use tiedown::mir::{MachineFunction, Module, Target, Type};
+use tiedown::mir::{MachineFunction, Module, Target, TrapCode, Type};
 use tiedown::{Compiled, Context, Error, Result};
 
 /// The size of what `@new` makes.
 pub const OBJECT_BYTES: usize = 80;
 /// Where an object has its own distance from `@heap`, in 32 bits.
-pub const COMPRESSED_FIELD: usize = 8;
+pub const COMPRESSED_FIELD: usize = 72;
 /// Where an object has its own address, with the bits of [`BOX_TAG`] flipped.
 pub const BOXED_FIELD: usize = 64;
 /// Marks a boxed address.
@@ -46,6 +47,10 @@ pub const BOX_TAG: u64 = 0xfffc << 48;
 pub const POINTER_TAG: usize = 4;
 /// The low bits of a reference that leads to nothing, but that a collection changes.
 pub const TOKEN: usize = 3;
+/// The size of what `@fenced` gives.
+pub const FENCED_BYTES: usize = 4096;
+/// The trap code of the accesses that may leave `@fenced`.
+pub const FENCE_TRAP: TrapCode = TrapCode::new(77).unwrap();
 /// How many objects a program may make.
 pub const MAX_OBJECTS: usize = 2048;
 
@@ -127,8 +132,15 @@ fn interpret_with(mut interpreter: Interpreter<'_>, module: &Module) -> Result<T
         0 => Ok(Vec::new()),
         selector => Err(Stop::Throw { exception: 0, selector }),
     });
+    let fenced = interpreter.memory.allocate(FENCED_BYTES as u64, FENCED_BYTES as u32).map_err(stop_error)?;
+    interpreter.define("fenced", move |_, _| Ok(vec![Value::new(Type::PTR, fenced.into(), word)]));
     let trapped = match interpreter.call("test", &[]) {
         Ok(_) => false,
+        Err(stopped) if stopped.stop == Stop::Trap(Some(FENCE_TRAP)) => {
+            let bytes = interpreter.memory.bytes(fenced, FENCED_BYTES as u64).map_err(stop_error)?;
+            observed.borrow_mut().push(hash_of(bytes));
+            true
+        }
         Err(stopped) if matches!(stopped.stop, Stop::Trap(_)) => true,
         Err(stopped) => return Err(stopped.error),
     };
@@ -198,6 +210,14 @@ fn trace_of(output: &str, status: std::process::ExitStatus) -> Result<Trace> {
     } else {
         Err(Error::new(format!("the program ended with {status}")))
     }
+}
+
+fn hash_of(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |hash, &byte| hash.wrapping_mul(HASH_FACTOR).wrapping_add(byte.into()))
+}
+
+fn stop_error(stop: Stop) -> Error {
+    Error::new(stop.to_string())
 }
 
 fn io_error(error: std::io::Error) -> Error {

@@ -13,6 +13,7 @@ function @object(%number: i64) -> ref {
     store %number, %object, 16
     ret %object
 }
+; Polls need this symbol, whether or not a program defines or calls it.
 data @handler { @collect }
 ";
 
@@ -68,7 +69,7 @@ fn is_refused(polls: bool, functions: &str, cause: &str) {
     }
 }
 
-const COMPRESSED: &str = "%offset:i32 = load %a, 8 FLAGS
+const COMPRESSED: &str = "%offset:i32 = load %a, 72 FLAGS
     %wide:i64 = sext %offset
     %address = ptr_add @heap, %wide
     %decoded:ref = bitcast %address
@@ -96,8 +97,8 @@ fn a_comparison_is_made_again_after_a_collection() {
     let round = |n| {
         format!(
             "%below{n} = icmp %a, %b, ult
-             %x{n}:i64 = load %a, 8 !volatile
-             %y{n}:i64 = load %b, 8 !volatile
+             %x{n}:i64 = load %a, 72 !volatile
+             %y{n}:i64 = load %b, 72 !volatile
              call @collect()
              %truth{n} = icmp %x{n}, %y{n}, ult
              %wrong{n} = xor %below{n}, %truth{n}

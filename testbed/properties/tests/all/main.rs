@@ -46,7 +46,9 @@ fn a_case_reads_back_from_its_file() {
 
 fn opcodes(module: &Module) -> Vec<Opcode> {
     let of = |f: &tiedown::mir::MachineFunction| {
-        f.layout.iter().flat_map(|&block| f.insts(block)).map(|&inst| f.opcode(inst)).collect::<Vec<_>>()
+        let mut analyses = tiedown::mir::analysis::Analyses::default();
+        let reachable = analyses.cfg(f).rpo().iter();
+        reachable.flat_map(|&block| f.insts(block)).map(|&inst| f.opcode(inst)).collect::<Vec<_>>()
     };
     module.functions.iter().flat_map(of).collect()
 }
@@ -58,7 +60,8 @@ fn the_reducer_keeps_only_what_matters() {
     let programs = (0..).map(|seed| tiedown_properties::sample_program(seed, &*target));
     for module in programs.filter(|module| divides(module) && opcodes(module).len() > 300).take(3) {
         let reduced = tiedown::mir::reduce::reduce(&module, Some(&*target), &mut { divides });
-        assert_eq!(opcodes(&reduced), [Opcode::PARAMS, Opcode::SDIV, Opcode::RET]);
+        let text = tiedown::mir::text::print_module(&reduced, None);
+        assert_eq!(opcodes(&reduced), [Opcode::PARAMS, Opcode::SDIV, Opcode::RET], "{text}");
         assert!(reduced.data.is_empty() && reduced.functions[0].signature.params.is_empty());
     }
 }
