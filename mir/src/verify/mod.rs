@@ -199,7 +199,7 @@ impl Verifier {
         let branches = desc.effects.contains(Effects::TERMINATOR);
         ensure!(u32::from(f[inst].flags.align_log2) <= limits::MAX_ALIGN.ilog2(), "the alignment is past the limit");
         if f[inst].flags.trap.is_some() {
-            traps::check(opcode, desc)?;
+            traps::check(stage, opcode, desc)?;
         }
         for &operand in uses {
             match operand {

@@ -1,13 +1,13 @@
-//! The narrow values that reach native code in ways that only a whole module shows. Selection refuses the others.
+//! The narrow values that may reach native code. A whole module shows more of them than selection sees in one function.
 
 use crate::lower::check_narrow_arguments;
-use crate::{Error, Linkage, MachineFunction, Module, Operand, Reach, Result, Stage, Symbol, Target};
+use crate::{Error, Linkage, MachineFunction, Module, Operand, Result, Stage, Symbol, Target};
 
-/// Checks that an `i8` or `i16` says how it is extended if it is an argument of an import that is called as `near`, or
-/// a result that native code may rely on. The module's [outline](super::module_outline) has been checked.
+/// Checks that an `i8` or `i16` says how it is extended if it is an argument or a result that native code may rely on.
+/// The module's [outline](super::module_outline) and its functions have been verified.
 pub fn native_boundaries(module: &Module, target: &dyn Target) -> Result<()> {
     let generic = || module.functions.iter().filter(|f| f.stage == Stage::Generic);
-    generic().try_for_each(|f| near_imports(module, f))?;
+    generic().try_for_each(|f| arguments(module, f))?;
     let unmarked = |f: &&MachineFunction| {
         f.result_extension.is_none()
             && f.signature.conv.is_native()
@@ -27,14 +27,12 @@ pub fn native_boundaries(module: &Module, target: &dyn Target) -> Result<()> {
     })
 }
 
-fn near_imports(module: &Module, f: &MachineFunction) -> Result<()> {
-    let is_taken_for_own = |symbol: Symbol| {
-        symbol.reach() != Reach::Far && matches!(module.symbols[symbol].linkage, Linkage::Import | Linkage::WeakImport)
-    };
+fn arguments(module: &Module, f: &MachineFunction) -> Result<()> {
+    // A handle may claim that an import is near.
+    let is_own = |symbol: &Symbol| !matches!(module.symbols[*symbol].linkage, Linkage::Import | Linkage::WeakImport);
     for &inst in f.layout.iter().flat_map(|&block| f.insts(block)) {
         if let Some(call) = f.call_parts(inst)
-            && call.symbol().is_some_and(is_taken_for_own)
-            && f.sites[call.site].conv.is_native()
+            && f.sites.get(call.site).is_some_and(|site| site.may_reach_native_code(call.symbol().filter(is_own)))
         {
             check_narrow_arguments(f, call).map_err(|error| error.at(f, inst))?;
         }

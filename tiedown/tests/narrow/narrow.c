@@ -4,7 +4,8 @@
 #include <stdlib.h>
 
 void direct(int), indirect(int), in_tail(int), invoked(int), constants(void), unnamed(int);
-int zero_result(int), sign_result(int), truth_result(int);
+int zero_result(int), sign_result(int), truth_result(int), incoming(int, int, int);
+int dirty_truth(void) { return 0x5500; }
 void __gxx_personality_v0(void) {}
 
 static const int expected[5] = {0x81, -0x7f, 0x8281, -0x7d7f, 1};
@@ -33,5 +34,6 @@ int main(void) {
     const int dirty = 0x12348281;
     direct(dirty), indirect(dirty), in_tail(dirty), invoked(dirty), constants(), unnamed(dirty);
     check(0, zero_result(dirty)), check(3, sign_result(dirty)), check(4, truth_result(dirty));
-    return checks != 15 + 5 + 5 + 5 + 5 + 10 + 3;
+    // gcc may leave anything above a narrow value, even a `_Bool`.
+    return checks != 15 + 5 + 5 + 5 + 5 + 10 + 3 || incoming(0x7f00, 0x1234ff, 0x120001) != 256;
 }

@@ -1,6 +1,6 @@
 //! Integer arithmetic, logic and conversions.
 
-use tiedown_mir::{Flags, Inst, IntCond, Opcode, Operand, Role, Type};
+use tiedown_mir::{Inst, IntCond, Opcode, Operand, Role, Type};
 
 use super::address::{Address, Folding, Source};
 use super::memory::SIGN_EXTENSIONS;
@@ -131,7 +131,6 @@ impl Lower<'_, '_> {
             && f.uses(later) == [a, b]
         {
             f.replace(its_division, Opcode::COPY, &[f.defs(later)[0].plain().with_role(Role::DEF), other]);
-            f[its_division].flags = Flags::NONE;
             self.rules.division = None;
         }
     }
