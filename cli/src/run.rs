@@ -6,7 +6,7 @@ use std::ffi::{CString, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 
-use tiedown::mir::{Conv, Linkage, Module, Symbol};
+use tiedown::mir::{Conv, Data, Linkage, Module, Reach, Symbol};
 use tiedown::{Compiled, Error, Jit, JitOptions, Loaded};
 
 use crate::Failure;
@@ -36,8 +36,13 @@ pub fn run(args: &Run) -> Result<(), Failure> {
         unsafe { tiedown::load_library(library) }?;
     }
     let options = JitOptions { perf_map: args.perf, gdb: args.gdb, ..limits_for(module, &functions) };
+    let mebibytes = (options.code_bytes + options.constant_bytes + options.data_bytes) >> 20;
+    if mebibytes >= 2048 {
+        let message = format!("its code and data need {mebibytes} MiB, and only a program under 2 GiB can be run");
+        return Err(job.input.report(Error::new(message)));
+    }
     let jit = Jit::with_options(options).map_err(|error| job.input.report(error))?;
-    let loaded = jit.load(module, &functions).map_err(|error| job.input.report(error))?;
+    let loaded = jit.load_program(module, &functions).map_err(|error| job.input.report(error))?;
     if let Some((path, stats)) = args.build.stats.as_ref().zip(job.stats()) {
         write_all(&[(path, stats.as_bytes())])?;
     }
@@ -75,10 +80,16 @@ fn needs_cpp_runtime(module: &Module) -> bool {
 /// Limits that just hold the program, so that it also runs where address space is capped.
 fn limits_for(module: &Module, functions: &[Compiled]) -> JitOptions {
     let slack = 4 << 20;
+    // A thread-local has only two words there, and a named section is writable if any part of it is.
     let data = |writable| {
-        let is_thread = |symbol: Symbol| symbol.reach() == tiedown::mir::Reach::Thread;
-        let kept = module.data.iter().filter(|data| writable == (data.writable && !is_thread(data.symbol)));
-        kept.map(|data| data.size as usize + data.align as usize).sum::<usize>() + slack
+        let bytes = |data: &Data| match data.symbol.reach() {
+            Reach::Thread => 16,
+            _ if data.writable == writable || writable && data.section.is_some() => {
+                data.size as usize + data.align as usize
+            }
+            _ => 0,
+        };
+        module.data.iter().map(bytes).sum::<usize>() + slack
     };
     // Slabs may be half empty, and a function's unwind information may call for a larger slot than its code.
     let code =

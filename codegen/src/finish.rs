@@ -151,6 +151,8 @@ impl<'a> Emitted<'a, '_> {
             interface.lowered = signatures.of_function(f);
         }
         interface.pinned = f.pinned;
+        let scan = || f.vregs.values().any(|vreg| vreg.ty.is_ref());
+        interface.has_references = image.stack_maps.table().map_or_else(scan, |table| table.has_references());
         (image.symbol, image.personality) = (f.symbol, f.personality);
         image.catch_types.clone_from(&f.catch_types);
         describe_calls(f, image, &mut interface);

@@ -18,6 +18,8 @@ pub struct Interface {
     pub lowered: Arc<Signature>,
     /// How many registers it pins.
     pub pinned: u8,
+    /// Whether any of its values is a reference.
+    pub has_references: bool,
     /// Whether it may leave the stack before its callee does.
     pub has_tail_calls: bool,
     /// The calls that are patchable or may leave its module.
@@ -47,6 +49,7 @@ impl Interface {
             signature: Arc::default(),
             lowered: Arc::default(),
             pinned: 0,
+            has_references: false,
             has_tail_calls: false,
             calls: Vec::new(),
             deopt_symbols: Vec::new(),

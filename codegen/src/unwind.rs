@@ -6,7 +6,7 @@
 
 use tiedown_mir::code::Unwind;
 use tiedown_mir::target::Abi;
-use tiedown_mir::{Handler, PReg, Symbol, Target};
+use tiedown_mir::{Conv, Handler, PReg, Symbol, Target};
 
 use crate::Image;
 
@@ -33,7 +33,7 @@ mod op {
 }
 
 /// Every saved register lies at a multiple of this from the CFA.
-const DATA_FACTOR: i32 = -4;
+pub const DATA_FACTOR: i32 = -4;
 
 /// How to unwind from a function's first instruction, in DWARF's register numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,7 +97,12 @@ pub fn instructions(out: &mut Vec<u8>, target: &dyn Target, changes: &[(u32, Unw
     let (file, word) = (target.registers(), target.abi().word);
     let column = |reg: PReg| file.register(reg).dwarf;
     let (mut reached, mut cfa) = (0, target.abi().stack_pointer);
+    // LLVM's unwinder fails on a register that it does not restore.
+    let known = file.banks[0].members | target.convention(Conv::C).preserved;
     for &(offset, change) in changes {
+        if matches!(change, Unwind::Saved(reg, _) | Unwind::Restored(reg) if !known.contains(reg)) {
+            continue;
+        }
         advance(out, offset - std::mem::replace(&mut reached, offset));
         match change {
             Unwind::Cfa(reg, offset @ 0..) if reg == cfa => {

@@ -1,11 +1,22 @@
 //! Runs Tiedown's code in this process: its memory, linking, unwinding and the stack walker.
 //!
-//! All of Tiedown's `unsafe` is here. Users reach it through the `tiedown` crate.
+//! All of Tiedown's `unsafe` is here. What differs by processor is under `arch`, and by system under `os`. Users reach
+//! this crate through `tiedown`.
 
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
 compile_error!("Tiedown's `jit` feature needs x86-64 Linux with glibc; elsewhere, use `default-features = false`");
 
+mod arch;
 pub mod gc;
 mod jit;
+mod os;
 
-pub use jit::{Entry, Function, Jit, JitOptions, Loaded, Scope, Storage, load_library};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use jit::{Entry, Function, Jit, JitOptions, Loaded, Scope, Storage};
+pub use os::load_library;
+
+/// No update under this crate's locks stops halfway, so a panic elsewhere in the holder leaves the contents sound.
+fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

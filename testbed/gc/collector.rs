@@ -78,7 +78,7 @@ fn address(space: &mut Vec<usize>, index: usize) -> usize {
 }
 
 fn forward(from: &mut Vec<usize>, to: &mut Vec<usize>, object: usize) -> usize {
-    if object == 0 || object == tiedown::statepoint::UNDEFINED as usize {
+    if object == 0 {
         return object;
     }
     let header = object.wrapping_sub(address(from, HEADER)) / WORD;

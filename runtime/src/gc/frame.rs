@@ -1,13 +1,12 @@
 //! One JIT frame: its roots and its deopt values.
 
 use tiedown_mir::{Conv, Error, Result, Type};
-use tiedown_statepoint::UNDEFINED;
-use tiedown_statepoint::maps::{DeoptValue, Derived, Location, Place, Register, StackMap};
+use tiedown_statepoint::maps::{DeoptValue, Derived, Location, Place, StackMap};
 
-use super::Site;
-use super::machine::{Cursor, read, write};
+use super::cursor::{Cursor, read, write};
+use super::frames::{Site, Stop};
 
-/// A JIT function that is waiting in a call.
+/// A JIT function that is waiting in a call, has faulted, or is waiting to be defined.
 #[derive(Clone, Debug)]
 pub struct Frame<'a> {
     cursor: Cursor,
@@ -20,7 +19,7 @@ pub struct Root<'a> {
     cursor: &'a Cursor,
     home: usize,
     in_register: bool,
-    derived: Derived<'a>,
+    derived: Option<Derived<'a>>,
 }
 
 /// A deopt value, as it was when it was read.
@@ -49,15 +48,18 @@ impl Root<'_> {
         // SAFETY: the stack map names these places as references, and the caller promises the new value.
         unsafe {
             write(self.home, object);
-            for home in self.derived.clone().map(|place| self.cursor.home(place)) {
-                write(home, read(home).wrapping_add(moved));
-            }
+            self.derived_homes().for_each(|home| write(home, read(home).wrapping_add(moved)));
         }
     }
 
     /// The pointers that move with this one. They need not point into the object.
     pub fn derived(&self) -> impl Iterator<Item = usize> {
-        self.derived.clone().map(|place| read(self.cursor.home(place)))
+        self.derived_homes().map(read)
+    }
+
+    #[inline]
+    fn derived_homes(&self) -> impl Iterator<Item = usize> {
+        self.derived.clone().into_iter().flatten().filter_map(|place| self.cursor.home(place))
     }
 
     /// Whether the function has the reference in a register.
@@ -68,24 +70,52 @@ impl Root<'_> {
 
 #[inline]
 pub(super) fn roots<'a>(cursor: &'a Cursor, site: &Site<'a>) -> Result<impl Iterator<Item = Root<'a>> + use<'a>> {
-    let map = site.map.as_ref().filter(|map| map.is_safepoint());
-    if map.is_none() && site.table.has_references() {
-        let address = site.return_address;
-        return Err(Error::new(format!("the call that returns to {address:#x} is a leaf, so its roots are not known")));
-    }
-    let roots = map.map(StackMap::roots).into_iter().flatten().map(|(base, derived)| Root {
-        cursor,
-        home: cursor.home(base),
-        in_register: matches!(base, Place::Register(_)),
-        derived,
+    let map = site.map().filter(|map| map.is_safepoint());
+    let arguments = match map {
+        Some(map) => check_registers(cursor, site, map).map(|()| Vec::new())?,
+        None => without_map(site)?,
+    };
+    let mapped = map.map(StackMap::roots).into_iter().flatten().map(|(base, derived)| (base, Some(derived)));
+    let roots = mapped.chain(arguments.into_iter().map(|place| (place, None))).filter_map(|(base, derived)| {
+        Some(Root { cursor, home: cursor.home(base)?, in_register: matches!(base, Place::Register(_)), derived })
     });
-    Ok(roots.filter(|root| root.get() != 0 && root.get() != UNDEFINED as usize))
+    Ok(roots.filter(|root| root.get() != 0))
 }
 
-fn preserves(site: &Site<'_>, conv: Conv, register: Register) -> bool {
-    // SAFETY: the function has a frame on the stack.
-    let Some((.., target)) = (unsafe { crate::jit::stack_maps_at(site.start) }) else { return false };
-    target.convention(conv).preserved.iter().any(|reg| target.registers().register(reg).dwarf == register)
+/// The roots of a frame that is at no safepoint.
+fn without_map(site: &Site<'_>) -> Result<Vec<Place>> {
+    let address = site.return_address;
+    let why = match site.stop {
+        Stop::Call { body, .. } if body.has_references => "is a leaf",
+        Stop::Fault { body, .. } if body.has_references && body.trap_at(address - 1).is_none() => {
+            "is neither in its function nor stands for a fault with a trap code"
+        }
+        Stop::Call { .. } | Stop::Fault { .. } => return Ok(Vec::new()),
+        Stop::Waiting(callee) => return callee.reference_arguments(),
+    };
+    Err(Error::new(format!("the call that returns to {address:#x} {why}, so its roots are not known")))
+}
+
+/// Fails if a root is in a register that cannot be updated.
+#[inline]
+fn check_registers(cursor: &Cursor, site: &Site<'_>, map: &StackMap<'_>) -> Result<()> {
+    if cursor.pinned_within.is_empty() && map.conv() != Conv::PreserveAll {
+        return Ok(());
+    }
+    for place in map.roots().flat_map(|(base, derived)| derived.chain([base])) {
+        let why = match place {
+            Place::Register(register) if cursor.pinned_within.contains(register) => {
+                "an inner function pins: pin it in both"
+            }
+            _ if cursor.home(place).is_none() && !cursor.faulted => "its callee did not save: their conventions differ",
+            _ => continue,
+        };
+        let address = site.return_address;
+        return Err(Error::new(format!(
+            "the call that returns to {address:#x} has a reference in a register that {why}"
+        )));
+    }
+    Ok(())
 }
 
 impl<'a> Frame<'a> {
@@ -93,7 +123,7 @@ impl<'a> Frame<'a> {
         Frame { cursor, site }
     }
 
-    /// The address of the function's first instruction.
+    /// The address of the function's first instruction, or of its stub while it has none.
     pub fn function(&self) -> usize {
         self.site.start
     }
@@ -105,15 +135,20 @@ impl<'a> Frame<'a> {
 
     /// The canonical frame address, which tells the frames of one function apart. Outer frames have higher ones.
     pub fn cfa(&self) -> usize {
-        self.cursor.address(self.site.table.frame.cfa)
+        match &self.site.stop {
+            Stop::Call { table, .. } => self.cursor.address(table.frame.cfa),
+            Stop::Fault { rule, .. } => rule.cfa(&self.cursor),
+            Stop::Waiting(_) => self.cursor.sp(),
+        }
     }
 
     /// The call's stack map, with the id that the front end gave it. A leaf call has none, unless it is an invoke.
     pub fn map(&self) -> Option<&StackMap<'a>> {
-        self.site.map.as_ref()
+        self.site.map()
     }
 
-    /// Each place that refers to an object, once. Null and undefined references are left out.
+    /// Each place that refers to an object, once. Null is left out. A function that faulted has none, since it
+    /// cannot go on.
     ///
     /// Fails if the function has references and promised that this call would not collect.
     #[inline]
@@ -138,18 +173,18 @@ impl<'a> Frame<'a> {
         self.map().into_iter().flat_map(values)
     }
 
+    fn survives(&self, map: &StackMap<'_>, place: Place) -> bool {
+        let (Place::Register(register), Stop::Call { body, .. }) = (place, &self.site.stop) else { return true };
+        !map.deopt_live_in() || self.cursor.is_fresh(register) || body.preserved_by(map.conv()).contains(register)
+    }
+
     fn read(&self, map: &StackMap<'_>, index: usize, DeoptValue { ty, location }: DeoptValue) -> Result<Value> {
         let width = (ty.lane_bits(Type::I64) * ty.lanes()).min(u128::BITS);
         let bits = match location {
-            Location::Stored(Place::Register(register))
-                if map.deopt_live_in()
-                    && !self.cursor.is_fresh(register)
-                    && !preserves(&self.site, map.conv(), register) =>
-            {
-                return Err(Error::new(format!("deopt value {index} was in a register that the callee did not save")));
-            }
             Location::Stored(place) => {
-                let home = std::ptr::with_exposed_provenance::<u8>(self.cursor.home(place));
+                let lost = || Error::new(format!("deopt value {index} was in a register that the callee did not save"));
+                let home = self.cursor.home(place).filter(|_| self.survives(map, place)).ok_or_else(lost)?;
+                let home = std::ptr::with_exposed_provenance::<u8>(home);
                 // SAFETY: the stack map says that these bytes of a live frame hold the value.
                 let byte = |at| unsafe { home.add(at as usize).read_volatile() };
                 (0..width.div_ceil(8)).rev().fold(0, |bits, at| bits << 8 | u128::from(byte(at)))

@@ -15,55 +15,51 @@
 //! # collect();
 //! ```
 
+mod cursor;
 mod frame;
-mod machine;
+mod frames;
 mod native;
 mod throw;
 
 use std::marker::PhantomData;
 
+use cursor::Cursor;
+pub(crate) use cursor::Registers;
 pub use frame::{Frame, Root, Value};
-use machine::Cursor;
-pub use throw::{Throw, catch, or_throw};
+pub use frames::Frames;
+use frames::Until;
+pub use throw::{Throw, catch, or_throw, return_or_throw};
 use tiedown_mir::Result;
-use tiedown_statepoint::maps::{StackMap, Table};
+use tiedown_statepoint::maps::Register;
 
-/// How many calls a walk remembers. Each takes about 300 bytes of the walking thread's stack.
-const REMEMBERED_SITES: usize = 8;
+use crate::Function;
 
 /// Calls `visit` with the frames that are on this thread's stack.
 #[inline]
 pub fn walk<R>(visit: impl FnOnce(&Stack<'_>) -> R) -> R {
-    machine::with_cursor(|top| visit(&Stack { top, frames: PhantomData }))
+    cursor::with_cursor(|top| visit(&Stack { top, frames: PhantomData }))
 }
 
 /// The frames of a thread that is inside [`walk`].
+///
+/// They stay as they are until `walk` returns, and only unsafe methods write to them. So a thread may stop inside `walk`
+/// and lend its stack to a collector's thread.
 #[derive(Debug)]
 pub struct Stack<'a> {
     top: Cursor,
     frames: PhantomData<&'a ()>,
 }
 
-// SAFETY: the frames stay as they are until `walk` returns, and only unsafe methods write to them. So a thread may stop
-// inside `walk` and lend its stack to a collector's thread.
-unsafe impl Sync for Stack<'_> {}
-
 impl Stack<'_> {
     /// The frames of JIT functions, innermost first. Native frames between them are passed through.
     ///
-    /// It ends with an error at a frame that it cannot get past: native code with no unwind information, or a signal
-    /// handler. There may be roots beyond that.
+    /// Within the callback of a [lazy](crate::Jit::declare_lazy) function more follow: one for the arguments of each call
+    /// that waits for it, if they may be references, and the frames of every thread that waits.
+    ///
+    /// It ends with an error at a frame that it cannot get past: native code with no unwind information, a signal
+    /// handler, or code from another copy of this crate. There may be roots beyond that.
     pub fn frames(&self) -> Frames<'_> {
-        let (rules, sites) = (native::Rules::default(), [const { None }; REMEMBERED_SITES]);
-        Frames {
-            cursor: self.top,
-            rules,
-            sites,
-            addresses: [0; REMEMBERED_SITES],
-            oldest: 0,
-            current: None,
-            jit_only: false,
-        }
+        Frames::new(self, Until::End)
     }
 
     /// Calls `forward` with each reference to an object, and stores the answer in its place. Derived pointers move
@@ -85,75 +81,49 @@ impl Stack<'_> {
     }
 }
 
-/// A call in a JIT function.
-#[derive(Clone, Debug)]
-struct Site<'a> {
-    return_address: usize,
-    start: usize,
-    table: Table<'a>,
-    map: Option<StackMap<'a>>,
+/// The function through which native code entered the innermost JIT frames. A call that waits counts as one, and then
+/// there may be no function.
+pub(crate) fn innermost_entry() -> Option<Function> {
+    let outermost = walk(|stack| {
+        Frames::new(stack, Until::Native { passed_below: usize::MAX }).last()?.ok().map(|frame| frame.function())
+    });
+    Function::at(outermost?)
 }
 
-/// See [`Stack::frames`].
-#[derive(Debug)]
-pub struct Frames<'a> {
-    cursor: Cursor,
-    rules: native::Rules,
-    /// The latest calls, and their return addresses. Recursion is what makes stacks deep.
-    sites: [Option<Site<'a>>; REMEMBERED_SITES],
-    addresses: [usize; REMEMBERED_SITES],
-    oldest: usize,
-    /// The entry of `sites` that the cursor is at, once its frame has been yielded.
-    current: Option<usize>,
-    /// Ends at the first native frame beyond a JIT frame.
-    jit_only: bool,
-}
-
-impl<'a> Frames<'a> {
-    /// Moves the cursor to the next JIT frame.
-    #[inline]
-    fn advance(&mut self) -> Result<Option<(&Cursor, &Site<'a>)>> {
-        let previous = self.current.take().and_then(|entry| self.sites[entry].as_ref());
-        let stop_at_native = self.jit_only && previous.is_some();
-        if let Some(site) = previous {
-            self.cursor.leave(&site.table.frame);
-        }
-        while self.cursor.pc() != 0 {
-            let known = self.addresses.iter().position(|&address| address == self.cursor.pc());
-            if let Some(entry) = known.or_else(|| self.look_up()) {
-                self.current = Some(entry);
-                return Ok(self.sites[entry].as_ref().map(|site| (&self.cursor, site)));
+/// Calls `found` with each register that the JIT frame with this stack pointer pins, and its latest value.
+pub(crate) fn pinned_values(sp: usize, mut found: impl FnMut(Register, usize)) {
+    walk(|stack| {
+        let mut frames = stack.frames();
+        while let Ok(Some((cursor, site))) = frames.advance() {
+            if cursor.sp() == sp {
+                let pinned = crate::arch::CALLEE_SAVED.into_iter().filter(|&register| site.pins(register));
+                return pinned.for_each(|register| found(register, cursor.value(register)));
             }
-            if stop_at_native {
-                break;
-            }
-            self.rules.leave(&mut self.cursor).inspect_err(|_| self.cursor.finish())?;
         }
-        self.cursor.finish();
-        Ok(None)
-    }
-
-    /// Puts the cursor's call in the oldest entry of `sites`, if it is in a function that has a table. A stub that the
-    /// JIT wrote has none, and is passed as native code is.
-    fn look_up(&mut self) -> Option<usize> {
-        let return_address = self.cursor.pc();
-        // SAFETY: the function has a frame on a stack that `walk` is holding still, so it stays loaded.
-        // The byte before a return address is in the call, even if that is its function's last instruction.
-        let (start, maps, _) = unsafe { crate::jit::stack_maps_at(return_address - 1) }?;
-        let (table, entry) = (maps.table()?, self.oldest);
-        let map = table.find((return_address - start) as u32);
-        self.sites[entry] = Some(Site { return_address, start, table, map });
-        self.addresses[entry] = return_address;
-        self.oldest = (entry + 1) % REMEMBERED_SITES;
-        Some(entry)
-    }
+    })
 }
 
-impl<'a> Iterator for Frames<'a> {
-    type Item = Result<Frame<'a>>;
+#[cfg(test)]
+mod tests {
+    use tiedown::mir::{Signature, Type, builder::Builder};
+    use tiedown::{Context, Jit, OptLevel, Pipeline};
 
-    #[inline]
-    fn next(&mut self) -> Option<Self::Item> {
-        self.advance().map(|found| found.map(|(cursor, site)| Frame::new(*cursor, site.clone()))).transpose()
+    /// A crate's own tests are a second copy of it, beside the one that `tiedown` links.
+    #[test]
+    fn a_walk_fails_at_frames_from_another_copy_of_the_crate() {
+        extern "C-unwind" fn walk() {
+            // SAFETY: nothing moves.
+            let walked = super::walk(|stack| unsafe { stack.relocate(|object| object) });
+            assert!(walked.unwrap_err().to_string().contains("another copy of Tiedown"));
+            assert_eq!(tiedown::gc::walk(|stack| stack.frames().map(Result::unwrap).count()), 1);
+        }
+        let (jit, mut b) = (Jit::new().unwrap(), Builder::new(Type::I64));
+        let (f, walk) = (jit.declare_anonymous().unwrap(), jit.declare_host("walk", walk as _).unwrap());
+        b.start("f", f, &Signature::default());
+        b.call(walk, &Signature::default(), &[]);
+        b.ret(&[]);
+        jit.define(&mut Context::new(&Pipeline::host(OptLevel::O0)), b.finish().unwrap()).unwrap();
+        // SAFETY: that is its type.
+        unsafe { jit.enter().get::<extern "C-unwind" fn()>(f).unwrap()() };
     }
 }

@@ -1,126 +1,119 @@
-//! Steps over native frames, using their `.eh_frame`.
+//! Steps over frames by their `.eh_frame`: native ones, and JIT frames that faulted.
 //!
 //! The system's unwinder tells what a register held but not where it is kept, and a moving collector must write there.
 //! So this asks it only for a function's entry, and keeps the decoded rule of each return address.
 
 use std::cell::RefCell;
-use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
-use std::ptr;
 
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameOffset, NativeEndian, Operation, RegisterRule, UnwindContext,
     UnwindExpression, UnwindSection,
 };
+use tiedown_codegen::unwind;
 use tiedown_mir::{Error, FastMap, Result};
-use tiedown_statepoint::maps::Address;
+use tiedown_statepoint::maps::{Address, Register};
 
-use super::machine::{CALLEE_SAVED, Cursor, RETURN_ADDRESS, read};
-
-unsafe extern "C" {
-    /// The frame description entry that covers `pc`, or null. `bases` gets the text, data and function addresses.
-    fn _Unwind_Find_FDE(pc: *const c_void, bases: *mut [usize; 3]) -> *const u8;
-}
+use super::cursor::{Cursor, read};
+use crate::arch::{CALLEE_SAVED, RETURN_ADDRESS, RETURN_ADDRESS_OFFSET};
+use crate::os::{loader, unwinder};
 
 /// An address in a frame. Compilers need the last two forms for frames that they realign.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 enum Spot {
     FromCfa(i32),
     At(Address),
     StoredAt(Address),
 }
 
-#[derive(Clone, Copy)]
-enum Rule {
-    Outermost,
-    Called { cfa: Spot, saved: [Option<Spot>; CALLEE_SAVED.len()] },
+impl Spot {
+    fn locate(self, cursor: &Cursor, cfa: usize) -> usize {
+        match self {
+            Spot::FromCfa(offset) => cfa.wrapping_add_signed(offset as isize),
+            Spot::At(address) => cursor.address(address),
+            Spot::StoredAt(address) => read(cursor.address(address)),
+        }
+    }
+}
+
+/// How to get from one instruction of a function to its caller.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Rule {
+    cfa: Spot,
+    saved: [Option<Spot>; CALLEE_SAVED.len()],
+    /// The function may have something to do when it is unwound.
+    pub(super) has_pads: bool,
+    /// The entry is as Tiedown writes them.
+    like_ours: bool,
+}
+
+impl Rule {
+    pub(super) fn cfa(&self, cursor: &Cursor) -> usize {
+        self.cfa.locate(cursor, 0)
+    }
+
+    /// The CFA, and the address of each saved register.
+    pub(super) fn locate(&self, cursor: &Cursor) -> (usize, impl Iterator<Item = (Register, usize)> + Clone + use<>) {
+        let cfa = self.cfa(cursor);
+        let homes = self.saved.map(|spot| spot.map(|spot| spot.locate(cursor, cfa)));
+        (cfa, CALLEE_SAVED.into_iter().zip(homes).filter_map(|(register, home)| Some((register, home?))))
+    }
 }
 
 thread_local! {
     /// The rules by return address, and how many libraries had been unloaded when they were read.
-    static CACHE: RefCell<(FastMap<usize, Rule>, u64)> = RefCell::default();
+    static CACHE: RefCell<(FastMap<usize, Option<Rule>>, u64)> = RefCell::default();
 }
 
-/// One walk's access to the rules.
+/// One walk's access to the rules of native code.
 #[derive(Debug, Default)]
 pub(super) struct Rules {
     cache_is_current: bool,
 }
 
 impl Rules {
-    /// Moves from a native frame to its caller.
-    pub(super) fn leave(&mut self, cursor: &mut Cursor) -> Result<()> {
-        let Rule::Called { cfa, saved } = self.rule(cursor.pc())? else {
-            cursor.finish();
-            return Ok(());
-        };
-        let locate = |spot, cfa: usize| match spot {
-            Spot::FromCfa(offset) => cfa.wrapping_add_signed(offset as isize),
-            Spot::At(address) => cursor.address(address),
-            Spot::StoredAt(address) => read(cursor.address(address)),
-        };
-        let cfa = locate(cfa, 0);
-        let homes = saved.map(|spot| spot.map(|spot| locate(spot, cfa)));
-        cursor.step(cfa, CALLEE_SAVED.into_iter().zip(homes).filter_map(|(register, home)| Some((register, home?))));
-        Ok(())
-    }
-
-    fn rule(&mut self, pc: usize) -> Result<Rule> {
+    /// The rule at a cursor, or none in the outermost frame.
+    pub(super) fn at(&mut self, cursor: &Cursor) -> Result<Option<Rule>> {
+        let pc = cursor.pc();
         let cached = CACHE.try_with(|cache| {
-            let (rules, unloaded) = &mut *cache.borrow_mut();
+            // A signal handler may walk in the middle of a walk.
+            let (rules, unloaded) = &mut *cache.try_borrow_mut().ok()?;
             if !std::mem::replace(&mut self.cache_is_current, true) {
-                let now = libraries_unloaded();
+                let now = loader::unloaded();
                 if std::mem::replace(unloaded, now) != now {
                     rules.clear();
                 }
             }
-            if let Some(&rule) = rules.get(&pc) {
-                return Ok(rule);
-            }
-            let rule = decode(pc)?;
-            // Another compiler's code may be replaced with no notice.
-            rules.extend(is_in_library(pc).then_some((pc, rule)));
-            Ok(rule)
+            rules.get(&pc).copied()
         });
-        cached.unwrap_or_else(|_thread_is_ending| decode(pc))
+        if let Ok(Some(rule)) = cached {
+            return Ok(rule);
+        }
+        let rule = decode(cursor)?;
+        // Another compiler's code may be replaced with no notice, so only a library's rules are kept.
+        if loader::Definition::at(pc).is_some() {
+            _ = CACHE.try_with(|cache| cache.try_borrow_mut().map(|mut cache| cache.0.insert(pc, rule)));
+        } else if rule.is_some_and(|rule| rule.like_ours) {
+            return Err(fault(
+                cursor,
+                "another copy of Tiedown in this process made it, and only that one knows its roots",
+            ));
+        }
+        Ok(rule)
     }
 }
 
-fn libraries_unloaded() -> u64 {
-    unsafe extern "C" fn first(info: *mut libc::dl_phdr_info, _size: usize, count: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid record, and `count` is the caller's `u64`.
-        unsafe { *count.cast::<u64>() = (*info).dlpi_subs };
-        1
-    }
-    let mut count = 0u64;
-    // SAFETY: `first` writes only `count`.
-    unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut count).cast()) };
-    count
+fn fault(cursor: &Cursor, why: &str) -> Error {
+    Error::new(format!("cannot walk past the frame at {:#x}: {why}", cursor.pc()))
 }
 
-fn is_in_library(pc: usize) -> bool {
-    // SAFETY: `dladdr` takes any address, and only writes the record.
-    unsafe { libc::dladdr(ptr::without_provenance(pc), MaybeUninit::uninit().as_mut_ptr()) != 0 }
-}
-
-/// The bytes from the common entry to the end of the entry that covers `pc`, and where in them the latter starts.
-fn entries(pc: usize) -> Option<(&'static [u8], usize)> {
-    // SAFETY: the look-up takes any address. An entry starts with its length, then the distance from that second field
-    // back to its common entry in the same section. The code is running, so the section stays mapped while it is read.
-    unsafe {
-        let entry = _Unwind_Find_FDE(ptr::without_provenance(pc), &mut [0; 3]);
-        let [length, back] = (!entry.is_null()).then(|| entry.cast::<[u32; 2]>().read_unaligned())?;
-        let offset = (back as usize).checked_sub(4)?;
-        Some((std::slice::from_raw_parts(entry.sub(offset), offset + 4 + length as usize), offset))
-    }
-}
-
+/// Reads the rule at a cursor, which is none in the outermost frame.
 #[cold]
-fn decode(return_address: usize) -> Result<Rule> {
-    let fault = |why: &str| Error::new(format!("cannot walk past the native frame at {return_address:#x}: {why}"));
+pub(super) fn decode(cursor: &Cursor) -> Result<Option<Rule>> {
+    let fault = |why: &str| fault(cursor, why);
     let unreadable = |error: gimli::Error| fault(&error.to_string());
-    let pc = return_address - 1;
-    let (bytes, offset) = entries(pc).ok_or_else(|| fault("it has no unwind information"))?;
+    let pc = cursor.pc() - 1;
+    // SAFETY: the code has a frame on the stack.
+    let (bytes, offset) = unsafe { unwinder::entries(pc) }.ok_or_else(|| fault("it has no unwind information"))?;
     let section = EhFrame::new(bytes, NativeEndian);
     let bases = BaseAddresses::default().set_eh_frame(bytes.as_ptr().addr() as u64);
     let entry = section.fde_from_offset(&bases, EhFrameOffset(offset), EhFrame::cie_from_offset).map_err(unreadable)?;
@@ -145,8 +138,8 @@ fn decode(return_address: usize) -> Result<Rule> {
     };
     let unusual = || fault("its unwind information has a form that compilers do not write");
     match row.register(gimli::Register(RETURN_ADDRESS)) {
-        None | Some(RegisterRule::Undefined) => return Ok(Rule::Outermost),
-        Some(RegisterRule::Offset(-8)) => {}
+        None | Some(RegisterRule::Undefined) => return Ok(None),
+        Some(RegisterRule::Offset(offset)) if offset == RETURN_ADDRESS_OFFSET.into() => {}
         Some(_) => return Err(unusual()),
     }
     let cfa = match row.cfa() {
@@ -163,5 +156,7 @@ fn decode(return_address: usize) -> Result<Rule> {
         };
         spot.ok_or_else(unusual)?;
     }
-    Ok(Rule::Called { cfa: cfa.ok_or_else(unusual)?, saved })
+    // Other compilers use the size of a pointer for the factor.
+    let like_ours = entry.cie().data_alignment_factor() == unwind::DATA_FACTOR.into() && entry.personality().is_some();
+    Ok(Some(Rule { cfa: cfa.ok_or_else(unusual)?, saved, has_pads: entry.lsda().is_some(), like_ours }))
 }

@@ -5,10 +5,13 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
+use super::{Frames, Until};
+
 /// The two values that a landing pad receives. They mean whatever the front end wants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Throw {
-    /// The invoke's exception result. It is no root: a pad that casts it to a reference does so before any safepoint.
+    /// The invoke's exception result, which the invoke takes as a `ref` if it is an object. It is no root on the way, so
+    /// where a destructor that the throw passes may collect, throw a handle.
     pub exception: usize,
     /// The invoke's selector result.
     pub selector: i32,
@@ -31,17 +34,32 @@ pub fn catch<R>(body: impl FnOnce() -> R) -> Result<R, Throw> {
 #[inline]
 pub unsafe fn or_throw<R>(result: Result<R, Throw>) -> R {
     // SAFETY: the caller's promise.
-    result.unwrap_or_else(|throw| unsafe { deliver(throw) })
+    result.unwrap_or_else(|throw| unsafe { deliver(throw, usize::MAX) })
+}
+
+/// As [`or_throw`], but it passes no native frame beyond its caller's that may have something to drop. Those are there
+/// when JIT code reached the caller by a tail call.
+///
+/// # Safety
+/// The caller has nothing to drop.
+#[doc(hidden)]
+#[inline(always)]
+pub unsafe fn return_or_throw<R>(result: Result<R, Throw>) -> R {
+    match result {
+        Ok(value) => value,
+        // SAFETY: the caller's promise. This function is always part of its caller, and `throw` is in that frame.
+        Err(throw) => unsafe { deliver(throw, (&raw const throw).expose_provenance()) },
+    }
 }
 
 /// # Safety
-/// As for [`or_throw`].
+/// The native frames up to the address `passed_below` have nothing to drop.
 #[cold]
-unsafe fn deliver(throw: Throw) -> ! {
+unsafe fn deliver(throw: Throw, passed_below: usize) -> ! {
     super::walk(|stack| {
-        let mut frames = super::Frames { jit_only: true, ..stack.frames() };
+        let mut frames = Frames::new(stack, Until::Native { passed_below });
         while let Ok(Some((cursor, site))) = frames.advance() {
-            if let Some(pad) = site.map.as_ref().and_then(|map| map.pad) {
+            if let Some(pad) = site.map().and_then(|map| map.pad) {
                 // SAFETY: JIT frames own nothing, the walk owns nothing, and the caller answers for the rest.
                 unsafe { cursor.land(site.start + pad as usize, throw.exception, throw.selector) }
             }
@@ -78,8 +96,8 @@ macro_rules! runtime_function {
         $vis unsafe extern "C-unwind" fn $name($($arg: $ty),*) -> $ok {
             fn body($($arg: $ty),*) -> ::core::result::Result<$ok, $error> $body
             let result = $crate::gc::catch(move || body($($arg),*)).flatten();
-            // SAFETY: JIT code called this function, and the body has dropped all that it owned.
-            unsafe { $crate::gc::or_throw(result) }
+            // SAFETY: the body has dropped all that it owned.
+            unsafe { $crate::gc::return_or_throw(result) }
         }
     )*};
 }

@@ -1,42 +1,120 @@
 //! A definition in JIT memory, and the tables that lead from its addresses back to the front end.
 
 use std::fmt;
+use std::num::NonZero;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 
+use tiedown_codegen::DirectCall;
 use tiedown_mir::code::Reloc;
 use tiedown_mir::entities::EntityRef;
-use tiedown_mir::{Label, SourcePos, Symbol, TrapCode};
+use tiedown_mir::{Conv, Label, RegSet, SourcePos, Symbol, Target, TrapCode};
 use tiedown_statepoint::StackMaps;
+use tiedown_statepoint::maps::Register;
 
-use super::heap::{Cell, Heap, Slot};
+use super::Callee;
+use super::exits::Handle;
+use super::heap::{Heap, Slot};
+use super::hold::{Hold, Holds};
+use crate::gc::Registers;
+use crate::lock;
 
-pub(super) struct Body {
+pub(crate) struct Body {
     // Declared before the slot, so that the debugger forgets the code before its memory is reused.
     #[cfg(feature = "gdb")]
     pub(super) _debugger: Option<super::gdb::Registration>,
     pub(super) slot: Slot,
-    pub(super) target: std::panic::AssertUnwindSafe<Arc<dyn tiedown_mir::Target>>,
     pub(super) len: usize,
     pub(super) name: Box<str>,
     pub(super) symbol: Symbol,
-    pub(super) stack_maps: StackMaps,
+    /// Its stub, unless it is a module's.
+    pub(super) callee: Option<Arc<Callee>>,
+    /// That of its module or JIT.
+    pub(super) handle: Handle,
+    /// A target has no state that a panic could leave broken.
+    pub(super) target: AssertUnwindSafe<Arc<dyn Target>>,
+    pub(crate) stack_maps: StackMaps,
+    pub(crate) has_references: bool,
+    pub(crate) pinned: Registers,
+    /// Where its prologue saves pinned registers, from the CFA. Only unwinding restores them.
+    pub(crate) saved_pinned: Box<[(Register, i32)]>,
     pub(super) traps: Box<[(u32, TrapCode)]>,
     pub(super) positions: Box<[(u32, SourcePos)]>,
     pub(super) labels: Box<[u32]>,
-    /// The offset that each invoke returns to, with its pad's.
-    pub(super) pads: Box<[(u32, u32)]>,
+    /// The offset that each call returns to, with its pad's.
+    pub(super) calls: Box<[(u32, Option<NonZero<u32>>)]>,
     pub(super) patchpoints: Box<[Patchpoint]>,
     /// The unwinder has its address.
     pub(super) _exception_table: Vec<u8>,
-    /// The stubs that the code refers to.
-    pub(super) _stubs: Vec<Arc<Cell>>,
+    /// What the code refers to, apart from the callees of its patchpoints.
+    pub(super) holds: Holds,
 }
 
+/// The patchable calls that have one id.
 pub(super) struct Patchpoint {
     pub(super) id: u64,
-    pub(super) reloc: Reloc,
-    /// The stub that it was last pointed at.
-    pub(super) stub: Mutex<Option<Arc<Cell>>>,
+    pub(super) relocs: Vec<Reloc>,
+    pub(super) calls: Vec<DirectCall>,
+    /// How many registers their function pins.
+    pub(super) pinned: u8,
+    /// What they lead to now. Only the holder of the table's lock looks.
+    pub(super) callees: Mutex<(Vec<Symbol>, Holds)>,
+}
+
+/// The registers of `set` in DWARF's numbers.
+pub(super) fn in_dwarf(target: &dyn Target, set: RegSet) -> Registers {
+    set.iter().map(|reg| target.registers().register(reg).dwarf).collect()
+}
+
+impl Body {
+    /// The function that `pc` is in.
+    ///
+    /// # Safety
+    /// If `pc` is in JIT memory, its function stays loaded for `'a`, as it does while a frame of it is on a stack.
+    pub(crate) unsafe fn at<'a>(pc: usize) -> Option<&'a Body> {
+        // SAFETY: as the caller promises.
+        Heap::with_owner(pc, |body| (body.strong_count() > 0).then(|| unsafe { &*body.as_ptr() }))
+    }
+
+    pub(crate) fn start(&self) -> usize {
+        self.slot.address
+    }
+
+    pub(crate) fn trap_at(&self, address: usize) -> Option<TrapCode> {
+        let index = self.traps.binary_search_by_key(&self.offset(address)?, |&(offset, _)| offset).ok()?;
+        Some(self.traps[index].1)
+    }
+
+    /// If a call returns to `address`, its pad if it has one.
+    pub(crate) fn call_ending_at(&self, address: usize) -> Option<Option<usize>> {
+        let index = self.calls.binary_search_by_key(&(address - self.start()), |&(end, _)| end as usize).ok()?;
+        Some(self.calls[index].1.map(|pad| self.start() + pad.get() as usize))
+    }
+
+    pub(crate) fn preserved_by(&self, conv: Conv) -> Registers {
+        in_dwarf(&**self.target, self.target.convention(conv).preserved)
+    }
+
+    /// All that it refers to.
+    pub(super) fn all_holds(&self) -> impl Iterator<Item = Hold> {
+        self.holds.0.iter().cloned().chain(self.patchpoints.iter().flat_map(|point| lock(&point.callees).1.0.clone()))
+    }
+
+    pub(super) fn take_holds(&mut self) -> Vec<Hold> {
+        let mut holds = std::mem::take(&mut self.holds.0);
+        self.patchpoints.iter().for_each(|point| holds.append(&mut lock(&point.callees).1.0));
+        holds
+    }
+
+    fn offset(&self, address: usize) -> Option<u32> {
+        address.checked_sub(self.start()).filter(|&offset| offset < self.len).map(|offset| offset as u32)
+    }
+}
+
+impl fmt::Debug for Body {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "@{} at {:#x}", self.name, self.start())
+    }
 }
 
 /// One definition of a function. The handle keeps the code's memory and tables, also after the function is freed or
@@ -65,7 +143,7 @@ impl Function {
 
     /// The address of its first instruction.
     pub fn start(&self) -> usize {
-        self.0.slot.address
+        self.0.start()
     }
 
     /// The bytes of its instructions, constants and jump tables.
@@ -75,18 +153,17 @@ impl Function {
 
     /// Whether `address` is in its code.
     pub fn contains(&self, address: usize) -> bool {
-        self.offset(address).is_some()
+        self.0.offset(address).is_some()
     }
 
     /// The trap code of the instruction at `address`: the program counter of a fault.
     pub fn trap_at(&self, address: usize) -> Option<TrapCode> {
-        let index = self.0.traps.binary_search_by_key(&self.offset(address)?, |&(offset, _)| offset).ok()?;
-        Some(self.0.traps[index].1)
+        self.0.trap_at(address)
     }
 
     /// The source position of the instruction that holds `address`. For a call, pass its return address less one.
     pub fn position_at(&self, address: usize) -> Option<SourcePos> {
-        let offset = self.offset(address)?;
+        let offset = self.0.offset(address)?;
         let index = self.0.positions.partition_point(|&(start, _)| start <= offset).checked_sub(1)?;
         Some(self.0.positions[index].1).filter(|&pos| pos != SourcePos::default())
     }
@@ -100,16 +177,6 @@ impl Function {
     pub fn stack_maps(&self) -> &StackMaps {
         &self.0.stack_maps
     }
-
-    pub(super) fn pad_for(&self, return_address: usize) -> Option<usize> {
-        let offset = (return_address - self.start()) as u32;
-        let index = self.0.pads.binary_search_by_key(&offset, |&(end, _)| end).ok()?;
-        Some(self.start() + self.0.pads[index].1 as usize)
-    }
-
-    fn offset(&self, address: usize) -> Option<u32> {
-        address.checked_sub(self.start()).filter(|&offset| offset < self.0.len).map(|offset| offset as u32)
-    }
 }
 
 impl PartialEq for Function {
@@ -122,17 +189,6 @@ impl Eq for Function {}
 
 impl fmt::Debug for Function {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "@{} at {:#x}", self.name(), self.start())
+        self.0.fmt(out)
     }
-}
-
-/// The start and the stack maps of the function that `pc` is in.
-///
-/// # Safety
-/// If `pc` is in JIT memory, its function stays loaded for `'a`, as it does while a frame of it is on a stack.
-pub(crate) unsafe fn stack_maps_at<'a>(pc: usize) -> Option<(usize, &'a StackMaps, &'a dyn tiedown_mir::Target)> {
-    let body = Heap::with_owner(pc, |body| (body.strong_count() > 0).then_some(body.as_ptr()))?;
-    // SAFETY: as the caller promises.
-    let body = unsafe { &*body };
-    Some((body.slot.address, &body.stack_maps, &**body.target))
 }

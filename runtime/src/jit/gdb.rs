@@ -8,7 +8,7 @@ use object::{BinaryFormat, Endianness, SymbolFlags, SymbolKind, SymbolScope};
 use tiedown_codegen::unwind;
 use tiedown_mir::{Code, Error, Result, Target};
 
-use super::{ON_ENTRY, lock};
+use crate::{arch, lock};
 
 #[repr(C)]
 struct Node {
@@ -29,12 +29,13 @@ struct Descriptor {
 const ADDED: u32 = 1;
 const REMOVED: u32 = 2;
 
-/// gdb finds this and the next by their names.
-#[unsafe(no_mangle)]
+/// gdb finds this and the next by their names. This crate's tests link it twice, and leave the names to the other copy.
+#[cfg_attr(not(test), unsafe(no_mangle))]
+#[allow(non_upper_case_globals)]
 static mut __jit_debug_descriptor: Descriptor =
     Descriptor { version: 1, action: 0, relevant: ptr::null_mut(), first: ptr::null_mut() };
 
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 #[inline(never)]
 extern "C" fn __jit_debug_register_code() {
     // Keeps the call, and the stores before it.
@@ -42,7 +43,7 @@ extern "C" fn __jit_debug_register_code() {
 }
 
 /// Guards the descriptor and its list.
-static LIST: Mutex<()> = Mutex::new(());
+pub(super) static LIST: Mutex<()> = Mutex::new(());
 
 /// A function that gdb knows, until this is dropped.
 pub(super) struct Registration {
@@ -94,7 +95,7 @@ impl Drop for Registration {
 
 /// An object with the function's name, extent and unwind information.
 fn object_file(name: &str, start: usize, code: &Code, target: &dyn Target) -> Result<Vec<u8>> {
-    let mut object = Object::new(BinaryFormat::Elf, object::Architecture::X86_64, Endianness::Little);
+    let mut object = Object::new(BinaryFormat::Elf, arch::ARCHITECTURE, Endianness::Little);
     let (text, frames) = (object.section_id(StandardSection::Text), object.section_id(StandardSection::EhFrame));
     let symbol = object.add_symbol(Symbol {
         name: name.replace('\0', "?").into(),
@@ -108,7 +109,7 @@ fn object_file(name: &str, start: usize, code: &Code, target: &dyn Target) -> Re
     });
     object.add_symbol_data(symbol, text, &code.bytes, 1);
     let mut entries = Vec::new();
-    unwind::common_entry(&mut entries, ON_ENTRY, unwind::encoding::ABSOLUTE, None);
+    unwind::common_entry(&mut entries, arch::ON_ENTRY, unwind::encoding::ABSOLUTE, None);
     unwind::entry(&mut entries, |out| {
         out.extend((out.len() as u32).to_le_bytes());
         out.extend([start, code.text_len as usize].into_iter().flat_map(usize::to_le_bytes).chain([0]));

@@ -1,60 +1,194 @@
-//! Copies code and data into the JIT's memory and fills in their addresses.
+//! Copies code into the JIT's memory, checks its calls and fills in its addresses.
 
+use std::collections::BTreeMap;
+use std::num::NonZero;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 
-use tiedown_mir::code::Via;
-use tiedown_mir::{DataReloc, Error, Label, Result, Symbol};
+use tiedown_codegen::{Compiled, Interface, unwind};
+use tiedown_mir::code::{Reloc, Via};
+use tiedown_mir::{Error, Result, Symbol};
 
-use super::function::{Body, Patchpoint};
+use super::contract::Party;
+use super::data::{Data, Home};
+use super::exits::Handle;
+use super::function::{Body, Patchpoint, in_dwarf};
 use super::heap::Slot;
-use super::table::{Meaning, Table};
-use super::{Function, Shared, TARGET, personality};
-use tiedown_codegen::{Compiled, unwind};
+use super::hold::{Hold, Holds, Unit};
+use super::scope::Retired;
+use super::table::{Declared, Meaning, Record, Table};
+use super::{Function, Jit, JitOptions, personality};
+use crate::arch::{self, PATCH, stubs};
+use crate::{lock, os};
+
+/// What some code or data turns out to depend on.
+#[derive(Default)]
+pub(super) struct Needs {
+    pub(super) holds: Holds,
+    /// The data among it that may yet be written.
+    pub(super) unsettled: Vec<Symbol>,
+    /// The module that it is part of, and so does not hold.
+    pub(super) unit: Option<Arc<Unit>>,
+}
+
+impl Needs {
+    fn is_own(&self, record: &Record) -> bool {
+        record.unit.as_ref().zip(self.unit.as_ref()).is_some_and(|(its, own)| Arc::ptr_eq(its, own))
+    }
+}
+
+/// Whose function is being linked.
+pub(super) struct Owner<'a> {
+    pub(super) options: &'a JitOptions,
+    pub(super) handle: Handle,
+    /// Turns the function's symbols into the JIT's.
+    pub(super) own: &'a dyn Fn(Symbol) -> Result<Symbol>,
+}
+
+/// What a function expects of other code, if it can run in this process.
+pub(super) fn runnable(f: &Compiled) -> Result<&Interface> {
+    let interface = f.interface().ok_or_else(|| Error::new("the JIT takes only code as Tiedown compiled it"))?;
+    if f.target != arch::TARGET {
+        return Err(Error::new(format!("code for {} cannot run in this process", f.target)));
+    }
+    match interface.missing_on_host {
+        Some(extension) => {
+            Err(Error::new(format!("the code is for a processor with {extension}, which this one lacks")))
+        }
+        None => Ok(interface),
+    }
+}
 
 impl Table {
-    /// Finds room for a function.
-    pub(super) fn place(&mut self, f: &Compiled) -> Result<Slot> {
-        if f.target != TARGET {
-            return Err(Error::new(format!("code for {} cannot run in this process", f.target)));
+    /// Runs `change`, and takes back what it did to contracts if it fails.
+    pub(super) fn atomically<T>(&mut self, change: impl FnOnce(&mut Table) -> Result<T>) -> Result<T> {
+        self.undo.clear();
+        let result = change(self);
+        while let Some((symbol, contract)) = self.undo.pop().filter(|_| result.is_err()) {
+            if let Ok(record) = self.get_mut(symbol) {
+                record.contract = contract;
+            }
         }
-        let target =
-            &**f.interface().ok_or_else(|| Error::new("the JIT takes only code that Tiedown compiled"))?.target();
-        self.scratch.clear();
-        let reached = unwind::instructions(&mut self.scratch, target, &f.code.unwind);
-        // The unwinder stops at an advance past its address, and so never reads the padding.
-        unwind::advance(&mut self.scratch, f.code.text_len + 1 - reached);
-        self.heap.slot(f.code.bytes.len(), f.code.align as usize, self.scratch.len()).map(|mut slot| {
-            slot.set_instructions(&self.scratch);
-            slot
-        })
+        result
     }
 
-    /// Fills the slot that [`place`](Self::place) gave. `own` turns the function's symbols into the JIT's.
+    /// Binds one more party to the contract of `symbol`.
+    pub(super) fn agree(&mut self, symbol: Symbol, party: Party<'_>) -> Result<()> {
+        if let Party::Definition(interface) | Party::Declaration(interface) = party {
+            self.target.get_or_insert_with(|| interface.target().clone());
+        }
+        let record = self.get_mut(symbol)?;
+        record.check_callable()?;
+        // C lets the host's functions be called in several ways.
+        let is_open =
+            matches!(record.meaning, Meaning::Host(_) | Meaning::Libcall(_)) && !record.contract.is_declared();
+        if is_open && matches!(party, Party::Call { .. }) {
+            return Ok(());
+        }
+        let fault = |why| Error::new(format!("@{} {why}", record.name));
+        if let Some(narrowed) = record.contract.with(party).map_err(fault)? {
+            let old = std::mem::replace(&mut record.contract, narrowed);
+            self.undo.push((symbol, old));
+        }
+        Ok(())
+    }
+
+    /// The address that a relocation needs.
+    pub(super) fn resolve(&mut self, symbol: Symbol, via: Via, needs: &mut Needs) -> Result<usize> {
+        let record = self.get(symbol)?;
+        if !needs.is_own(record) {
+            needs.holds.0.extend(record.hold());
+        }
+        if matches!(&record.meaning, Meaning::Data(data) if !data.is_settled()) {
+            needs.unsettled.push(symbol);
+        }
+        match (&record.meaning, via) {
+            (Meaning::Data(Data { home: Home::Thread(variable), .. }), Via::Thread) => return Ok(variable.descriptor()),
+            (_, Via::Thread) => return Err(Error::new(format!("@{} is not a thread-local", record.name))),
+            (Meaning::Function(function), Via::Table) => return Ok(function.callee.address() + stubs::ADDRESS),
+            _ => {}
+        }
+        let (address, heap) = (self.address(symbol)?, &self.heap);
+        let reaches = |from: usize| from.abs_diff(address) < arch::REACH - stubs::BYTES;
+        if via == Via::Direct || via == Via::Call && reaches(heap.memory.code.start) && reaches(heap.memory.code.end) {
+            return Ok(address);
+        }
+        let stub = match self.get(symbol)?.stub.clone() {
+            Some(stub) => stub,
+            None => Arc::new(self.heap.fixed_stub(address)?),
+        };
+        let address = stub.address + if via == Via::Table { stubs::ADDRESS } else { 0 };
+        self.get_mut(symbol)?.stub.get_or_insert_with(|| stub.clone());
+        needs.holds.0.push(Hold::Stub(stub));
+        Ok(address)
+    }
+
+    /// Finds room for a function.
+    pub(super) fn place(&mut self, f: &Compiled) -> Result<Slot> {
+        self.scratch.clear();
+        let reached = unwind::instructions(&mut self.scratch, &**runnable(f)?.target(), &f.code.unwind);
+        // The unwinder stops at an advance past its address, and so never reads the padding.
+        unwind::advance(&mut self.scratch, f.code.text_len + 1 - reached);
+        self.heap.slot(f.code.bytes.len(), f.code.align as usize, &self.scratch)
+    }
+
+    /// Fills the slot that [`place`](Self::place) gave. Of `needs`, the function keeps the holds.
     pub(super) fn link(
         &mut self,
-        shared: &Shared,
         name: &str,
         f: &Compiled,
         mut slot: Slot,
-        own: impl Fn(Symbol) -> Result<Symbol>,
+        owner: &Owner<'_>,
+        needs: &mut Needs,
     ) -> Result<Function> {
-        let (code, start, mut stubs) = (&f.code, slot.address, Vec::new());
-        let target = f.interface().expect("it was placed").target();
-        let bytes = slot.bytes(code.bytes.len());
-        bytes.copy_from_slice(&code.bytes);
-        for reloc in &code.relocs {
-            let address = self.resolve(own(reloc.symbol)?, reloc.via, &mut stubs)?;
-            target.relocate(bytes, start as u64, reloc, address as u64)?;
+        let (interface, code, start, own) = (runnable(f)?, &f.code, slot.address, owner.own);
+        let (target, symbol) = (interface.target(), own(f.symbol)?);
+        for call in &interface.calls {
+            // An import that only dead code calls need not exist.
+            let Ok(callee) = own(call.callee) else { continue };
+            if !needs.is_own(self.get(callee)?) {
+                self.agree(callee, Party::Call { call, pinned: interface.pinned, target: &**target })?;
+            }
         }
-        slot.flush(code.bytes.len());
-        let mut address = |symbol| self.resolve(own(symbol)?, Via::Direct, &mut stubs);
-        let mut stack_maps = f.stack_maps.clone();
-        stack_maps.link(|symbol| Ok(address(symbol)? as u64))?;
 
+        let mut patchpoints = patchpoints(f, interface);
+        slot.fill(&code.bytes, |bytes| {
+            let mut patchable = f.patchpoints.iter().peekable();
+            for (index, reloc) in code.relocs.iter().enumerate() {
+                let (callee, held) = (own(reloc.symbol)?, needs.holds.0.len());
+                let point = patchable.next_if(|&&(_, at)| at == index).and_then(|(id, _)| patchpoints.get_mut(id));
+                let may_skip_stub = reloc.via == Via::Call && point.is_none() && needs.unit.is_none();
+                let address = match &self.get(callee)?.meaning {
+                    Meaning::Function(Declared { is_final: true, .. }) if may_skip_stub && callee == symbol => start,
+                    Meaning::Function(Declared { is_final: true, current: Some(code), gate, .. })
+                        if may_skip_stub && gate.is_empty() =>
+                    {
+                        needs.holds.0.push(Hold::Code(code.clone()));
+                        code.start()
+                    }
+                    _ => self.resolve(callee, reloc.via, needs)?,
+                };
+                target.relocate(bytes, start as u64, reloc, address as u64)?;
+                if let Some(point) = point {
+                    let (symbols, holds) = &mut *lock(&point.callees);
+                    symbols.push(callee);
+                    holds.0.extend(needs.holds.0.drain(held..));
+                }
+            }
+            Ok(())
+        })?;
+
+        let mut address = |symbol| self.resolve(own(symbol)?, Via::Direct, needs);
+        let (mut stack_maps, stamped) = (f.stack_maps.clone(), &interface.deopt_symbols);
+        stamped.iter().try_for_each(|&symbol| address(symbol).map(drop))?;
+        stack_maps.link(|bare| {
+            let found = stamped.binary_search_by_key(&bare, |symbol| symbol.stamped(0));
+            Ok(address(found.map_or(bare, |index| stamped[index]))? as u64)
+        })?;
         let mut table = Vec::new();
         slot.set_exception_table(match f.personality {
             _ if f.handlers.is_empty() => 0,
-            None => personality::CATCH_ALL,
+            None => personality::catch_all(),
             Some(personality) => {
                 table.extend(address(personality)?.to_le_bytes());
                 for (place, ty) in unwind::exception_table(&mut table, f, unwind::encoding::ABSOLUTE, 8) {
@@ -63,84 +197,103 @@ impl Table {
                 table.as_ptr() as usize + 8
             }
         });
-        stubs.sort_unstable_by_key(|stub| stub.address);
-        stubs.dedup_by_key(|stub| stub.address);
 
-        let patchpoint =
-            |&(id, index): &(u64, usize)| Patchpoint { id, reloc: code.relocs[index], stub: Mutex::new(None) };
+        let dwarf = |&(reg, offset)| (target.registers().register(reg).dwarf, offset);
         let body = Arc::new(Body {
             #[cfg(feature = "gdb")]
-            _debugger: shared.options.gdb.then(|| super::gdb::register(name, start, code, &**target)).transpose()?,
+            _debugger: owner.options.gdb.then(|| super::gdb::register(name, start, code, &**target)).transpose()?,
             slot,
-            target: std::panic::AssertUnwindSafe(target.clone()),
             len: code.bytes.len(),
             name: name.into(),
-            symbol: own(f.symbol)?,
+            symbol,
+            callee: if let Meaning::Function(own) = &self.get(symbol)?.meaning {
+                Some(own.callee.clone())
+            } else {
+                None
+            },
+            handle: owner.handle,
+            target: AssertUnwindSafe(target.clone()),
             stack_maps,
+            has_references: interface.has_references,
+            pinned: in_dwarf(&**target, code.frame.pinned),
+            saved_pinned: code.frame.saved_pinned.iter().map(dwarf).collect(),
             traps: code.traps[..].into(),
             positions: code.positions[..].into(),
             labels: code.labels[..].into(),
-            pads: code.calls.iter().filter_map(|call| Some((call.end, call.pad?))).collect(),
-            patchpoints: f.patchpoints.iter().map(patchpoint).collect(),
+            calls: code.calls.iter().map(|call| (call.end, call.pad.and_then(NonZero::new))).collect(),
+            patchpoints: patchpoints.into_values().collect(),
             _exception_table: table,
-            _stubs: stubs,
+            holds: std::mem::take(&mut needs.holds).deduplicated(),
         });
         body.slot.publish(Arc::downgrade(&body));
         let function = Function(body);
-        if let Some(map) = &shared.perf_map {
-            map.add(&function)?;
-            // The file cannot say that an address has a new owner.
-            self.kept_code.push(function.clone());
+        self.has_tail_calls |= interface.has_tail_calls;
+        if owner.options.perf_map {
+            os::perf::add(start..start + function.size(), name)?;
+            self.profiled.push(function.clone());
         }
         Ok(function)
     }
+}
 
-    /// Writes the first value of data. `label` gives the address of a function's block.
-    pub(super) fn fill(
-        &mut self,
-        symbol: Symbol,
-        bytes: &[u8],
-        relocs: &[DataReloc],
-        own: impl Fn(Symbol) -> Result<Symbol>,
-        mut label: impl FnMut(&mut Table, Symbol, Label) -> Option<usize>,
-    ) -> Result<()> {
-        self.heap.memory.check_owner()?;
-        let record = self.get(symbol)?;
-        let name = record.name.clone();
-        let fault = |what: &str| Error::new(format!("@{name} {what}"));
-        let memory = match &record.meaning {
-            Meaning::Data { memory, defined: false, .. } => memory.clone(),
-            Meaning::Data { .. } => return Err(fault("is already defined")),
-            _ => return Err(fault("was not declared as data")),
+fn patchpoints(f: &Compiled, interface: &Interface) -> BTreeMap<u64, Patchpoint> {
+    let mut points = BTreeMap::new();
+    for &(id, index) in &f.patchpoints {
+        let new = || Patchpoint {
+            id,
+            relocs: Vec::new(),
+            calls: Vec::new(),
+            pinned: interface.pinned,
+            callees: Mutex::default(),
         };
-        let width = |reloc: &DataReloc| if reloc.relative { 4 } else { 8 };
-        let ends = relocs.iter().map(|reloc| (reloc.offset as usize).saturating_add(width(reloc)));
-        if ends.chain([bytes.len()]).any(|end| end > memory.len()) {
-            return Err(fault(&format!("has contents past its {} bytes", memory.len())));
+        points.entry(id).or_insert_with(new).relocs.push(f.code.relocs[index]);
+    }
+    for call in &interface.calls {
+        if let Some(point) = call.patch_id.and_then(|id| points.get_mut(&id)) {
+            point.calls.push(call.clone());
         }
-        let (mut stubs, mut fields) = (Vec::new(), Vec::with_capacity(relocs.len()));
-        for reloc in relocs {
-            let target = own(reloc.symbol)?;
-            let address = match reloc.label {
-                Some(block) => label(self, target, block).ok_or_else(|| fault("names a block that is not defined"))?,
-                None => self.resolve(target, Via::Direct, &mut stubs)?,
-            };
-            let origin = if reloc.relative { memory.start + reloc.offset as usize } else { 0 };
-            let value = (address.wrapping_sub(origin) as i64).wrapping_add(reloc.addend);
-            if reloc.relative && i32::try_from(value).is_err() {
-                return Err(fault("holds a 32-bit distance to something more than 2 GiB away"));
+    }
+    points
+}
+
+impl Jit {
+    /// Points every patchable call in `function` that has this `id` at `callee`. Other threads may be running it: each
+    /// makes either the old call or the new one. It fails where a call that named `callee` from the start would.
+    pub fn patch(&self, function: &Function, id: u64, callee: Symbol) -> Result<()> {
+        let (table, Body { slot, patchpoints, target, .. }) = (&mut *self.table(), &*function.0);
+        let found = patchpoints
+            .binary_search_by_key(&id, |point| point.id)
+            .ok()
+            .filter(|_| Arc::ptr_eq(&slot.heap, &table.heap));
+        let missing = || Error::new(format!("@{} has no patchable call with id {id} in this JIT", function.name()));
+        let point = &patchpoints[found.ok_or_else(missing)?];
+        let mut needs =
+            Needs { unit: table.get(function.symbol()).ok().and_then(|own| own.unit.clone()), ..Needs::default() };
+        let address = table.atomically(|table| {
+            for call in &point.calls {
+                table.agree(callee, Party::Call { call, pinned: point.pinned, target: &***target })?;
             }
-            fields.push((reloc.offset as usize, value.to_le_bytes(), width(reloc)));
+            if table.address(callee)? == 0 {
+                return Err(Error::new(format!("@{} is not defined", table.get(callee)?.name)));
+            }
+            table.resolve(callee, Via::Call, &mut needs)
+        })?;
+        // After a failure the calls may lead to either.
+        let (symbols, holds) = &mut *lock(&point.callees);
+        let earlier = (symbols.len(), holds.0.len());
+        symbols.push(callee);
+        holds.0.append(&mut needs.holds.0);
+        for reloc in &point.relocs {
+            let field = function.start() + reloc.offset as usize;
+            let (start, reloc) = (field - field % PATCH, Reloc { offset: (field % PATCH) as u32, ..*reloc });
+            assert!(function.contains(field));
+            // SAFETY: the table's lock is held, and the handle keeps the slot, which is whole words.
+            unsafe { slot.heap.patch(start, |word| target.relocate(word, start as u64, &reloc, address as u64)) }?;
         }
-        // SAFETY: this is the data's one definition, which must come before code uses it.
-        let memory = unsafe { self.heap.memory.bytes(memory.start, memory.len()) };
-        memory[..bytes.len()].copy_from_slice(bytes);
-        for (offset, value, width) in fields {
-            memory[offset..offset + width].copy_from_slice(&value[..width]);
-        }
-        self.kept_stubs.extend(stubs);
-        if let Meaning::Data { defined, .. } = &mut self.get(symbol)?.meaning {
-            *defined = true;
+        // What is still declared is kept by its declaration, and retired when that goes.
+        let all_declared = symbols.drain(..earlier.0).all(|symbol| table.get(symbol).is_ok());
+        for hold in holds.0.drain(..earlier.1).filter(|_| !all_declared) {
+            self.shared().retire(Retired::Memory(hold));
         }
         Ok(())
     }

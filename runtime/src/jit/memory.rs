@@ -1,138 +1,149 @@
 //! The JIT's address space.
 //!
-//! One reservation holds code, constants and writable data, so that all are within a 32-bit displacement of each other.
-//! The first two are shared memory with a second, writable mapping elsewhere. No page is ever both writable and
-//! executable, and after the set-up nothing needs a system call.
+//! One reservation holds code, constants and writable data, so that all are within reach of each other. The first two
+//! are shared memory with a second, writable mapping elsewhere. So after the set-up, writing needs no system call.
 //!
 //! ```text
 //! reservation:  | code r-x | constants r-- | data rw- |
-//! window:       | code rw- | constants rw- |
+//! windows:      | code rw- | constants rw- |
 //! ```
+//!
+//! A `fork` leaves two processes with that memory. Neither writes it again: each moves to a copy before its next change.
 
-use std::ffi::c_int;
-use std::fs::File;
+use std::io;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::os::unix::fs::FileExt;
-use std::ptr;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use tiedown_mir::{Error, Result};
 
 use super::JitOptions;
-
-pub(super) const PAGE: usize = 4096;
-const REACH: usize = (1 << 31) - PAGE;
-
-/// Pages that are unmapped on drop.
-struct Mapping(Range<usize>);
-
-impl Mapping {
-    fn new(len: usize, protection: c_int, flags: c_int, file: c_int) -> Result<Mapping> {
-        // SAFETY: without MAP_FIXED the kernel picks unused addresses.
-        let start = unsafe { libc::mmap(ptr::null_mut(), len, protection, flags | libc::MAP_NORESERVE, file, 0) };
-        require(start != libc::MAP_FAILED)?;
-        Ok(Mapping(start as usize..start as usize + len))
-    }
-}
-
-impl Drop for Mapping {
-    fn drop(&mut self) {
-        // SAFETY: everything that points into the pages holds the `Memory` that owns them.
-        unsafe { libc::munmap(self.0.start as _, self.0.len()) };
-    }
-}
-
-fn require(succeeded: bool) -> Result<()> {
-    let failure = || Error::new(format!("cannot map memory for the JIT: {}", std::io::Error::last_os_error()));
-    if succeeded { Ok(()) } else { Err(failure()) }
-}
+use crate::arch::{self, PATCH, PatchWord};
+use crate::lock;
+use crate::os::memory::{self, Debugged, Mapping, Mirror, Purpose, page_size};
 
 pub(super) struct Memory {
     pub(super) code: Range<usize>,
     pub(super) constants: Range<usize>,
     pub(super) data: Range<usize>,
+    /// Of the code and of the constants.
+    mirrors: [Mirror; 2],
     _reservation: Mapping,
-    window: Mapping,
-    /// Holds one here, and zero in the child of a `fork`.
-    canary: Mapping,
-    /// This process's memory as a file, if a debugger may write breakpoints. See [`Memory::flush`].
-    debugged: Option<File>,
+    /// A bit for each mirrored page that may not be all zero. Even reading the others would give them memory.
+    written: Box<[AtomicU64]>,
+    forked: AtomicBool,
+    /// If a debugger may write breakpoints. See [`Memory::flush`].
+    debugged: Option<Mutex<Debugged>>,
+}
+
+fn mebibytes(bytes: usize) -> String {
+    format!("{} MiB", bytes.div_ceil(1 << 20))
 }
 
 impl Memory {
     pub(super) fn new(options: &JitOptions) -> Result<Memory> {
         let sizes = [options.code_bytes, options.constant_bytes, options.data_bytes];
-        let [code, constants, data] = sizes.map(|bytes| bytes.clamp(1, REACH).next_multiple_of(PAGE));
-        let (shared, total) = (code + constants, code + constants + data);
-        if total > REACH {
-            return Err(Error::new("the JIT's code, constants and data together must stay under 2 GiB"));
-        }
-        let (private, writable) = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, libc::PROT_READ | libc::PROT_WRITE);
-        let (reservation, canary) =
-            (Mapping::new(total, libc::PROT_NONE, private, -1)?, Mapping::new(PAGE, writable, private, -1)?);
-        let start = reservation.0.start;
-        // SAFETY: each call changes only the mappings just made, which nothing uses yet.
-        let window = unsafe {
-            let window = if options.perf_map {
-                // perf looks in its map file only for anonymous memory. Valgrind cannot run this way of mapping twice.
-                let window = Mapping::new(shared, writable, libc::MAP_SHARED | libc::MAP_ANONYMOUS, -1)?;
-                let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-                require(libc::mremap(window.0.start as _, 0, shared, flags, start) != libc::MAP_FAILED)?;
-                require(libc::mprotect(start as _, shared, libc::PROT_READ) == 0)?;
-                window
-            } else {
-                let file = libc::memfd_create(c"tiedown".as_ptr(), libc::MFD_CLOEXEC);
-                require(file >= 0)?;
-                let file = OwnedFd::from_raw_fd(file);
-                require(libc::ftruncate(file.as_raw_fd(), shared as _) == 0)?;
-                // A debugger cannot write a breakpoint into a shared mapping.
-                let sharing = if options.gdb { libc::MAP_PRIVATE } else { libc::MAP_SHARED };
-                let flags = sharing | libc::MAP_FIXED | libc::MAP_NORESERVE;
-                require(libc::mmap(start as _, shared, libc::PROT_READ, flags, file.as_raw_fd(), 0) as usize == start)?;
-                Mapping::new(shared, writable, libc::MAP_SHARED, file.as_raw_fd())?
-            };
-            require(libc::mprotect(start as _, code, libc::PROT_READ | libc::PROT_EXEC) == 0)?;
-            require(libc::mprotect((start + shared) as _, data, writable) == 0)?;
-            // Emulators refuse the advice, and then a fork goes unnoticed.
-            libc::madvise(canary.0.start as _, PAGE, libc::MADV_WIPEONFORK);
-            *(canary.0.start as *mut u8) = 1;
-            window
+        let limits = || {
+            let [code, constants, data] = sizes.map(mebibytes);
+            format!("`code_bytes` ({code}), `constant_bytes` ({constants}) or `data_bytes` ({data}) in `JitOptions`")
         };
+        let [code, constants, data] = sizes.map(|bytes| bytes.clamp(1, arch::REACH).next_multiple_of(page_size()));
+        let (mirrored, total) = (code + constants, code + constants + data);
+        if total >= arch::REACH {
+            let message = "the JIT's code, constants and data together must stay under 2 GiB";
+            return Err(Error::new(format!("{message}: lower {}", limits())));
+        }
+        let failed = |error: io::Error| {
+            let advice = (error.kind() == io::ErrorKind::OutOfMemory).then(|| format!(": lower {}", limits()));
+            let asked = mebibytes(total + mirrored);
+            Error::new(format!("cannot map the JIT's {asked} of addresses: {error}{}", advice.unwrap_or_default()))
+        };
+        let reservation = Mapping::reserve(total).map_err(failed)?;
+        let start = reservation.range().start;
         let (code, constants, data) =
-            (start..start + code, start + code..start + shared, start + shared..start + total);
-        let debugged = options.gdb.then(|| File::options().write(true).open("/proc/self/mem")).transpose();
-        let debugged = debugged.map_err(|error| Error::new(format!("cannot open /proc/self/mem for gdb: {error}")))?;
-        Ok(Memory { code, constants, data, _reservation: reservation, window, canary, debugged })
+            (start..start + code, start + code..start + mirrored, start + mirrored..start + total);
+        let purpose = |code| Purpose { code, profiled: options.perf_map && code, debugged: options.gdb && code };
+        // SAFETY: the pages were just reserved, and the reservation is dropped after the mirrors.
+        let mirrors = unsafe {
+            memory::allow_writes(data.clone()).map_err(failed)?;
+            let mirror = |view: &Range<usize>, code| Mirror::new(view.clone(), purpose(code)).map_err(failed);
+            [mirror(&code, true)?, mirror(&constants, false)?]
+        };
+        let written = (0..(mirrored / page_size()).div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
+        let debugged = options.gdb.then(open_for_debugger).transpose()?.map(Mutex::new);
+        Ok(Memory {
+            code,
+            constants,
+            data,
+            mirrors,
+            _reservation: reservation,
+            written,
+            forked: false.into(),
+            debugged,
+        })
     }
 
-    /// Fails in the child of a `fork`, which shares its code with the parent and so must not change it.
-    pub(super) fn check_owner(&self) -> Result<()> {
-        // SAFETY: the page is mapped, and only the kernel changes it.
-        match unsafe { AtomicU8::from_ptr(self.canary.0.start as _) }.load(Ordering::Relaxed) {
-            0 => Err(Error::new("a forked process shares its parent's JIT code, and cannot change it")),
-            _ => Ok(()),
+    /// Whether another process may have the same code and constants.
+    pub(super) fn is_forked(&self) -> bool {
+        self.forked.load(Ordering::Acquire)
+    }
+
+    pub(super) fn note_fork(&self) {
+        self.forked.store(true, Ordering::Release);
+    }
+
+    /// Moves the code and constants to memory that only this process has.
+    ///
+    /// # Safety
+    /// Nothing else is writing or discarding them.
+    pub(super) unsafe fn unshare(&self) -> Result<()> {
+        for mirror in &self.mirrors {
+            let pages = mirror.view.clone().step_by(page_size()).filter(|&page| self.is_written(page));
+            // SAFETY: as the caller promises. The other pages are zero, as the new ones are.
+            let renewed = unsafe { mirror.renew(pages.map(|page| page..page + page_size())) };
+            renewed.map_err(|error| Error::new(format!("cannot copy the JIT's code after a fork: {error}")))?;
         }
+        if let Some(debugged) = &self.debugged {
+            *lock(debugged) = open_for_debugger()?;
+        }
+        self.forked.store(false, Ordering::Release);
+        Ok(())
     }
 
     /// The bytes that appear at `address`.
     ///
     /// # Safety
-    /// The caller has allocated them, and nothing else reads, writes or runs them while the slice lives.
+    /// The memory is not forked. The caller has allocated the bytes, and nothing else uses them while the slice lives.
     #[expect(clippy::mut_from_ref, reason = "allocation divides the pages between callers")]
     pub(super) unsafe fn bytes(&self, address: usize, len: usize) -> &mut [u8] {
+        if address < self.data.start {
+            let first = address & !(page_size() - 1);
+            for page in (first..address + len).step_by(page_size()).filter(|&page| !self.is_written(page)) {
+                let (word, bit) = self.written_bit(page);
+                word.fetch_or(bit, Ordering::Relaxed);
+            }
+        }
         // SAFETY: as the caller promises.
         unsafe { std::slice::from_raw_parts_mut(self.writable(address), len) }
     }
 
-    /// The eight bytes that appear at `address`, which other threads may be running. An x86 processor fetches an
-    /// aligned word whole, so it runs either the old instruction or the new one.
+    /// Changes a word of code that other threads may be running.
     ///
     /// # Safety
-    /// The caller has allocated them, and `address` is a multiple of eight.
-    pub(super) unsafe fn word(&self, address: usize) -> &AtomicU64 {
+    /// The memory is not forked. The caller has allocated and written the word, which is aligned, and is its only writer.
+    pub(super) unsafe fn patch(
+        &self,
+        address: usize,
+        change: impl FnOnce(&mut [u8; PATCH]) -> Result<()>,
+    ) -> Result<()> {
         // SAFETY: as the caller promises.
-        unsafe { AtomicU64::from_ptr(self.writable(address).cast()) }
+        unsafe {
+            let word = PatchWord::from_ptr(self.writable(address).cast());
+            let mut bytes = word.load(Ordering::Relaxed).to_ne_bytes();
+            change(&mut bytes)?;
+            word.store(u64::from_ne_bytes(bytes), Ordering::SeqCst);
+            self.flush(address, PATCH)
+        }
     }
 
     /// Makes sure that code which was written through the window is what runs. It is so at once, unless a debugger's
@@ -140,28 +151,57 @@ impl Memory {
     ///
     /// # Safety
     /// The caller has allocated the bytes, and no other thread is writing them.
-    pub(super) unsafe fn flush(&self, address: usize, len: usize) {
-        let Some(process) = &self.debugged else { return };
+    pub(super) unsafe fn flush(&self, address: usize, len: usize) -> Result<()> {
+        let Some(debugged) = &self.debugged else { return Ok(()) };
         // SAFETY: as the caller promises.
-        let [written, running] =
-            [self.writable(address), address as _].map(|start| unsafe { std::slice::from_raw_parts(start, len) });
-        if written != running {
-            process.write_all_at(written, address as u64).expect("a page that a debugger wrote can be written");
+        unsafe {
+            let [written, running] =
+                [self.writable(address), address as _].map(|at| std::slice::from_raw_parts(at, len));
+            let copied = if written == running { Ok(()) } else { lock(debugged).write(address, written) };
+            copied.map_err(|error| Error::new(format!("cannot write code beside a breakpoint: {error}")))
         }
     }
 
-    /// Gives pages of code back to the system. They read as zero afterwards.
+    /// Makes bytes zero, and gives the pages that lie wholly among them back to the system.
     ///
     /// # Safety
-    /// Nothing uses them.
-    pub(super) unsafe fn discard(&self, pages: Range<usize>) {
-        if self.check_owner().is_ok() {
-            // SAFETY: as the caller promises. If it fails, the pages just stay resident.
-            unsafe { libc::madvise(self.writable(pages.start).cast(), pages.len(), libc::MADV_REMOVE) };
+    /// The memory is not forked, and nothing uses the bytes.
+    pub(super) unsafe fn clear(&self, Range { start, end }: Range<usize>) {
+        let first = start.next_multiple_of(page_size()).min(end);
+        let (pages, mirrored) = (first..first.max(end & !(page_size() - 1)), start < self.data.start);
+        // SAFETY: as the caller promises.
+        unsafe {
+            for edge in [start..pages.start, pages.end..end] {
+                if !edge.is_empty() && (!mirrored || self.is_written(edge.start)) {
+                    self.writable(edge.start).write_bytes(0, edge.len());
+                }
+            }
+            if !pages.is_empty() {
+                let window = self.writable(pages.start) as usize;
+                memory::discard(window..window + pages.len(), mirrored);
+            }
         }
+        for (word, bit) in pages.step_by(page_size()).take_while(|_| mirrored).map(|page| self.written_bit(page)) {
+            word.fetch_and(!bit, Ordering::Relaxed);
+        }
+    }
+
+    fn written_bit(&self, address: usize) -> (&AtomicU64, u64) {
+        let page = (address - self.code.start) >> page_size().trailing_zeros();
+        (&self.written[page / 64], 1 << (page % 64))
+    }
+
+    fn is_written(&self, address: usize) -> bool {
+        let (word, bit) = self.written_bit(address);
+        word.load(Ordering::Relaxed) & bit != 0
     }
 
     fn writable(&self, address: usize) -> *mut u8 {
-        (if address < self.data.start { address - self.code.start + self.window.0.start } else { address }) as *mut u8
+        let mirror = self.mirrors.iter().find(|mirror| address < mirror.view.end);
+        mirror.map_or(address as _, |mirror| mirror.writable(address))
     }
+}
+
+fn open_for_debugger() -> Result<Debugged> {
+    Debugged::open().map_err(|error| Error::new(format!("cannot open the process's memory for gdb: {error}")))
 }

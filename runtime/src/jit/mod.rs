@@ -1,104 +1,107 @@
 //! Runs compiled code in this process.
+//!
+//! Locks nest in this order: a JIT's table, its epochs, any of the process's lists, a heap's pool. JIT code and the
+//! user's callbacks run under none of them.
 
+mod bind;
+mod callee;
+mod contract;
+mod data;
+pub(crate) mod exits;
+mod fork;
 mod function;
 #[cfg(feature = "gdb")]
 mod gdb;
 mod heap;
-mod host;
+mod hold;
+pub(crate) mod lazy;
 mod link;
 mod load;
 mod memory;
-mod perf;
+mod options;
 mod personality;
+mod pool;
+mod ranges;
 mod scope;
-mod stub;
 mod table;
 mod threads;
 
-use std::alloc::Layout;
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
-use tiedown_codegen::{Compiled, Compiler};
-use tiedown_mir::code::{Reloc, Via};
-use tiedown_mir::{DataReloc, Error, MachineFunction, Reach, Result, Symbol};
-
+pub(crate) use callee::{Callee, resolve};
+use contract::Party;
+pub use data::Storage;
+use data::{Data, Home};
+use exits::{Handle, Kept, Tenant};
+pub(crate) use function::Body;
 pub use function::Function;
-pub(crate) use function::stack_maps_at;
-pub use host::load_library;
+use heap::Heap;
+use hold::Hold;
+use link::{Needs, Owner, runnable};
 pub use load::Loaded;
+use memory::Memory;
+pub use options::JitOptions;
 pub use scope::{Entry, Scope};
-
-use heap::{Cell, Heap};
-use perf::PerfMap;
 use scope::{Epochs, Retired};
-use table::{Meaning, Record, Table};
+use table::{Declared, Meaning, Table};
+use threads::{Source, Variable};
+use tiedown_codegen::{Compiled, Compiler};
+use tiedown_mir::builder::Builder;
+use tiedown_mir::{Error, MachineFunction, Reach, Result, Signature, Symbol, SymbolKind, Type};
 
-const TARGET: &str = "x86_64";
-const ON_ENTRY: tiedown_codegen::unwind::OnEntry =
-    tiedown_codegen::unwind::OnEntry { stack_pointer: 7, return_column: 16, return_address_bytes: 8 };
-
-/// A JIT's limits and tools.
-///
-/// The limits reserve addresses, not memory. Together they must stay under 2 GiB.
-#[derive(Clone, Debug)]
-pub struct JitOptions {
-    /// The most code and stubs. The default is 256 MiB.
-    pub code_bytes: usize,
-    /// The most read-only data. The default is 64 MiB.
-    pub constant_bytes: usize,
-    /// The most writable data. The default is 256 MiB.
-    pub data_bytes: usize,
-    /// Lists each function in `/tmp/perf-PID.map`, for `perf`. That file gives an address one name for good, so freed
-    /// code then keeps its memory.
-    pub perf_map: bool,
-    /// Tells gdb each function's name and frames. It needs the `gdb` feature. Together with `perf_map`, only
-    /// hardware breakpoints work.
-    pub gdb: bool,
-}
-
-impl Default for JitOptions {
-    fn default() -> Self {
-        JitOptions {
-            code_bytes: 256 << 20,
-            constant_bytes: 64 << 20,
-            data_bytes: 256 << 20,
-            perf_map: false,
-            gdb: false,
-        }
-    }
-}
-
-/// Where data lives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Storage {
-    /// In memory that code can only read.
-    Constant,
-    /// In memory that code can write.
-    Writable,
-    /// In a writable copy for each thread, made when the thread first uses it.
-    Thread,
-}
+use crate::os::loader::{self, Definition};
+use crate::os::unwinder::Unwinder;
+use crate::{arch, lock, os};
 
 /// Code and data in this process, with their names.
 ///
 /// It is shared between threads, by reference or by cloning the handle. Each thread compiles with its own `Context`,
-/// and holds the JIT's lock only to copy finished code in. Dropping the last handle frees everything.
+/// and holds the JIT's lock only to copy finished code in.
+///
+/// Dropping the last handle runs the exit handlers that its code has registered, as closing a library does, and then
+/// frees everything. After a `fork`, each process has a JIT of its own.
 #[derive(Clone)]
-pub struct Jit(Arc<Shared>);
+pub struct Jit(Arc<User>);
+
+/// What the user's handles share.
+struct User {
+    /// None in a handle that is made for a callback while the JIT closes.
+    _tenant: Option<Tenant>,
+    shared: Arc<Shared>,
+}
 
 struct Shared {
-    #[cfg_attr(not(feature = "gdb"), expect(dead_code))]
     options: JitOptions,
     table: Mutex<Table>,
     epochs: Mutex<Epochs>,
-    resolver: OnceLock<Cell>,
-    perf_map: Option<PerfMap>,
+    user: OnceLock<(Weak<User>, Handle)>,
 }
 
-/// No update under these locks stops halfway, so a panic elsewhere in the holder leaves the contents sound.
-fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+impl Shared {
+    fn handle(&self) -> Handle {
+        self.user.get().map_or(Handle::NONE, |&(_, handle)| handle)
+    }
+
+    /// Lets go of the modules, latest first, while their exit handlers can still call everything.
+    fn close(&self) {
+        let retired = std::mem::take(&mut lock(&self.epochs).retired);
+        drop(retired);
+        let (next, mut functions) = (|| lock(&self.table).modules.pop(), Vec::new());
+        while let Some(module) = next() {
+            functions.extend(module.functions.iter().filter(|f| !f.0.patchpoints.is_empty()).cloned());
+        }
+        // Patches may have made modules hold each other.
+        functions
+            .iter()
+            .flat_map(|f| &f.0.patchpoints)
+            .for_each(|point| drop(std::mem::take(&mut *lock(&point.callees))));
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        heap::write(&lock(&self.table).heap.pool).closed = true;
+    }
 }
 
 impl Jit {
@@ -107,156 +110,170 @@ impl Jit {
         Jit::with_options(JitOptions::default())
     }
 
-    /// A JIT with these limits and tools.
+    /// A JIT with these limits and tools. It fails if the process's unwinder is neither libgcc's nor LLVM's.
     pub fn with_options(options: JitOptions) -> Result<Jit> {
         if options.gdb && cfg!(not(feature = "gdb")) {
             return Err(Error::new("showing functions to gdb needs Tiedown's `gdb` feature"));
         }
-        let heap = Heap::new(&options)?;
-        let perf_map = options.perf_map.then(PerfMap::open).transpose()?;
-        let (table, epochs) = (Mutex::new(Table::new(heap.clone())), Mutex::default());
-        let shared = Arc::new(Shared { options, table, epochs, resolver: OnceLock::new(), perf_map });
-        let resolver = stub::resolver(&heap, Arc::as_ptr(&shared))?;
-        shared.resolver.get_or_init(|| resolver);
-        Ok(Jit(shared))
+        let (unwinder, memory) = (Unwinder::of_process()?, Memory::new(&options)?);
+        options.perf_map.then(os::perf::open).transpose()?;
+        let shared = Arc::new_cyclic(|shared| {
+            let table = Mutex::new(Table::new(Heap::new(memory, unwinder, shared.clone())));
+            Shared { options, table, epochs: Mutex::default(), user: OnceLock::new() }
+        });
+        fork::register(&shared)?;
+        let tenant = Tenant::new(&shared, Kept::Jit(shared.clone()));
+        let handle = tenant.handle();
+        let jit = Jit(Arc::new(User { _tenant: Some(tenant), shared }));
+        jit.shared().user.get_or_init(|| (Arc::downgrade(&jit.0), handle));
+        Ok(jit)
+    }
+
+    fn of(shared: Arc<Shared>) -> Jit {
+        let user = shared.user.get().and_then(|(user, _)| user.upgrade());
+        Jit(user.unwrap_or_else(|| Arc::new(User { _tenant: None, shared })))
     }
 
     /// Declares a function that the JIT will define, or finds the one that has this name already.
     ///
-    /// Code may refer to it at once, and its [address](Self::address) never changes. Calling it while it has no
-    /// definition panics.
+    /// Code may refer to it at once, and its [address](Self::address) never changes. Its first definition or direct
+    /// caller fixes its signature, and every later one is checked against that.
     pub fn declare_function(&self, name: &str) -> Result<Symbol> {
-        let table = &mut *self.table();
-        if let Some(&known) = table.names.get(name) {
-            return table.get(known)?.replaceable().map(|_| known);
-        }
-        self.new_function(table, name).map(|symbol| table.publish(symbol))
+        self.table().function_named(name)
     }
 
     /// Declares a function that no name leads to.
     pub fn declare_anonymous(&self) -> Result<Symbol> {
-        self.new_function(&mut self.table(), "<anonymous>")
+        self.table().new_function("<anonymous>")
     }
 
     /// Declares a function that `define` must [define](Self::define) when it is called without a definition: at first,
     /// and again after it is [freed](Self::free). Other threads that call it meanwhile wait.
     ///
-    /// The arguments of the waiting call are in no stack map, so `define` must not let objects move. If it fails, the
-    /// call panics with its error.
+    /// Objects may move while `define` runs. A [walk](crate::gc::walk) of its thread then covers the call's arguments,
+    /// and the arguments and frames of every thread that waits. That takes the function's signature: until a direct
+    /// caller, a definition or [`declare_signature`](Self::declare_signature) has given it, the roots are an error.
+    ///
+    /// If `define` fails, the call fails as one of an undefined function does. So does a call that would wait for
+    /// itself, directly or through other threads' callbacks.
     pub fn declare_lazy(
         &self,
         name: &str,
         define: impl FnMut(&Jit, Symbol) -> Result<()> + Send + 'static,
     ) -> Result<Symbol> {
-        let symbol = self.declare_function(name)?;
-        let earlier = self.table().get(symbol)?.replaceable()?.2.replace(Arc::new(Mutex::new(define)));
-        // Outside the lock, as it may own anything.
-        drop(earlier);
+        let mut table = self.table();
+        let symbol = table.function_named(name)?;
+        let earlier = table.get_mut(symbol)?.function()?.lazy.replace(Arc::new(Mutex::new(define)));
+        // It may own anything, so it goes after the lock.
+        drop((table, earlier));
         Ok(symbol)
+    }
+
+    /// Has each call of an undefined lazy function wait for its turn inside `around`, which calls its argument once.
+    ///
+    /// This is for a collector that stops every thread: `around` parks the thread as for any blocking call. Its stack
+    /// is then the runtime's to walk, and is no longer part of the walk of the thread that it waits for.
+    pub fn around_lazy_waits(&self, around: impl Fn(&mut dyn FnMut()) + Send + Sync + 'static) {
+        let earlier = self.table().around_wait.replace(Arc::new(around));
+        drop(earlier);
+    }
+
+    /// Fixes the signature of a function that has no definition yet, or of one of the host's. Definitions, direct calls
+    /// and patches are checked against it from now on.
+    pub fn declare_signature(&self, cx: &mut impl Compiler, symbol: Symbol, signature: &Signature) -> Result<()> {
+        // Only compiling tells how every type travels.
+        let mut b = Builder::new(Type::int(usize::BITS).expect("a pointer is as wide as an integer"));
+        b.start("signature", symbol, signature);
+        b.unreachable();
+        let interface = runnable(cx.compile_function(b.finish()?)?)?;
+        self.table().atomically(|table| table.agree(symbol, Party::Declaration(interface)))
+    }
+
+    /// Makes a function's present or next definition its last, so that it is called directly by itself and by every
+    /// function that is defined after it. It can still be [forgotten](Self::forget), and then stays for those callers.
+    pub fn make_final(&self, symbol: Symbol) -> Result<()> {
+        self.table().get_mut(symbol)?.function().map(|function| function.is_final = true)
     }
 
     /// Names a function or data of the host, at any distance.
     pub fn declare_host(&self, name: &str, address: *const ()) -> Result<Symbol> {
         let table = &mut *self.table();
         table.check_unused(name)?;
-        let symbol = table.push(Record::new(name, Reach::Far, Meaning::Fixed(address as usize)));
-        Ok(table.publish(symbol))
+        let symbol = table.add(name, Reach::Far, |_, _| Ok(Meaning::Host(address as usize)))?;
+        table.publish(symbol)
     }
 
-    /// Finds the symbol with this name, or else names the function or data that a library of the process exports.
+    /// Finds the symbol with this name, or else names the function, data or thread-local that a library of the process
+    /// exports.
     pub fn declare_import(&self, name: &str) -> Result<Symbol> {
-        if let Some(known) = self.find(name) {
+        let table = &mut *self.table();
+        if let Some(&known) = table.names.get(name) {
             return Ok(known);
         }
-        let address = host::find(name).ok_or_else(|| Error::new(format!("no library of this process has @{name}")))?;
-        self.declare_host(name, address as *const ()).or_else(|error| self.find(name).ok_or(error))
-    }
-
-    /// Makes room for data, all zero. It stays as long as the JIT.
-    pub fn declare_data(&self, name: &str, layout: Layout, storage: Storage) -> Result<Symbol> {
-        let table = &mut *self.table();
-        table.check_unused(name)?;
-        let symbol = table.new_data(name, layout, storage).map(|record| table.push(record))?;
-        Ok(table.publish(symbol))
-    }
-
-    /// Gives data its first bytes and the addresses in it. Do so at most once, before any code uses the data. A
-    /// function whose block is named here must be defined already, and that definition keeps its memory for good.
-    pub fn define_data(&self, symbol: Symbol, bytes: &[u8], relocs: &[DataReloc]) -> Result<()> {
-        self.table().fill(symbol, bytes, relocs, Ok, |table, function, label| {
-            let function = table.get(function).ok()?.replaceable().ok()?.1.clone()?;
-            let address = function.label(label)?;
-            table.kept_code.push(function);
-            Some(address)
-        })
+        let symbol = table.import(name, None, self.shared().handle())?;
+        table.publish(symbol.ok_or_else(|| Error::new(format!("no library of this process has @{name}")))?)
     }
 
     /// Compiles `f` and makes it the definition of its symbol.
     ///
     /// Any earlier definition is replaced at once for every caller, and [freed](Self::free). After an error it stays.
+    ///
+    /// It is an error if `f` differs from an earlier definition in its signature or in how many registers it pins. So it
+    /// is if `f` and a function that it calls, or that calls it, differ in the signature, or the callee pins more.
     pub fn define(&self, cx: &mut impl Compiler, f: &MachineFunction) -> Result<Function> {
         self.install(&f.name, cx.compile_function(f)?).map_err(|error| error.in_function(f))
     }
 
     /// The second half of [`define`](Self::define), for a function that is compiled already.
     pub fn install(&self, name: &str, compiled: &Compiled) -> Result<Function> {
-        let table = &mut *self.table();
-        table.get(compiled.symbol)?.replaceable()?;
-        let slot = table.place(compiled)?;
-        let function = table.link(&self.0, name, compiled, slot, Ok)?;
-        self.set_definition(table, compiled.symbol, Some(function.clone()))?;
-        Ok(function)
+        let (shared, symbol) = (self.shared(), compiled.symbol);
+        self.table().atomically(|table| {
+            table.replaceable(symbol)?;
+            table.agree(symbol, Party::Definition(runnable(compiled)?))?;
+            let (slot, mut needs) = (table.place(compiled)?, Needs::default());
+            let owner = Owner { options: &shared.options, handle: shared.handle(), own: &Ok };
+            let function = table.link(name, compiled, slot, &owner, &mut needs)?;
+            self.set_definition(table.replaceable(symbol)?, Some(function.clone()), needs.unsettled)?;
+            Ok(function)
+        })
     }
 
     /// Takes away a function's definition, with its stack maps and unwind information. Calls that have begun run to
     /// their end: the memory is reused once every [`Scope`] that is open now has closed, and no [`Function`] holds it.
     pub fn free(&self, symbol: Symbol) -> Result<()> {
-        self.set_definition(&mut self.table(), symbol, None)
+        self.set_definition(self.table().replaceable(symbol)?, None, Vec::new())
     }
 
-    /// [Frees](Self::free) a function and withdraws its declaration. Its name is free again, and a later declaration
-    /// may get the same `Symbol`. Code that still calls it panics.
+    /// Withdraws the declaration of a function, data or host symbol. Its name is free again, and its `Symbol` is refused
+    /// from now on.
+    ///
+    /// A function is [freed](Self::free), and a call of it fails. Data stays for as long as code or other data refers to
+    /// it, so data that is forgotten once its function is defined goes with that definition.
     pub fn forget(&self, symbol: Symbol) -> Result<()> {
         let mut table = self.table();
-        self.set_definition(&mut table, symbol, None)?;
-        let record = table.get(symbol)?;
-        let (name, stub) = (record.name.clone(), record.stub.take());
-        let meaning = std::mem::replace(&mut record.meaning, Meaning::Forgotten);
-        if table.names.get(&name).is_some_and(|named| named.index() == symbol.index()) {
-            table.names.remove(&name);
+        let record = table.get_mut(symbol)?;
+        if record.unit.is_some() || symbol.stamp() == 0 {
+            return Err(Error::new(format!("@{} is part of a module or of the JIT itself", record.name)));
         }
-        table.unused.push_back(symbol.index());
-        stub.into_iter().for_each(|stub| self.retire(Retired::Stub(stub)));
-        // A lazy definer may own anything, so it goes after the lock.
-        drop((table, meaning));
-        Ok(())
-    }
-
-    /// Points every patchable call in `function` that has this `id` at `callee`. Other threads may be running it: each
-    /// makes either the old call or the new one. The callee must have the signature that the call was built for.
-    pub fn patch(&self, function: &Function, id: u64, callee: Symbol) -> Result<()> {
-        let (table, heap) = (&mut *self.table(), &function.0.slot.heap);
-        heap.memory.check_owner()?;
-        let points = function.0.patchpoints.iter().filter(|point| point.id == id);
-        if points.clone().next().is_none() || !Arc::ptr_eq(heap, &table.heap) {
-            return Err(Error::new(format!("@{} has no patchable call with id {id} in this JIT", function.name())));
+        if let Meaning::Function(function) = &mut record.meaning {
+            self.set_definition(function, None, Vec::new())?;
+        } else {
+            table.mark_used(vec![symbol]);
         }
-        let mut stubs = Vec::new();
-        let address = table.resolve(callee, Via::Call, &mut stubs)?;
-        for point in points {
-            let field = function.start() + point.reloc.offset as usize;
-            let start = field & !7;
-            // SAFETY: the handle keeps the slot, which is whole words. The table's lock keeps other writers out.
-            let word = unsafe { heap.memory.word(start) };
-            let mut bytes = word.load(Ordering::Relaxed).to_le_bytes();
-            let reloc = Reloc { offset: (field - start) as u32, ..point.reloc };
-            function.0.target.relocate(&mut bytes, start as u64, &reloc, address as u64)?;
-            word.store(u64::from_le_bytes(bytes), Ordering::SeqCst);
-            // SAFETY: as above.
-            unsafe { heap.memory.flush(start, bytes.len()) };
-            if let Some(earlier) = std::mem::replace(&mut *lock(&point.stub), stubs.first().cloned()) {
-                self.retire(Retired::Stub(earlier));
+        let mut record = table.remove(symbol)?;
+        let retire = |hold| self.shared().retire(Retired::Memory(hold));
+        record.hold().into_iter().chain(record.stub.take().map(Hold::Stub)).for_each(retire);
+        match record.meaning {
+            Meaning::Data(data) => {
+                let (hold, Data { home, holds, labelled, .. }) = (data.hold(), data);
+                labelled.into_iter().map(Hold::Code).for_each(retire);
+                drop(home);
+                if !holds.0.is_empty() {
+                    table.orphans.add(hold, holds);
+                }
             }
+            // A lazy callback may own anything, so it goes after the lock.
+            meaning => drop((table, meaning)),
         }
         Ok(())
     }
@@ -268,69 +285,83 @@ impl Jit {
 
     /// The address of data or of a function, as compiled code sees it. It never changes.
     pub fn address(&self, symbol: Symbol) -> Result<*const u8> {
-        self.table().address(symbol).map(|address| address as *const u8)
+        let table = &mut *self.table();
+        let address = table.address(symbol)?;
+        if matches!(&table.get(symbol)?.meaning, Meaning::Data(data) if !data.is_settled()) {
+            table.mark_used(vec![symbol]);
+        }
+        Ok(address as *const u8)
     }
 
     /// The current definition of a function that was declared with [`declare_function`](Self::declare_function).
     pub fn definition(&self, symbol: Symbol) -> Option<Function> {
-        self.table().get(symbol).ok()?.replaceable().ok()?.1.clone()
+        self.table().get_mut(symbol).ok()?.function().ok()?.current.clone()
     }
 
-    /// The bytes of code memory in use, stubs and code that waits to be freed included.
+    /// The bytes of code memory in use, stubs and code that waits for a scope included.
     pub fn code_bytes(&self) -> usize {
-        self.table().heap.used()
+        heap::write(&self.table().heap.pool).used
+    }
+
+    fn shared(&self) -> &Arc<Shared> {
+        &self.0.shared
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
-        lock(&self.0.table)
+        lock(&self.shared().table)
     }
 
-    fn new_function(&self, table: &mut Table, name: &str) -> Result<Symbol> {
-        let index = table.unused.front().copied().unwrap_or(table.records.len());
-        let stub = Some(Arc::new(stub::replaceable(self.0.resolver.wait(), index as u32)?));
-        let record =
-            Record { stub, ..Record::new(name, Reach::Near, Meaning::Replaceable { current: None, lazy: None }) };
-        if table.unused.pop_front().is_none() {
-            return Ok(table.push(record));
-        }
-        table.records[index] = record;
-        Ok(Symbol::new(index, Reach::Near))
-    }
-
-    fn set_definition(&self, table: &mut Table, symbol: Symbol, function: Option<Function>) -> Result<()> {
-        table.heap.memory.check_owner()?;
-        let record = table.get(symbol)?;
-        record.definitions += u64::from(function.is_some());
-        let (stub, current, _) = record.replaceable()?;
-        stub::redirect(stub, function.as_ref().map(Function::start));
-        if let Some(earlier) = std::mem::replace(current, function) {
-            self.retire(Retired::Code(earlier));
+    fn set_definition(&self, declared: &mut Declared, function: Option<Function>, gate: Vec<Symbol>) -> Result<()> {
+        declared.callee.redirect(function.as_ref().filter(|_| gate.is_empty()))?;
+        declared.definitions += u64::from(function.is_some());
+        declared.gate = gate;
+        if let Some(earlier) = std::mem::replace(&mut declared.current, function) {
+            self.shared().retire(Retired::Memory(Hold::Code(earlier)));
         }
         Ok(())
     }
+}
 
-    /// Defines function number `index`, whose `stub` was called and led nowhere. The call then starts again.
-    fn define_on_call(&self, index: usize, stub: usize) -> Result<()> {
-        let symbol = Symbol::new(index, Reach::Near);
-        let state = || {
-            let table = &mut *self.table();
-            let record =
-                table.get(symbol).ok().filter(|record| record.stub.as_ref().is_some_and(|own| own.address == stub));
-            let record = record.ok_or_else(|| Error::new("a function was called after it was forgotten"))?;
-            let (name, definitions) = (record.name.clone(), record.definitions);
-            record.replaceable().map(|(_, current, lazy)| (name, definitions, current.is_some(), lazy.clone()))
-        };
-        // Definitions are counted, since another thread may free each one before this thread sees it.
-        let (name, before, defined, lazy) = state()?;
-        if let Some(lazy) = lazy.filter(|_| !defined) {
-            let mut define = lock(&lazy);
-            if state()?.1 == before {
-                define(self, symbol)?;
-            }
+impl Table {
+    fn function_named(&mut self, name: &str) -> Result<Symbol> {
+        if let Some(&known) = self.names.get(name) {
+            return self.get_mut(known)?.function().map(|_| known);
         }
-        if !defined && state()?.1 == before {
-            return Err(Error::new(format!("@{name} was called, but it is not defined")));
+        let symbol = self.new_function(name)?;
+        self.publish(symbol)
+    }
+
+    fn new_function(&mut self, name: &str) -> Result<Symbol> {
+        self.add(name, Reach::Near, |table, symbol| {
+            let resolver = match &mut table.resolver {
+                Some(resolver) => resolver,
+                none => none.insert(table.heap.fixed_stub(arch::trampoline as *const () as usize)?),
+            };
+            let (callee, (current, lazy, definitions, is_final, gate)) =
+                (Callee::new(resolver, symbol)?, Default::default());
+            Ok(Meaning::Function(Declared { callee, current, lazy, definitions, is_final, gate }))
+        })
+    }
+
+    /// A function whose definition may still change.
+    fn replaceable(&mut self, symbol: Symbol) -> Result<&mut Declared> {
+        let record = self.get_mut(symbol)?;
+        if let Meaning::Function(Declared { is_final: true, current: Some(_), .. }) = record.meaning {
+            return Err(Error::new(format!("@{} is final, so its definition cannot change", record.name)));
         }
-        Ok(())
+        record.function()
+    }
+
+    /// Adds a record for what the process has under this name, as code with this handle sees it. Unless `is_local` says
+    /// whether it is a thread-local, the loader is asked.
+    fn import(&mut self, name: &str, is_local: Option<bool>, handle: Handle) -> Result<Option<Symbol>> {
+        let own = (name == "__tls_get_addr").then_some(threads::address as *const () as usize);
+        let own = own.or_else(|| os::exit::substitute(name, handle));
+        let Some(address) = own.or_else(|| loader::find(name)) else { return Ok(None) };
+        if own.is_none() && is_local.unwrap_or_else(|| Definition::of(address).kind == SymbolKind::ThreadData) {
+            let variable = Variable::new(&self.heap, Source::Host(name.to_owned()))?;
+            return self.add_data(name, Data::of_module(Home::Thread(variable), 0)).map(Some);
+        }
+        self.add(name, Reach::Far, |_, _| Ok(Meaning::Host(address))).map(Some)
     }
 }

@@ -2,10 +2,18 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::Function;
+use super::Body;
+use crate::arch::EXCEPTION;
+use crate::gc;
+use crate::os::unwinder::{
+    _Unwind_GetCFA, _Unwind_GetIP, _Unwind_GetLanguageSpecificData, _Unwind_SetGR, _Unwind_SetIP,
+};
 
-/// In place of an exception table's address: the function has pads and no personality.
-pub(super) const CATCH_ALL: usize = 1;
+/// The exception table of every function that has pads and no personality. LLVM's unwinder checks a table's first byte.
+pub(super) fn catch_all() -> usize {
+    static TABLE: u8 = 0xff;
+    (&raw const TABLE).expose_provenance()
+}
 
 /// The class of a Rust panic, in either byte order: Rust has used both.
 const PANICS: [u64; 2] = [u64::from_be_bytes(*b"MOZ\0RUST"), u64::from_le_bytes(*b"MOZ\0RUST")];
@@ -18,13 +26,6 @@ const INSTALL_CONTEXT: c_int = 7;
 const CONTINUE_UNWIND: c_int = 8;
 
 type Personality = unsafe extern "C" fn(c_int, c_int, u64, *mut c_void, *mut c_void) -> c_int;
-
-unsafe extern "C" {
-    fn _Unwind_GetLanguageSpecificData(context: *mut c_void) -> usize;
-    fn _Unwind_GetIP(context: *mut c_void) -> usize;
-    fn _Unwind_SetIP(context: *mut c_void, address: usize);
-    fn _Unwind_SetGR(context: *mut c_void, column: c_int, value: usize);
-}
 
 /// A slab's frames all name this routine, since they share one CIE. A function's own routine is in the word before its
 /// exception table.
@@ -40,23 +41,29 @@ pub(super) unsafe extern "C" fn personality(
 ) -> c_int {
     // SAFETY: the unwinder calls this for a live JIT frame, whose function keeps its table.
     unsafe {
-        match _Unwind_GetLanguageSpecificData(context) {
-            0 => return CONTINUE_UNWIND,
-            CATCH_ALL if actions & FORCE_UNWIND != 0 || PANICS.contains(&class) => return CONTINUE_UNWIND,
-            CATCH_ALL => {}
-            table => {
+        let (table, address) = (_Unwind_GetLanguageSpecificData(context), _Unwind_GetIP(context));
+        let passes = table == 0 || table == catch_all() && (actions & FORCE_UNWIND != 0 || PANICS.contains(&class));
+        let Some(body) = (!passes).then(|| Body::at(address - 1)).flatten() else { return CONTINUE_UNWIND };
+        let answer = match body.call_ending_at(address).flatten() {
+            _ if table != catch_all() => {
                 let own = (table as *const Personality).sub(1).read_unaligned();
-                return own(version, actions, class, exception, context);
+                own(version, actions, class, exception, context)
             }
+            None => CONTINUE_UNWIND,
+            Some(_) if actions & SEARCH_PHASE != 0 => HANDLER_FOUND,
+            Some(pad) => {
+                _Unwind_SetGR(context, EXCEPTION[0].into(), exception as usize);
+                _Unwind_SetGR(context, EXCEPTION[1].into(), 1);
+                _Unwind_SetIP(context, pad);
+                INSTALL_CONTEXT
+            }
+        };
+        // The unwinder has undone what callees put in pinned registers, which is right only for code that pins none.
+        if answer == INSTALL_CONTEXT && !body.pinned.is_empty() {
+            gc::pinned_values(_Unwind_GetCFA(context), |register, value| {
+                _Unwind_SetGR(context, register.into(), value)
+            });
         }
-        let address = _Unwind_GetIP(context);
-        let Some(pad) = Function::at(address - 1).and_then(|f| f.pad_for(address)) else { return CONTINUE_UNWIND };
-        if actions & SEARCH_PHASE != 0 {
-            return HANDLER_FOUND;
-        }
-        _Unwind_SetGR(context, 0, exception as usize);
-        _Unwind_SetGR(context, 1, 1);
-        _Unwind_SetIP(context, pad);
-        INSTALL_CONTEXT
+        answer
     }
 }

@@ -6,17 +6,31 @@
 use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use tiedown_mir::{Result, Symbol};
+use tiedown_mir::{Error, FastSet, Result, Symbol};
 
-use super::heap::Cell;
-use super::{Function, Jit, lock};
+use super::hold::Hold;
+use super::load::Resident;
+use super::table::{Declared, Meaning};
+use super::{Function, Jit, Shared};
+use crate::lock;
 
 /// Something that running code may still reach.
 pub(super) enum Retired {
-    Code(Function),
-    Stub(#[expect(dead_code, reason = "held to keep its memory")] Arc<Cell>),
+    Memory(Hold),
+    /// Dropping it runs JIT code, so no lock may be held.
+    Module(Box<Resident>),
+}
+
+impl Retired {
+    fn functions(&self) -> &[Function] {
+        match self {
+            Retired::Memory(Hold::Code(function)) => std::slice::from_ref(function),
+            Retired::Memory(_) => &[],
+            Retired::Module(module) => &module.functions,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -26,77 +40,141 @@ pub(super) struct Epochs {
     /// How many open scopes began at each time, in order.
     open: Vec<(u64, usize)>,
     /// With the time of retiring, in order.
-    retired: VecDeque<(u64, Retired)>,
+    pub(super) retired: VecDeque<(u64, Retired)>,
+}
+
+impl Epochs {
+    pub(super) fn any_open(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    /// Gives back the room that a burst has left.
+    fn shrink(&mut self) {
+        if self.retired.capacity() > 4 * self.retired.len().max(256) {
+            self.retired.shrink_to(2 * self.retired.len());
+        }
+    }
+}
+
+impl Shared {
+    pub(super) fn enter(&self) -> Scope<'_> {
+        let epochs = &mut *lock(&self.epochs);
+        match epochs.open.last_mut() {
+            Some((began, count)) if *began == epochs.clock => *count += 1,
+            _ => epochs.open.push((epochs.clock, 1)),
+        }
+        Scope { jit: self, began: epochs.clock, token: OnceLock::new() }
+    }
+
+    /// Drops `retired`, which no new call can reach, once the scopes that are open now have closed.
+    pub(super) fn retire(&self, retired: Retired) {
+        let mut epochs = lock(&self.epochs);
+        if !epochs.any_open() {
+            return drop((epochs, retired));
+        }
+        let time = epochs.clock;
+        epochs.retired.push_back((time, retired));
+        epochs.clock += 1;
+    }
 }
 
 impl Jit {
     /// Opens a scope, within which JIT code may be called. It costs two short locks, so hold one across many calls;
     /// but code that is freed meanwhile keeps its memory until the scope closes.
     pub fn enter(&self) -> Scope<'_> {
-        let epochs = &mut *lock(&self.0.epochs);
-        match epochs.open.last_mut() {
-            Some((began, count)) if *began == epochs.clock => *count += 1,
-            _ => epochs.open.push((epochs.clock, 1)),
-        }
-        Scope { jit: self, began: epochs.clock }
+        self.shared().enter()
     }
 
-    /// Reuses the memory of freed and replaced functions now, without waiting for open scopes, apart from those for
-    /// which `running` is true. This is for a runtime that stays in one scope and can walk its stacks.
+    /// Reuses the memory of what has been freed, replaced, forgotten or unloaded now, without waiting for open scopes,
+    /// apart from functions for which `running` is true and what they refer to. This is for a runtime that stays in one
+    /// scope and can walk its stacks.
     ///
     /// # Safety
-    /// No thread is in, will return to, or is about to enter a function for which `running` is false.
+    /// No thread is in, will return to, or is about to enter a function for which `running` is false. No pointer to what
+    /// was forgotten or unloaded is used again, unless running code got it by naming the symbol.
     pub unsafe fn reclaim(&self, mut running: impl FnMut(&Function) -> bool) {
-        let code = |(_, retired): &(u64, Retired)| if let Retired::Code(f) = retired { Some(f.clone()) } else { None };
-        let mut idle: Vec<_> = lock(&self.0.epochs).retired.iter().filter_map(code).collect();
-        idle.retain(|f| !running(f));
-        idle.sort_unstable_by_key(Function::start);
-        let is_idle = |f: &Function| idle.binary_search_by_key(&f.start(), Function::start).is_ok();
-        lock(&self.0.epochs).retired.retain(|(_, retired)| !matches!(retired, Retired::Code(f) if is_idle(f)));
-    }
-
-    /// Drops `retired`, which no new call can reach, once the scopes that are open now have closed.
-    pub(super) fn retire(&self, retired: Retired) {
-        let epochs = &mut *lock(&self.0.epochs);
-        if !epochs.open.is_empty() {
-            epochs.retired.push_back((epochs.clock, retired));
-            epochs.clock += 1;
-        }
+        let epochs = &self.shared().epochs;
+        let functions = |(time, retired): &(u64, Retired)| {
+            retired.functions().iter().map(|f| (*time, f.clone())).collect::<Vec<_>>()
+        };
+        let (now, candidates): (_, Vec<_>) = {
+            let epochs = lock(epochs);
+            (epochs.clock, epochs.retired.iter().flat_map(functions).collect())
+        };
+        let busy: FastSet<_> = candidates.into_iter().filter(|(_, f)| running(f)).map(|(time, _)| time).collect();
+        let idle: VecDeque<_> = {
+            let epochs = &mut *lock(epochs);
+            let (kept, idle) = epochs.retired.drain(..).partition(|(time, _)| *time >= now || busy.contains(time));
+            epochs.retired = kept;
+            idle
+        };
+        drop(idle);
+        self.table().orphans.note_change();
     }
 }
 
 /// Permission to run a [`Jit`]'s code. While it lives, nothing that a call can reach loses its memory, whatever other
 /// threads free or replace.
 pub struct Scope<'jit> {
-    jit: &'jit Jit,
+    jit: &'jit Shared,
     began: u64,
+    /// Made when it first gives out a pointer through which nothing may unwind.
+    token: OnceLock<Arc<()>>,
+}
+
+/// Whether `F` is a function pointer in an ABI through which nothing may unwind. Only its name tells: no trait covers
+/// every function pointer.
+fn is_plain<F>() -> bool {
+    let abi = std::any::type_name::<F>().split_once("fn(").and_then(|(start, _)| start.split_once("extern \""));
+    abi.is_some_and(|(_, abi)| !abi.contains("-unwind"))
 }
 
 impl Scope<'_> {
-    /// A function as a pointer of type `F`, such as `extern "C" fn(i64) -> i64`. Use `extern "C-unwind"` if a panic or
-    /// an exception may come out of it. Each call reaches the definition that is current then.
+    /// A function as a pointer of type `F`, such as `extern "C" fn(i64) -> i64`. Each call reaches the definition that
+    /// is current then. If it, or a function that it calls, has none, the call panics where `F` is `extern "C-unwind"`,
+    /// and aborts the process where `F` cannot unwind.
     ///
     /// # Safety
-    /// `F` is a function pointer that matches the signature of every definition that it will reach, that code is sound
-    /// to run, and no copy of the pointer is called after the scope closes.
+    /// `F` is a function pointer that matches the function's signature, and can unwind if the runtime's own panics or
+    /// exceptions may come out of it. Every definition that it reaches is sound to run, and no pointer to JIT code is
+    /// called after the scope closes.
     pub unsafe fn get<F: Copy>(&self, symbol: Symbol) -> Result<Entry<'_, F>> {
         const { assert!(size_of::<F>() == size_of::<usize>(), "F must be a function pointer") };
-        let address = lock(&self.jit.0.table).callable(symbol)?;
+        let address = self.callable(symbol, is_plain::<F>())?;
         // SAFETY: as the caller promises.
         Ok(Entry { pointer: unsafe { std::mem::transmute_copy(&address) }, scope: PhantomData })
+    }
+
+    fn callable(&self, symbol: Symbol, is_plain: bool) -> Result<usize> {
+        let table = &mut *lock(&self.jit.table);
+        let record = table.get(symbol)?;
+        record.check_callable()?;
+        if let Meaning::Function(Declared { current: None, lazy: None, .. }) | Meaning::Host(0) = record.meaning {
+            return Err(Error::new(format!("@{} is not defined", record.name)));
+        }
+        if is_plain {
+            let token = self.token.get_or_init(Arc::default);
+            table.plain.add(token);
+            if let Meaning::Function(function) = &record.meaning {
+                function.callee.plain.add(token);
+            }
+        }
+        table.address(symbol)
     }
 }
 
 impl Drop for Scope<'_> {
     fn drop(&mut self) {
-        let epochs = &mut *lock(&self.jit.0.epochs);
+        let mut epochs = lock(&self.jit.epochs);
         let index = epochs.open.partition_point(|&(began, _)| began < self.began);
         epochs.open[index].1 -= 1;
         if epochs.open[index].1 == 0 {
             epochs.open.remove(index);
         }
         let oldest = epochs.open.first().map_or(u64::MAX, |&(began, _)| began);
-        while epochs.retired.pop_front_if(|(time, _)| *time < oldest).is_some() {}
+        let expired: Vec<_> = std::iter::from_fn(|| epochs.retired.pop_front_if(|(time, _)| *time < oldest)).collect();
+        epochs.shrink();
+        drop((epochs, expired));
     }
 }
 

@@ -1,84 +1,132 @@
-//! What each of a JIT's symbols stands for, and the memory of its data.
+//! What each of a JIT's symbols stands for.
 
-use std::alloc::Layout;
-use std::collections::{HashMap, VecDeque};
-use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use tiedown_mir::code::Via;
-use tiedown_mir::{Error, Libcall, Reach, Result, Symbol};
+use tiedown_mir::{Error, Libcall, Reach, Result, Symbol, Target};
 
-use super::heap::{Cell, Heap};
-use super::threads::Locals;
-use super::{Function, Jit, Storage, host, stub};
+use super::callee::PlainPointers;
+use super::contract::Contract;
+use super::data::{Data, Orphans};
+use super::heap::{Heap, Stub};
+use super::hold::{Hold, Unit};
+use super::lazy::{AroundWait, Callback};
+use super::load::Resident;
+use super::{Callee, Function, threads};
+use crate::os::loader;
 
-/// Defines a function when it is first called. The lock makes other callers wait.
-pub(super) type Lazy = Mutex<dyn FnMut(&Jit, Symbol) -> Result<()> + Send>;
+/// The numbers of forgotten symbols are used again under a new stamp, this many at a time. So stamps do not run out.
+const NUMBERS_FOR_A_STAMP: usize = 1024;
+/// A [`Symbol`] has room for no more.
+const MAX_SYMBOLS: usize = 1 << 30;
 
 pub(super) enum Meaning {
     /// A function that is reached through its stub, so that its definition can change.
-    Replaceable { current: Option<Function>, lazy: Option<Arc<Lazy>> },
-    /// Something at an address that never changes: the host's, or part of a module.
-    Fixed(usize),
-    /// Data of the JIT's own. For a thread-local, the memory is its first value.
-    Data { memory: Range<usize>, defined: bool },
+    Function(Declared),
+    /// Code of a module.
+    Routine(usize),
+    /// A function or data of the host, or null.
+    Host(usize),
+    Data(Data),
     /// A routine of the host that no code has needed yet.
     Libcall(Libcall),
-    /// Nothing any more.
-    Forgotten,
+}
+
+pub(super) struct Declared {
+    pub(super) callee: Arc<Callee>,
+    pub(super) current: Option<Function>,
+    pub(super) lazy: Option<Arc<Callback>>,
+    /// How many times it has been defined.
+    pub(super) definitions: u64,
+    /// It is defined only once.
+    pub(super) is_final: bool,
+    /// Data that the definition leads to and that may yet be written. While there is any, the stub leads to the
+    /// resolver, so that the first call is noticed.
+    pub(super) gate: Vec<Symbol>,
 }
 
 pub(super) struct Record {
+    pub(super) symbol: Symbol,
     pub(super) name: Arc<str>,
-    pub(super) reach: Reach,
     pub(super) meaning: Meaning,
-    /// A replaceable function or a thread-local always has one. Anything else gets one when code needs it.
-    pub(super) stub: Option<Arc<Cell>>,
-    /// How many times it has been defined.
-    pub(super) definitions: u64,
+    pub(super) contract: Contract,
+    /// For code that cannot reach it directly, or that loads its address.
+    pub(super) stub: Option<Arc<Stub>>,
+    /// The module that it goes with.
+    pub(super) unit: Option<Arc<Unit>>,
 }
 
 pub(super) struct Table {
     pub(super) heap: Arc<Heap>,
     /// By [`Symbol::index`].
-    pub(super) records: Vec<Record>,
+    records: Vec<Option<Record>>,
+    /// For new symbols. No number is used twice with one stamp, and no two JITs have the same stamp.
+    stamp: u32,
+    /// Numbers that were freed before this stamp was taken, and since.
+    reusable: Vec<usize>,
+    freed: Vec<usize>,
     pub(super) names: HashMap<Arc<str>, Symbol>,
-    /// Forgotten records, oldest first.
-    pub(super) unused: VecDeque<usize>,
-    /// What stays as long as the JIT, because data or a module refers to it.
-    pub(super) kept_stubs: Vec<Arc<Cell>>,
-    pub(super) kept_code: Vec<Function>,
-    /// The memory that is still free.
-    constants: Range<usize>,
-    data: Range<usize>,
-    locals: Option<Locals>,
+    /// In the order of loading.
+    pub(super) modules: Vec<Resident>,
+    pub(super) orphans: Orphans,
+    /// What `perf` has been told of. It cannot learn that an address has a new owner.
+    pub(super) profiled: Vec<Function>,
+    /// Where stubs lead while they have no definition.
+    pub(super) resolver: Option<Stub>,
+    pub(super) around_wait: Option<Arc<AroundWait>>,
+    /// That of the first function to be seen.
+    pub(super) target: Option<Arc<dyn Target>>,
+    /// To any function.
+    pub(super) plain: PlainPointers,
+    pub(super) has_tail_calls: bool,
+    /// The contracts that the change under way has narrowed, as they were.
+    pub(super) undo: Vec<(Symbol, Contract)>,
     /// A buffer for call frame instructions.
     pub(super) scratch: Vec<u8>,
 }
 
+fn new_stamp() -> Result<u32> {
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    NEXT.try_update(Relaxed, Relaxed, |next| next.checked_add(1))
+        .map_err(|_| Error::new("this process is out of symbols"))
+}
+
 impl Table {
     pub(super) fn new(heap: Arc<Heap>) -> Table {
-        let record = |&call: &Libcall| Record::new(call.name(), Reach::Far, Meaning::Libcall(call));
+        let record = |&call: &Libcall| Some(Record::new(call.symbol(), call.name(), Meaning::Libcall(call)));
         Table {
-            records: Libcall::ALL.iter().map(record).collect(),
-            names: HashMap::new(),
-            unused: VecDeque::new(),
-            kept_stubs: Vec::new(),
-            kept_code: Vec::new(),
-            constants: heap.memory.constants.clone(),
-            data: heap.memory.data.clone(),
-            locals: None,
-            scratch: Vec::new(),
             heap,
+            records: Libcall::ALL.iter().map(record).collect(),
+            stamp: 0,
+            reusable: Vec::new(),
+            freed: Vec::new(),
+            names: HashMap::new(),
+            modules: Vec::new(),
+            orphans: Orphans::default(),
+            profiled: Vec::new(),
+            resolver: None,
+            around_wait: None,
+            target: None,
+            plain: PlainPointers::default(),
+            has_tail_calls: false,
+            undo: Vec::new(),
+            scratch: Vec::new(),
         }
     }
 
-    pub(super) fn get(&mut self, symbol: Symbol) -> Result<&mut Record> {
-        let record =
-            self.records.get_mut(symbol.index()).filter(|record| !matches!(record.meaning, Meaning::Forgotten));
-        record.ok_or_else(|| {
-            Error::new(format!("symbol {} was not declared in this JIT, or was forgotten", symbol.index()))
-        })
+    pub(super) fn get(&self, symbol: Symbol) -> Result<&Record> {
+        let record = self.records.get(symbol.index()).and_then(Option::as_ref);
+        record.filter(|record| record.is(symbol)).ok_or_else(|| unknown(symbol))
+    }
+
+    pub(super) fn get_mut(&mut self, symbol: Symbol) -> Result<&mut Record> {
+        let record = self.records.get_mut(symbol.index()).and_then(Option::as_mut);
+        record.filter(|record| record.is(symbol)).ok_or_else(|| unknown(symbol))
+    }
+
+    pub(super) fn records(&self) -> impl Iterator<Item = &Record> {
+        self.records.iter().flatten()
     }
 
     /// Fails if something has this name.
@@ -87,127 +135,103 @@ impl Table {
     }
 
     /// Adds a record that no name leads to.
-    pub(super) fn push(&mut self, record: Record) -> Symbol {
-        let symbol = Symbol::new(self.records.len(), record.reach);
-        self.records.push(record);
-        symbol
+    pub(super) fn add(
+        &mut self,
+        name: &str,
+        reach: Reach,
+        meaning: impl FnOnce(&mut Table, Symbol) -> Result<Meaning>,
+    ) -> Result<Symbol> {
+        if self.stamp == 0 || self.reusable.is_empty() && self.freed.len() >= NUMBERS_FOR_A_STAMP {
+            self.stamp = new_stamp()?;
+            std::mem::swap(&mut self.reusable, &mut self.freed);
+        }
+        let index = self.reusable.last().copied().unwrap_or(self.records.len());
+        if index == MAX_SYMBOLS {
+            return Err(Error::new(format!("a JIT has at most {MAX_SYMBOLS} symbols")));
+        }
+        let symbol = Symbol::new(index, reach).stamped(self.stamp);
+        let record = Some(Record::new(symbol, name, meaning(self, symbol)?));
+        if self.reusable.pop().is_some() {
+            self.records[index] = record
+        } else {
+            self.records.push(record)
+        }
+        Ok(symbol)
     }
 
     /// Makes a record's name lead to it.
-    pub(super) fn publish(&mut self, symbol: Symbol) -> Symbol {
-        self.names.insert(self.records[symbol.index()].name.clone(), symbol);
-        symbol
+    pub(super) fn publish(&mut self, symbol: Symbol) -> Result<Symbol> {
+        self.names.insert(self.get(symbol)?.name.clone(), symbol);
+        Ok(symbol)
     }
 
-    /// A record for zeroed data.
-    pub(super) fn new_data(&mut self, name: &str, layout: Layout, storage: Storage) -> Result<Record> {
-        let memory = self.allocate(layout, storage).map_err(|error| error.context(format_args!("@{name}")))?;
-        let (reach, stub) = match storage {
-            Storage::Thread => (Reach::Thread, Some(self.thread_local(memory.start, Some(layout))?)),
-            _ => (Reach::Near, None),
-        };
-        Ok(Record { stub, ..Record::new(name, reach, Meaning::Data { memory, defined: false }) })
-    }
-
-    /// A record for one of the host's thread-locals.
-    pub(super) fn new_host_local(&mut self, name: &str) -> Result<Record> {
-        let text = self.allocate(Layout::for_value(&*format!("{name}\0")), Storage::Constant)?;
-        // SAFETY: it was just allocated.
-        unsafe { self.heap.memory.bytes(text.start, name.len()) }.copy_from_slice(name.as_bytes());
-        let stub = Some(self.thread_local(text.start, None)?);
-        Ok(Record { stub, ..Record::new(name, Reach::Thread, Meaning::Fixed(0)) })
-    }
-
-    fn thread_local(&mut self, image: usize, layout: Option<Layout>) -> Result<Arc<Cell>> {
-        let locals = match &mut self.locals {
-            Some(locals) => locals,
-            none => none.insert(Locals::new()?),
-        };
-        locals.variable(&self.heap, image, layout).map(Arc::new)
-    }
-
-    fn allocate(&mut self, layout: Layout, storage: Storage) -> Result<Range<usize>> {
-        self.heap.memory.check_owner()?;
-        let (free, all, what) = match storage {
-            Storage::Writable => (&mut self.data, &self.heap.memory.data, "data"),
-            Storage::Constant | Storage::Thread => (&mut self.constants, &self.heap.memory.constants, "constant"),
-        };
-        let (start, size) = (free.start.next_multiple_of(layout.align()), layout.size());
-        // Distinct objects have distinct addresses.
-        free.start = start.checked_add(size.max(1)).filter(|&end| end <= free.end).ok_or_else(|| {
-            Error::new(format!("out of {what} memory: {size} more bytes do not fit in the limit of {}", all.len()))
-        })?;
-        Ok(start..start + size)
+    pub(super) fn remove(&mut self, symbol: Symbol) -> Result<Record> {
+        self.get(symbol)?;
+        let record = self.records[symbol.index()].take().expect("it was just found");
+        if self.names.get(&record.name) == Some(&record.symbol) {
+            self.names.remove(&record.name);
+        }
+        self.freed.push(symbol.index());
+        Ok(record)
     }
 
     /// The address that stands for a symbol.
     pub(super) fn address(&mut self, symbol: Symbol) -> Result<usize> {
-        let record = self.get(symbol)?;
-        match (&record.meaning, &record.stub) {
-            _ if record.reach == Reach::Thread => {
-                Err(Error::new(format!("@{} is a thread-local, so it has no one address", record.name)))
-            }
-            (Meaning::Fixed(address), _) => Ok(*address),
-            (Meaning::Data { memory, .. }, _) => Ok(memory.start),
-            (&Meaning::Libcall(call), _) => {
-                let address =
-                    host::find(call.name()).ok_or_else(|| Error::new(format!("this process has no {call}")))?;
-                record.meaning = Meaning::Fixed(address);
+        let record = self.get_mut(symbol)?;
+        match &record.meaning {
+            Meaning::Function(function) => Ok(function.callee.address()),
+            Meaning::Routine(address) | Meaning::Host(address) => Ok(*address),
+            Meaning::Data(data) => data
+                .address()
+                .ok_or_else(|| Error::new(format!("@{} is a thread-local, so it has no one address", record.name))),
+            &Meaning::Libcall(call) => {
+                let own = (call == Libcall::TlsGetAddr).then_some(threads::address as *const () as usize);
+                let address = own.or_else(|| loader::find(call.name()));
+                let address = address.ok_or_else(|| Error::new(format!("this process has no {call}")))?;
+                record.meaning = Meaning::Host(address);
                 Ok(address)
             }
-            (_, stub) => Ok(stub.as_ref().map_or(0, |stub| stub.address)),
         }
-    }
-
-    /// The address of a function that may be called now.
-    pub(super) fn callable(&mut self, symbol: Symbol) -> Result<usize> {
-        let record = self.get(symbol)?;
-        match record.meaning {
-            Meaning::Replaceable { current: None, lazy: None } | Meaning::Fixed(0) => {
-                Err(Error::new(format!("@{} is not defined", record.name)))
-            }
-            Meaning::Data { .. } => Err(Error::new(format!("@{} is data, not a function", record.name))),
-            _ => self.address(symbol),
-        }
-    }
-
-    /// The address that a relocation in JIT code needs. Any stub that must outlive the code goes into `stubs`.
-    pub(super) fn resolve(&mut self, symbol: Symbol, via: Via, stubs: &mut Vec<Arc<Cell>>) -> Result<usize> {
-        let record = self.get(symbol)?;
-        if via == Via::Thread {
-            let cell = record.stub.as_ref().filter(|_| record.reach == Reach::Thread);
-            let address = cell.map(|cell| cell.address);
-            return address.ok_or_else(|| Error::new(format!("@{} is not a thread-local", record.name)));
-        }
-        let address = self.address(symbol)?;
-        let (record, memory) = (&mut self.records[symbol.index()], &self.heap.memory);
-        let reaches = |from: usize| from.abs_diff(address) < (1 << 31) - 4096;
-        let direct = via == Via::Direct || via == Via::Call && reaches(memory.code.start) && reaches(memory.code.end);
-        let stub = match &mut record.stub {
-            None if direct => return Ok(address),
-            Some(stub) => stub,
-            none => none.insert(Arc::new(stub::fixed(&self.heap, address)?)),
-        };
-        if matches!(record.meaning, Meaning::Replaceable { .. }) {
-            stubs.push(stub.clone());
-        }
-        Ok(if direct { address } else { stub.address + if via == Via::Table { stub::ADDRESS } else { 0 } })
     }
 }
 
-/// A function's stub, definition and lazy definer.
-type Replaceable<'a> = (&'a Arc<Cell>, &'a mut Option<Function>, &'a mut Option<Arc<Lazy>>);
+fn unknown(symbol: Symbol) -> Error {
+    Error::new(format!("symbol {} was not declared in this JIT, or was forgotten", symbol.index()))
+}
 
 impl Record {
-    pub(super) fn new(name: &str, reach: Reach, meaning: Meaning) -> Record {
-        Record { name: name.into(), reach, meaning, stub: None, definitions: 0 }
+    fn new(symbol: Symbol, name: &str, meaning: Meaning) -> Record {
+        Record { symbol, name: name.into(), meaning, contract: Contract::default(), stub: None, unit: None }
     }
 
-    /// The parts of a function that was declared with [`Jit::declare_function`].
-    pub(super) fn replaceable(&mut self) -> Result<Replaceable<'_>> {
-        match (&mut self.meaning, &self.stub) {
-            (Meaning::Replaceable { current, lazy }, Some(stub)) => Ok((stub, current, lazy)),
+    fn is(&self, symbol: Symbol) -> bool {
+        // A module may give a library routine any reach.
+        self.symbol == symbol || self.symbol.stamp() == 0 && symbol.stamp() == 0
+    }
+
+    /// The parts of a function that was declared with [`Jit::declare_function`](super::Jit::declare_function).
+    pub(super) fn function(&mut self) -> Result<&mut Declared> {
+        match &mut self.meaning {
+            Meaning::Function(function) => Ok(function),
             _ => Err(Error::new(format!("@{} was not declared as a function that the JIT defines", self.name))),
+        }
+    }
+
+    /// Fails if it is known not to be code.
+    pub(super) fn check_callable(&self) -> Result<()> {
+        match self.meaning {
+            Meaning::Data(_) => Err(Error::new(format!("@{} is data, not a function", self.name))),
+            _ => Ok(()),
+        }
+    }
+
+    /// What keeps its address valid.
+    pub(super) fn hold(&self) -> Option<Hold> {
+        match (&self.meaning, &self.unit) {
+            (Meaning::Host(_) | Meaning::Libcall(_), _) | (Meaning::Routine(_), None) => None,
+            (_, Some(unit)) => Some(Hold::Module(unit.clone())),
+            (Meaning::Function(function), _) => Some(Hold::Callee(function.callee.clone())),
+            (Meaning::Data(data), _) => Some(data.hold()),
         }
     }
 }

@@ -1,111 +1,171 @@
 //! Thread-local data. The system's loader knows nothing of JIT code, so the JIT stands in for `__tls_get_addr`.
+//!
+//! A copy is freed with its variable, or once its thread is gone. Until then any destructor may use it.
 
-use std::alloc::{self, Layout};
+use std::alloc::Layout;
+use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::ffi::c_void;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use tiedown_mir::{Error, Result};
+use tiedown_mir::{Error, FastMap, Result};
 
-use super::heap::{CELL, Cell, Heap};
+use super::heap::{Block, Heap};
+use crate::lock;
+use crate::os::loader;
+use crate::os::process::{Task, ThreadEnd};
 
 /// What code hands to [`address`], in place of the loader's two words.
 #[repr(C)]
-#[derive(Clone, Copy)]
-pub(super) struct Variable {
-    key: libc::pthread_key_t,
-    /// Zero for a variable of the host, whose `image` is its name as a C string.
-    align: u32,
+pub(super) struct Descriptor {
     index: usize,
-    image: usize,
-    size: usize,
+    variable: *const Variable,
 }
 
-/// One thread's copies, by [`Variable::index`], each with its layout if this thread allocated it.
+pub(super) struct Variable {
+    /// Its number among those of every JIT.
+    index: usize,
+    descriptor: Block,
+    source: Source,
+}
+
+pub(super) enum Source {
+    /// The first bytes are fixed by a definition, or as none by the first copy.
+    Own { layout: Layout, first_bytes: OnceLock<Vec<u8>> },
+    /// The name of one of the process's.
+    Host(String),
+}
+
 #[derive(Default)]
-struct Copies(Vec<(*mut u8, Option<Layout>)>);
+struct Copies {
+    /// By variable, or zero. Only its thread replaces the table.
+    addresses: Box<[AtomicUsize]>,
+    memory: FastMap<usize, Vec<u8>>,
+}
 
-impl Drop for Copies {
-    fn drop(&mut self) {
-        for &(copy, layout) in &self.0 {
-            // SAFETY: `address` allocated it with this layout.
-            layout.inspect(|&layout| unsafe { alloc::dealloc(copy, layout) });
+pub(super) struct Threads {
+    /// By [`NUMBER`].
+    copies: BTreeMap<u64, Copies>,
+    started: u64,
+    ending: Vec<(u64, Task)>,
+    on_end: Option<ThreadEnd>,
+    indices: usize,
+    unused: Vec<usize>,
+}
+
+pub(super) static THREADS: Mutex<Threads> = Mutex::new(Threads {
+    copies: BTreeMap::new(),
+    started: 0,
+    ending: Vec::new(),
+    on_end: None,
+    indices: 0,
+    unused: Vec::new(),
+});
+
+thread_local! {
+    // Neither has a destructor, so that both last as long as the thread.
+    static NUMBER: Cell<u64> = const { Cell::new(0) };
+    static ADDRESSES: Cell<*const [AtomicUsize]> = const { Cell::new(&[]) };
+}
+
+impl Threads {
+    fn free_ended(&mut self) {
+        for (number, _) in self.ending.extract_if(.., |(number, task)| *number != NUMBER.get() && task.is_gone()) {
+            self.copies.remove(&number);
         }
     }
 }
 
-/// One JIT's thread-locals. They hang from a POSIX key, which outlasts the destructors of C++ and Rust thread-locals,
-/// and `exit`'s handlers.
-pub(super) struct Locals {
-    key: libc::pthread_key_t,
-    count: usize,
+extern "C" fn thread_ends(_: *mut c_void) {
+    let threads = &mut *lock(&THREADS);
+    threads.free_ended();
+    threads.ending.push((NUMBER.get(), Task::current()));
 }
 
-unsafe extern "C" fn destroy(copies: *mut c_void) {
-    // SAFETY: the key's values are boxes that `address` made.
-    drop(unsafe { Box::from_raw(copies.cast::<Copies>()) });
-}
-
-impl Locals {
-    pub(super) fn new() -> Result<Locals> {
-        let mut key = 0;
-        // SAFETY: it only writes the key.
-        match unsafe { libc::pthread_key_create(&mut key, Some(destroy)) } {
-            0 => Ok(Locals { key, count: 0 }),
-            code => Err(Error::new(format!("cannot make thread-locals: {}", std::io::Error::from_raw_os_error(code)))),
+impl Variable {
+    /// The caller holds the table's lock.
+    pub(super) fn new(heap: &Arc<Heap>, source: Source) -> Result<Arc<Variable>> {
+        let descriptor = heap.block(Layout::new::<Descriptor>(), false)?;
+        let mut threads = lock(&THREADS);
+        if threads.on_end.is_none() {
+            let failed = |error| Error::new(format!("cannot make thread-locals: {error}"));
+            threads.on_end = Some(ThreadEnd::new(thread_ends).map_err(failed)?);
         }
+        let index = threads.unused.pop().unwrap_or(threads.indices);
+        threads.indices = threads.indices.max(index + 1);
+        drop(threads);
+        let variable = Arc::new(Variable { index, descriptor, source });
+        let words = [index, Arc::as_ptr(&variable).expose_provenance()].map(usize::to_ne_bytes);
+        // SAFETY: the block is new.
+        unsafe { variable.descriptor.write(variable.descriptor(), words.as_flattened()) }.map(|()| variable)
     }
 
-    /// The cell of a new variable whose first value is at `image`. With no layout, `image` names one of the host's.
-    pub(super) fn variable(&mut self, heap: &Arc<Heap>, image: usize, layout: Option<Layout>) -> Result<Cell> {
-        let (size, align) = layout.map_or((0, 0), |layout| (layout.size(), layout.align() as u32));
-        let variable = Variable { key: self.key, align, index: self.count, image, size };
-        self.count += 1;
-        // SAFETY: it is plain numbers with no padding.
-        heap.cell(|_| unsafe { std::mem::transmute::<Variable, [u8; CELL]>(variable) })
+    /// The address of its [`Descriptor`].
+    pub(super) fn descriptor(&self) -> usize {
+        self.descriptor.start()
+    }
+
+    /// Its first bytes, unless it is the host's.
+    pub(super) fn first_bytes(&self) -> Option<&OnceLock<Vec<u8>>> {
+        if let Source::Own { first_bytes, .. } = &self.source { Some(first_bytes) } else { None }
+    }
+
+    #[cold]
+    fn make_copy(&self) -> usize {
+        let (address, memory) = match &self.source {
+            Source::Host(name) => (loader::find(name).unwrap_or(0), Vec::new()),
+            Source::Own { layout, first_bytes } => {
+                // Asked for like this, large zeros take no memory until they are used.
+                let (mut memory, bytes) =
+                    (vec![0u8; layout.size() + layout.align()], first_bytes.get_or_init(Vec::new));
+                let padding = memory.as_ptr().align_offset(layout.align());
+                memory[padding..][..bytes.len()].copy_from_slice(bytes);
+                (memory.as_mut_ptr().expose_provenance() + padding, memory)
+            }
+        };
+        let threads = &mut *lock(&THREADS);
+        if NUMBER.get() == 0 {
+            threads.free_ended();
+            threads.started += 1;
+            NUMBER.set(threads.started);
+            threads.on_end.inspect(|on_end| on_end.ask());
+        }
+        let copies = threads.copies.entry(NUMBER.get()).or_default();
+        if copies.addresses.len() <= self.index {
+            let known = |index| copies.addresses.get(index).map_or(0, |address: &AtomicUsize| address.load(Relaxed));
+            copies.addresses = (0..(self.index + 1).next_power_of_two()).map(|index| known(index).into()).collect();
+            ADDRESSES.set(&raw const *copies.addresses);
+        }
+        copies.addresses[self.index].store(address, Relaxed);
+        copies.memory.insert(self.index, memory);
+        address
     }
 }
 
-impl Drop for Locals {
+impl Drop for Variable {
     fn drop(&mut self) {
-        // SAFETY: the JIT is gone, so no code uses the key. POSIX gives no way to free other live threads' copies.
-        unsafe {
-            let copies = libc::pthread_getspecific(self.key);
-            libc::pthread_key_delete(self.key);
-            if !copies.is_null() {
-                destroy(copies);
+        let threads = &mut *lock(&THREADS);
+        threads.free_ended();
+        for copies in threads.copies.values_mut() {
+            if copies.memory.remove(&self.index).is_some() {
+                copies.addresses[self.index].store(0, Relaxed);
             }
         }
+        threads.unused.push(self.index);
     }
 }
 
-/// This thread's copy of a variable, which is made on first use.
+/// The address of this thread's copy of a variable, which is made on first use.
 ///
 /// # Safety
-/// `variable` is a cell of a live JIT.
-pub(super) unsafe extern "C" fn address(variable: &Variable) -> *mut u8 {
-    // SAFETY: the key's value is this thread's alone, and the image is as long as the variable says.
+/// The descriptor's variable is alive.
+pub(super) unsafe extern "C" fn address(descriptor: &Descriptor) -> usize {
+    // SAFETY: the table stays until the thread is gone, and the caller answers for the variable.
     unsafe {
-        let mut copies = libc::pthread_getspecific(variable.key).cast::<Copies>();
-        if copies.is_null() {
-            copies = Box::into_raw(Box::default());
-            libc::pthread_setspecific(variable.key, copies.cast());
+        match (&*ADDRESSES.get()).get(descriptor.index).map(|address| address.load(Relaxed)) {
+            None | Some(0) => (*descriptor.variable).make_copy(),
+            Some(address) => address,
         }
-        let copies = &mut (*copies).0;
-        if copies.len() <= variable.index {
-            copies.resize(variable.index + 1, (std::ptr::null_mut(), None));
-        }
-        let (copy, owned) = &mut copies[variable.index];
-        if copy.is_null() && variable.align == 0 {
-            *copy = libc::dlsym(libc::RTLD_DEFAULT, variable.image as _).cast();
-        } else if copy.is_null() {
-            let layout =
-                *owned.insert(Layout::from_size_align_unchecked(variable.size.max(1), variable.align as usize));
-            *copy = alloc::alloc(layout);
-            if copy.is_null() {
-                alloc::handle_alloc_error(layout);
-            }
-            copy.copy_from_nonoverlapping(variable.image as _, variable.size);
-        }
-        *copy
     }
 }

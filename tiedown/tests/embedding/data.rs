@@ -133,3 +133,37 @@ fn code_for_another_target_or_module_is_refused() {
     assert_fails(Context::new(&checked(OptLevel::O2)).compile(&module.functions[0]), "x86_64");
     assert_fails(Jit::new().unwrap().load(&parse(text), &[]), "not that of the module's functions");
 }
+
+#[test]
+fn data_is_never_written_under_code_that_may_be_using_it() {
+    in_each_tier(|jit, compiler| {
+        let declare = |name, storage| jit.declare_data(name, Layout::new::<i64>(), storage).unwrap();
+        let [idle, read, outer, inner, known] =
+            ["idle", "read", "outer", "inner", "known"].map(|name| declare(name, Storage::Constant));
+        let (scope, in_use) = (jit.enter(), "code may be using it");
+        let mut reader = |data: Symbol| compiler.add(|b, _| b.load(Type::I64, data.into(), 0)).0;
+        let [of_idle, of_read, of_outer] = [idle, read, outer].map(&mut reader);
+        let (caller, _) = compiler.add(|b, x| b.call(of_read, &unary(), &[x]).value());
+
+        assert_eq!(call(jit, caller, 0), 0);
+        assert_fails(jit.define_data(read, &[1], &[]), in_use);
+        jit.address(of_idle).and(jit.define_data(idle, &[2], &[])).unwrap();
+        assert_eq!(call(jit, of_idle, 0), 2);
+        jit.define_data(outer, &[], &[DataReloc { offset: 0, symbol: inner, label: None, addend: 0, relative: false }])
+            .unwrap();
+        call(jit, of_outer, 0);
+        assert_fails(jit.define_data(inner, &[3], &[]), in_use);
+        assert_fails(jit.address(known).and(jit.define_data(known, &[4], &[])), in_use);
+        drop(scope);
+        jit.define_data(read, &[5], &[]).unwrap();
+        assert_eq!(call(jit, caller, 0), 5);
+
+        let local = declare("local", Storage::Thread);
+        let (touch, _) = compiler.add(|b, _| {
+            let address = b.thread_address(local);
+            b.load(Type::I64, address, 0)
+        });
+        call(jit, touch, 0);
+        assert_fails(jit.define_data(local, &[6], &[]), in_use);
+    });
+}

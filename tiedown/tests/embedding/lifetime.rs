@@ -1,10 +1,9 @@
 //! Declaring, defining, replacing and freeing.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc;
 
 use tiedown::JitOptions;
-use tiedown::mir::{Conv, IntCond};
+use tiedown::mir::IntCond;
 
 use super::*;
 
@@ -65,10 +64,10 @@ fn calling_what_is_not_defined_panics() {
         // SAFETY: it gives no pointer.
         assert_fails(unsafe { jit.enter().get::<Unary>(missing).map(drop) }, "@missing is not defined");
 
-        // The symbol's number is used again, and the old caller must not reach the stranger.
+        // The old caller must not reach a later function.
         jit.forget(missing).unwrap();
-        let (stranger, _) = compiler.add(|_, x| x);
-        assert_eq!((stranger, jit.find("missing")), (missing, None));
+        compiler.add(|_, x| x);
+        assert_eq!(jit.find("missing"), None);
         assert_eq!(panic_of(|| call(jit, caller, 0)), "a function was called after it was forgotten");
     });
 }
@@ -83,47 +82,10 @@ fn names_cannot_be_taken_twice() {
     assert_fails(jit.declare_import("no_such_routine"), "no library of this process has @no_such_routine");
 }
 
-#[test]
-fn a_lazy_function_is_defined_once_and_gets_every_argument() {
-    for conv in [Conv::C, Conv::Tail, Conv::PreserveAll, Conv::PreserveNone] {
-        let (jit, definitions) = (Jit::new().unwrap(), Arc::new(AtomicUsize::new(0)));
-        let types = [[Type::I64; 14], [Type::F64; 14]].concat();
-        let signature = Signature::new(&types, &[Type::I64]).with_conv(conv);
-        let (count, own) = (definitions.clone(), signature.clone());
-        let lazy = jit.declare_lazy("lazy", move |jit, symbol| {
-            count.fetch_add(1, SeqCst);
-            let mut b = Builder::new(Type::I64);
-            b.start("lazy", symbol, &own);
-            let hash = (0..28).fold(b.constant(Type::I64, 0), |hash, index| {
-                let (param, tripled) = (b.param(index), b.mul(hash, 3));
-                let number = if index < 14 { param } else { b.fptosi(Type::I64, param) };
-                b.add(tripled, number)
-            });
-            b.ret(&[hash]);
-            jit.define(&mut Context::new(&checked(OptLevel::O2)), b.finish()?).map(drop)
-        });
-        let lazy = lazy.unwrap();
-        let (caller, _) = Compiler::new(&jit, &checked(OptLevel::O2)).add(|b, _| {
-            let arguments: Vec<_> = types.iter().zip(1..).map(|(&ty, n)| b.constant(ty, n)).collect();
-            b.call(lazy, &signature, &arguments).value()
-        });
-        let expected = (1..=28).fold(0, |hash, n| hash * 3 + n);
-        std::thread::scope(|threads| {
-            (0..4).for_each(|_| drop(threads.spawn(|| assert_eq!(call(&jit, caller, 0), expected))));
-        });
-        assert_eq!(definitions.load(SeqCst), 1);
-        jit.free(lazy).unwrap();
-        assert_eq!((call(&jit, caller, 0), definitions.load(SeqCst)), (expected, 2));
-    }
-}
-
-#[test]
-fn a_lazy_definer_that_fails_makes_the_call_panic() {
-    let jit = Jit::new().unwrap();
-    let failing = jit.declare_lazy("failing", |_, _| Err(tiedown::Error::new("no source"))).unwrap();
-    let idle = jit.declare_lazy("idle", |_, _| Ok(())).unwrap();
-    assert_eq!(panic_of(|| call(&jit, failing, 0)), "no source");
-    assert_eq!(panic_of(|| call(&jit, idle, 0)), "@idle was called, but it is not defined");
+/// Whether one of many short-lived functions comes to be at `start`.
+fn is_reused(compiler: &mut Compiler, start: usize) -> bool {
+    let f = compiler.jit.declare_anonymous().unwrap();
+    (0..1000).any(|n| compiler.define(f, |b, x| b.add(x, n)).start() == start)
 }
 
 #[test]
@@ -147,12 +109,11 @@ fn code_that_is_freed_while_it_runs_keeps_its_memory_until_the_scope_closes() {
             let running = threads.spawn(move || call(jit, f, &(arrived, resumes) as *const Meeting as i64));
             arrivals.recv().unwrap();
             jit.free(f).unwrap();
-            let others: Vec<_> = (0..20).map(|n| compiler.add(|b, x| b.add(x, n)).1.start()).collect();
-            assert!(!others.contains(&start) && Function::at(start).is_some());
+            assert!(!is_reused(compiler, start) && Function::at(start).is_some());
             resume.send(()).unwrap();
             assert_eq!(running.join().unwrap(), 42);
         });
-        assert_eq!(compiler.add(|b, x| b.add(x, 1)).1.start(), start);
+        assert!(Function::at(start).is_none() && is_reused(compiler, start));
     });
 }
 
@@ -216,21 +177,4 @@ fn no_mapping_is_writable_and_executable_and_host_symbols_may_be_far() {
         let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
         assert!(maps.contains("r-xs") && !maps.contains(" rwx"), "{maps}");
     });
-}
-
-#[test]
-fn a_forked_child_runs_the_code_but_cannot_change_it() {
-    let jit = Jit::new().unwrap();
-    let (f, _) = Compiler::new(&jit, &checked(OptLevel::O0)).add(|b, x| b.add(x, 1));
-    // SAFETY: the child takes no lock that another thread may hold, but for malloc's, which fork handles.
-    unsafe {
-        let child = libc::fork();
-        if child == 0 {
-            libc::_exit(if jit.free(f).is_err() { call(&jit, f, 41) as i32 } else { 1 });
-        }
-        let mut status = 0;
-        libc::waitpid(child, &mut status, 0);
-        assert_eq!(libc::WEXITSTATUS(status), 42);
-    }
-    assert_eq!(call(&jit, f, 1), 2);
 }

@@ -1,13 +1,21 @@
 //! The library as an embedder uses it: the pipeline, contexts and the JIT.
 
+mod agreement;
+mod binding;
 mod calls;
 mod data;
+mod exits;
+mod faults;
+mod lazy;
 mod lifetime;
 mod pipeline;
+mod process;
 mod speculation;
 mod stress;
+mod unloading;
 mod unwinding;
 
+use std::process::{Command, Output};
 use std::sync::Arc;
 
 use tiedown::mir::builder::{Builder, Value};
@@ -92,4 +100,45 @@ fn assert_fails<T>(result: Result<T>, expected: &str) {
 fn panic_of<T>(body: impl FnOnce() -> T) -> String {
     let payload = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).err().expect("it should panic");
     *payload.downcast().unwrap()
+}
+
+/// Runs the calling test again in a process of its own, which `prepare` sets up. There this runs `body` and exits.
+fn in_own_process(prepare: impl FnOnce(&mut Command), body: impl FnOnce()) -> Output {
+    const MARK: &str = "TIEDOWN_TEST_IS_ALONE";
+    if std::env::var_os(MARK).is_some() {
+        body();
+        println!("the body has returned");
+        std::process::exit(0);
+    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    prepare(
+        command
+            .args([std::thread::current().name().unwrap(), "--exact", "--nocapture", "--include-ignored"])
+            .env(MARK, "1"),
+    );
+    command.output().unwrap()
+}
+
+/// Runs `body` in a process of its own, and expects it to return.
+fn alone(prepare: impl FnOnce(&mut Command), body: impl FnOnce()) {
+    let output = in_own_process(prepare, body);
+    let returned = String::from_utf8_lossy(&output.stdout).contains("the body has returned");
+    assert!(output.status.success() && returned, "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
+}
+
+/// The memory that this process is using.
+fn resident_bytes() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
+}
+
+/// Defines `symbol` as a function with this signature whose results are zero.
+fn define_with(jit: &Jit, symbol: Symbol, signature: &Signature, body: impl FnOnce(&mut Builder)) -> Result<Function> {
+    let mut b = Builder::new(Type::I64);
+    b.start("test", symbol, signature);
+    body(&mut b);
+    let results: Vec<_> = signature.results.iter().map(|&ty| b.constant(ty, 0)).collect();
+    b.ret(&results);
+    jit.define(&mut Context::new(&checked(OptLevel::O0)), b.finish()?)
 }

@@ -2,7 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::collections::BTreeSet;
+
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use tiedown::JitOptions;
@@ -14,7 +14,7 @@ use super::*;
 struct Counting;
 
 thread_local! {
-    static LIVE: Cell<isize> = const { Cell::new(0) };
+    pub static LIVE: Cell<isize> = const { Cell::new(0) };
 }
 
 // SAFETY: it passes everything on.
@@ -23,6 +23,12 @@ unsafe impl GlobalAlloc for Counting {
         LIVE.set(LIVE.get() + layout.size() as isize);
         // SAFETY: as above.
         unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        LIVE.set(LIVE.get() + layout.size() as isize);
+        // SAFETY: as above.
+        unsafe { System.alloc_zeroed(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
@@ -40,10 +46,10 @@ fn a_million_cycles_hold_memory_flat() {
     let jit = Jit::new().unwrap();
     let mut compilers = TIERS.map(|level| Compiler::new(&jit, &Pipeline::host(level)));
     let (helper, _) = compilers[0].add(|b, x| b.add(x, 1));
-    let (mut starts, mut compiled, mut after_warming) = (BTreeSet::new(), None, None);
+    let (mut highest, mut compiled, mut after_warming) = (0, None, (0, 0, 0));
     for cycle in 0..1_000_000 {
         if cycle == 100_000 {
-            after_warming = Some((LIVE.get(), jit.code_bytes(), starts.len()));
+            after_warming = (LIVE.get(), jit.code_bytes(), highest);
         }
         let (f, calls) = (jit.declare_function(&format!("f{cycle:07}")).unwrap(), cycle / 200 % 25);
         // Compiling is most of a cycle's time, so one compilation serves a hundred.
@@ -54,11 +60,15 @@ fn a_million_cycles_hold_memory_flat() {
             b.ret(&[result]);
             compiled = Some(cx.compile(b.finish().unwrap()).unwrap().clone());
         }
-        starts.insert(jit.install("cycle", compiled.as_ref().unwrap()).unwrap().start());
+        compiled = compiled.map(|compiled: tiedown::Compiled| compiled.with_symbol(f));
+        highest = highest.max(jit.install("cycle", compiled.as_ref().unwrap()).unwrap().start());
         assert_eq!(call(&jit, f, cycle), cycle + calls);
         jit.forget(f).unwrap();
     }
-    assert_eq!(Some((LIVE.get(), jit.code_bytes(), starts.len())), after_warming);
+    // Slabs come and go, but one byte for each cycle would be 900,000.
+    let (allocated, addresses) = (LIVE.get() - after_warming.0, highest - after_warming.2);
+    assert!(allocated < 64 << 10 && addresses < 256 << 10, "{allocated} and {addresses} bytes more");
+    assert_eq!(jit.code_bytes(), after_warming.1);
 }
 
 #[test]

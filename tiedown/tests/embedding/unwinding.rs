@@ -19,7 +19,7 @@ fn crowded(b: &mut Builder, x: Value, callee: Symbol, live: i64) -> Value {
 }
 
 #[test]
-fn a_panic_crosses_frames_of_every_size_also_in_reused_slots() {
+pub fn a_panic_crosses_frames_of_every_size_also_in_reused_slots() {
     in_each_tier(|jit, compiler| {
         let fail = jit.declare_host("fail", fail as *const ()).unwrap();
         let symbols: Vec<_> = (0..30).map(|_| jit.declare_anonymous().unwrap()).collect();
@@ -34,7 +34,7 @@ fn a_panic_crosses_frames_of_every_size_also_in_reused_slots() {
 }
 
 #[test]
-fn unwinding_restores_the_registers_of_a_jit_caller() {
+pub fn unwinding_restores_the_registers_of_a_jit_caller() {
     extern "C" fn shield(callee: i64) -> i64 {
         // SAFETY: the test passes such a function.
         let callee = unsafe { std::mem::transmute::<i64, Unary>(callee) };

@@ -1,0 +1,37 @@
+//! x86-64, with the System V ABI.
+
+mod registers;
+pub(crate) mod stubs;
+mod trampoline;
+
+pub(crate) use registers::{Saved, jump, with_saved};
+use tiedown_codegen::unwind::OnEntry;
+use tiedown_statepoint::maps::Register;
+pub(crate) use trampoline::{WaitingCall, trampoline};
+
+/// The name of the target whose code runs here.
+pub(crate) const TARGET: &str = "x86_64";
+#[cfg(feature = "gdb")]
+pub(crate) const ARCHITECTURE: object::Architecture = object::Architecture::X86_64;
+/// How far code reaches without a stub.
+pub(crate) const REACH: usize = 1 << 31;
+
+pub(crate) const STACK_POINTER: Register = 7;
+pub(crate) const RETURN_ADDRESS: Register = 16;
+/// The general registers, the return address and the vector registers.
+pub(crate) const REGISTERS: usize = 33;
+/// `rbx`, `rbp` and `r12` to `r15`.
+pub(crate) const CALLEE_SAVED: [Register; 6] = [3, 6, 12, 13, 14, 15];
+/// Where a pad takes the exception and the selector.
+pub(crate) const EXCEPTION: [Register; 2] = [0, 1];
+/// Where every frame has its return address, from its CFA.
+pub(crate) const RETURN_ADDRESS_OFFSET: i32 = -8;
+
+pub(crate) const ON_ENTRY: OnEntry =
+    OnEntry { stack_pointer: STACK_POINTER, return_column: RETURN_ADDRESS, return_address_bytes: 8 };
+
+/// Code that other threads may be running changes by one aligned store of this. A processor fetches it whole, so it
+/// runs either the old instruction or the new one.
+pub(crate) type PatchWord = std::sync::atomic::AtomicU64;
+/// The bytes of a [`PatchWord`].
+pub(crate) const PATCH: usize = size_of::<PatchWord>();

@@ -1,0 +1,141 @@
+//! Holding a call, in any convention, while its callee is defined.
+
+use std::arch::naked_asm;
+use std::cell::Cell;
+use std::mem::offset_of;
+
+use tiedown_statepoint::maps::Register;
+
+use super::{STACK_POINTER, stubs};
+
+const GENERAL: usize = 16;
+
+/// The frame of [`trampoline`].
+#[derive(Debug)]
+#[repr(C)]
+pub(crate) struct WaitingCall {
+    vectors: [Cell<[usize; 2]>; 16],
+    /// The registers as the caller's stack map knows them.
+    general: [Cell<usize>; GENERAL],
+    /// The same as arguments. One register may be a root in both ways, and must move only once.
+    arguments: [Cell<usize>; GENERAL],
+    /// The return address of the stub's call of the resolver.
+    in_stub: usize,
+    _return_address: usize,
+}
+
+impl WaitingCall {
+    /// The return address of a frame that is a `WaitingCall`.
+    pub(crate) fn pc() -> usize {
+        const CALL_BYTES: usize = 5;
+        resume as *const () as usize + CALL_BYTES
+    }
+
+    /// The owner of the stub that was called.
+    pub(crate) fn owner(&self) -> *const () {
+        // SAFETY: a stub stays while a call is in it.
+        unsafe { *((self.in_stub & !(stubs::BYTES - 1) | stubs::OWNER) as *const *const ()) }
+    }
+
+    /// The caller's stack pointer, where its stack arguments begin.
+    pub(crate) fn cfa(&self) -> usize {
+        (&raw const *self).expose_provenance() + size_of::<Self>()
+    }
+
+    /// Where each of the caller's registers is.
+    pub(crate) fn registers(&self) -> impl Iterator<Item = (Register, usize)> {
+        let vectors = self.vectors.iter().map(|home| home.as_ptr().expose_provenance());
+        homes(&self.general).chain((GENERAL as Register + 1..).zip(vectors))
+    }
+
+    /// Where each register is as an argument.
+    pub(crate) fn arguments(&self) -> impl Iterator<Item = (Register, usize)> {
+        homes(&self.arguments)
+    }
+}
+
+fn homes(words: &[Cell<usize>]) -> impl Iterator<Item = (Register, usize)> {
+    (0..)
+        .zip(words.iter().map(|home| home.as_ptr().expose_provenance()))
+        .filter(|&(register, _)| register != STACK_POINTER)
+}
+
+/// Gives the address at which the call starts again.
+extern "C-unwind" fn hold(call: &WaitingCall) -> usize {
+    let before = call.general.each_ref().map(Cell::get);
+    call.arguments.iter().zip(before).for_each(|(argument, value)| argument.set(value));
+    // SAFETY: only stubs lead here.
+    unsafe { crate::jit::resolve(call) };
+    for ((register, argument), before) in call.general.iter().zip(&call.arguments).zip(before) {
+        if argument.get() != before {
+            register.set(argument.get());
+        }
+    }
+    call.in_stub & !(stubs::BYTES - 1)
+}
+
+/// Assembles `$line` for each general register, as `\name` with its number in `slot`.
+macro_rules! each_register {
+    ($line:literal) => {
+        concat!(
+            ".set slot, 0\n",
+            ".irp name, rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15\n",
+            ".if slot != 7\n",
+            $line,
+            "\n.endif\n",
+            ".set slot, slot + 1\n",
+            ".endr"
+        )
+    };
+}
+
+/// Entered in place of a function, with an address in its stub pushed. Saves every register.
+#[unsafe(naked)]
+pub(crate) unsafe extern "C-unwind" fn trampoline() {
+    naked_asm!(
+        ".cfi_startproc",
+        ".cfi_def_cfa_offset 16",
+        "sub rsp, {saved}",
+        ".cfi_adjust_cfa_offset {saved}",
+        each_register!(r"mov [rsp + {general} + 8 * slot], \name"),
+        "mov qword ptr [rsp + {general} + 8 * 7], 0",
+        ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
+        r"movups [rsp + 16 * \n], xmm\n",
+        ".endr",
+        "mov rdi, rsp",
+        "jmp {resume}",
+        ".cfi_endproc",
+        saved = const offset_of!(WaitingCall, in_stub),
+        general = const offset_of!(WaitingCall, general),
+        resume = sym resume,
+    )
+}
+
+/// The rest of [`trampoline`]. It starts with the call, so that a walk knows the return address.
+#[unsafe(naked)]
+unsafe extern "C-unwind" fn resume() {
+    naked_asm!(
+        ".cfi_startproc",
+        ".cfi_def_cfa_offset {saved} + 16",
+        ".irp number, 3, 6, 12, 13, 14, 15",
+        r".cfi_rel_offset \number, {general} + 8 * \number",
+        ".endr",
+        "call {hold}",
+        "mov [rsp + {saved}], rax",
+        ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
+        r"movups xmm\n, [rsp + 16 * \n]",
+        ".endr",
+        each_register!(r"mov \name, [rsp + {general} + 8 * slot]"),
+        ".irp number, 3, 6, 12, 13, 14, 15",
+        r".cfi_restore \number",
+        ".endr",
+        "add rsp, {saved} + 8",
+        ".cfi_def_cfa_offset 8",
+        // The word is in the red zone, which signal handlers leave alone.
+        "jmp [rsp - 8]",
+        ".cfi_endproc",
+        saved = const offset_of!(WaitingCall, in_stub),
+        general = const offset_of!(WaitingCall, general),
+        hold = sym hold,
+    )
+}

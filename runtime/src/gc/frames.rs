@@ -1,0 +1,256 @@
+//! Going from one JIT frame to the next.
+
+use tiedown_mir::{Error, Result};
+use tiedown_statepoint::maps::{Register, StackMap, Table};
+
+use super::cursor::Cursor;
+use super::native::{self, Rule, Rules};
+use super::{Frame, Stack};
+use crate::arch::{CALLEE_SAVED, WaitingCall};
+use crate::jit::{Body, Callee, lazy};
+
+/// How many calls a walk remembers. Each takes about 300 bytes of the walking thread's stack.
+const REMEMBERED_SITES: usize = 8;
+
+/// A place in a JIT function where a frame has stopped.
+#[derive(Clone, Debug)]
+pub(super) struct Site<'a> {
+    pub(super) return_address: usize,
+    pub(super) start: usize,
+    pub(super) stop: Stop<'a>,
+}
+
+#[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one, and a walk does not allocate")]
+pub(super) enum Stop<'a> {
+    Call {
+        body: &'a Body,
+        table: Table<'a>,
+        map: Option<StackMap<'a>>,
+    },
+    /// A signal handler has made an instruction appear to be a call. It may come before the prologue, where the table's
+    /// frame does not exist yet.
+    Fault {
+        body: &'a Body,
+        rule: Rule,
+    },
+    /// Before the first instruction, while the function is defined.
+    Waiting(&'a Callee),
+}
+
+impl<'a> Site<'a> {
+    #[inline]
+    pub(super) fn map(&self) -> Option<&StackMap<'a>> {
+        if let Stop::Call { map, .. } = &self.stop { map.as_ref() } else { None }
+    }
+
+    pub(super) fn pins(&self, register: Register) -> bool {
+        matches!(self.stop, Stop::Call { body, .. } | Stop::Fault { body, .. } if body.pinned.contains(register))
+    }
+}
+
+/// Where a walk ends.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Until {
+    End,
+    /// At the first native frame beyond a JIT frame, or that lies above `passed_below` and has landing pads.
+    Native {
+        passed_below: usize,
+    },
+}
+
+/// What a walk visits once it has left the outermost frame.
+#[derive(Debug)]
+enum Later {
+    /// The [`WaitingCall`] at this address.
+    Call(usize),
+    Stack(Box<Cursor>),
+}
+
+/// See [`Stack::frames`].
+#[derive(Debug)]
+pub struct Frames<'a> {
+    cursor: Cursor,
+    rules: Rules,
+    /// The latest calls, and their return addresses. Recursion is what makes stacks deep.
+    sites: [Option<Site<'a>>; REMEMBERED_SITES],
+    addresses: [usize; REMEMBERED_SITES],
+    oldest: usize,
+    /// The entry of `sites` that the cursor is at, once its frame has been yielded.
+    current: Option<usize>,
+    until: Until,
+    later: Vec<Later>,
+}
+
+/// Where the frame that was just left has the registers that it pins, in the order of [`CALLEE_SAVED`].
+type Latest = [Option<usize>; CALLEE_SAVED.len()];
+
+impl<'a> Frames<'a> {
+    pub(super) fn new(stack: &'a Stack<'_>, until: Until) -> Self {
+        let (rules, addresses, oldest, current, later) = Default::default();
+        Frames { cursor: stack.top, rules, sites: [const { None }; _], addresses, oldest, current, until, later }
+    }
+
+    /// Moves the cursor to the next JIT frame.
+    #[inline]
+    pub(super) fn advance(&mut self) -> Result<Option<(&Cursor, &Site<'a>)>> {
+        let beyond_jit = self.current.is_some();
+        let latest = self.current.take().and_then(|entry| self.leave(entry));
+        let known = self.remembered();
+        self.current = if known.is_some() { known } else { self.search(beyond_jit)? };
+        let Some(site) = self.current.and_then(|entry| self.sites[entry].as_ref()) else { return Ok(None) };
+        // A caller that pins a register too sees what its callee put there, however the callee ends.
+        if let Some((sp, latest)) = latest
+            && sp == self.cursor.sp()
+        {
+            for (register, home) in CALLEE_SAVED.into_iter().zip(latest).filter(|&(register, _)| site.pins(register)) {
+                home.map(|home| self.cursor.set_pinned_home(register, home, false));
+            }
+        }
+        Ok(Some((&self.cursor, site)))
+    }
+
+    #[inline]
+    fn remembered(&self) -> Option<usize> {
+        let pc = self.cursor.pc();
+        self.addresses.iter().position(|&address| address == pc).filter(|_| pc != 0)
+    }
+
+    /// Steps to the caller. If the function pins registers, gives the caller's stack pointer and their latest homes.
+    #[inline]
+    fn leave(&mut self, entry: usize) -> Option<(usize, Latest)> {
+        let (cursor, mut latest) = (&mut self.cursor, Latest::default());
+        let mut unpin = |cursor: &mut Cursor, register, home| {
+            let index = CALLEE_SAVED.iter().position(|&saved| saved == register);
+            index.into_iter().for_each(|index| latest[index] = Some(cursor.set_pinned_home(register, home, true)));
+        };
+        let body = match &self.sites[entry].as_ref()?.stop {
+            Stop::Call { body, table, .. } => {
+                cursor.leave(&table.frame);
+                for &(register, offset) in &body.saved_pinned {
+                    unpin(cursor, register, cursor.sp().wrapping_add_signed(offset as isize));
+                }
+                body
+            }
+            Stop::Fault { body, rule } => {
+                let (cfa, saved) = rule.locate(cursor);
+                cursor.step(cfa, saved.clone().filter(|&(register, _)| !body.pinned.contains(register)));
+                cursor.abandon();
+                for (register, home) in saved.filter(|&(register, _)| body.pinned.contains(register)) {
+                    unpin(cursor, register, home);
+                }
+                body
+            }
+            Stop::Waiting(_) => {
+                cursor.finish();
+                return None;
+            }
+        };
+        (!body.pinned.is_empty()).then_some((cursor.sp(), latest))
+    }
+
+    /// Moves the cursor until it is at a site, and gives that site's entry.
+    fn search(&mut self, beyond_jit: bool) -> Result<Option<usize>> {
+        let found = self.try_search(beyond_jit);
+        if !matches!(found, Ok(Some(_))) {
+            self.cursor.finish();
+            self.later.clear();
+        }
+        found
+    }
+
+    fn try_search(&mut self, mut beyond_jit: bool) -> Result<Option<usize>> {
+        loop {
+            let pc = self.cursor.pc();
+            if pc == 0 {
+                match self.later.pop() {
+                    None => return Ok(None),
+                    Some(Later::Stack(top)) => self.cursor = *top,
+                    Some(Later::Call(address)) => match self.visit(address) {
+                        Some(site) => return Ok(Some(self.remember(0, site))),
+                        None => continue,
+                    },
+                }
+            } else if let Some(entry) = self.remembered() {
+                return Ok(Some(entry));
+            } else if pc == WaitingCall::pc() {
+                if let Until::End = self.until {
+                    self.later.push(Later::Call(self.cursor.sp()));
+                }
+                // SAFETY: this is what a frame with that return address holds.
+                let call = unsafe { waiting_call(self.cursor.sp()) };
+                self.cursor.step(call.cfa(), call.registers());
+                beyond_jit = true;
+            } else if let Some(site) = self.look_up()? {
+                return Ok(Some(self.remember(pc, site)));
+            } else if beyond_jit && matches!(self.until, Until::Native { .. }) {
+                return Ok(None);
+            } else if let Some(rule) = self.rules.at(&self.cursor)? {
+                if rule.has_pads
+                    && matches!(self.until, Until::Native { passed_below } if passed_below < self.cursor.sp())
+                {
+                    return Ok(None);
+                }
+                let (cfa, saved) = rule.locate(&self.cursor);
+                self.cursor.step(cfa, saved);
+            } else {
+                self.cursor.finish();
+            }
+        }
+    }
+
+    /// The cursor's site, if it is in a JIT function.
+    fn look_up(&self) -> Result<Option<Site<'a>>> {
+        let return_address = self.cursor.pc();
+        // SAFETY: the function has a frame on a stack that `walk` is holding still, so it stays loaded.
+        // The byte before a return address is in the call, even if that is its function's last instruction.
+        let Some(body) = (unsafe { Body::at(return_address - 1) }) else { return Ok(None) };
+        let (start, table) = (body.start(), body.stack_maps.table());
+        let map = table.and_then(|table| table.find((return_address - start) as u32));
+        let stop = match table.filter(|_| map.is_some() || body.call_ending_at(return_address).is_some()) {
+            Some(table) => Stop::Call { body, table, map },
+            None => {
+                let rule = native::decode(&self.cursor)?;
+                Stop::Fault { body, rule: rule.ok_or_else(|| Error::new("a JIT function has no return address"))? }
+            }
+        };
+        Ok(Some(Site { return_address, start, stop }))
+    }
+
+    /// Takes on the threads that wait behind a call, and moves the cursor to its arguments if they may be references.
+    fn visit(&mut self, address: usize) -> Option<Site<'a>> {
+        // SAFETY: the walk found it there.
+        let call = unsafe { waiting_call(address) };
+        lazy::stacks_behind(call, |stack| self.later.push(Later::Stack(Box::new(stack.top))));
+        // SAFETY: only stubs make such frames.
+        let callee = unsafe { Callee::of(call) };
+        if callee.reference_arguments().is_ok_and(|places| places.is_empty()) {
+            return None;
+        }
+        self.cursor = Cursor::above(call.cfa(), call.arguments());
+        Some(Site { return_address: self.cursor.pc(), start: callee.address(), stop: Stop::Waiting(callee) })
+    }
+
+    fn remember(&mut self, address: usize, site: Site<'a>) -> usize {
+        let entry = self.oldest;
+        (self.addresses[entry], self.sites[entry]) = (address, Some(site));
+        self.oldest = (entry + 1) % REMEMBERED_SITES;
+        entry
+    }
+}
+
+/// # Safety
+/// There is one at `address`, on a stack that stays still for `'a`.
+unsafe fn waiting_call<'a>(address: usize) -> &'a WaitingCall {
+    // SAFETY: as the caller promises.
+    unsafe { &*std::ptr::with_exposed_provenance(address) }
+}
+
+impl<'a> Iterator for Frames<'a> {
+    type Item = Result<Frame<'a>>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        self.advance().map(|found| found.map(|(cursor, site)| Frame::new(*cursor, site.clone()))).transpose()
+    }
+}

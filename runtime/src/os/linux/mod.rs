@@ -1,0 +1,10 @@
+//! Linux, with glibc.
+
+pub(crate) mod exit;
+pub(crate) mod loader;
+pub(crate) mod memory;
+pub(crate) mod perf;
+pub(crate) mod process;
+pub(crate) mod unwinder;
+
+pub use loader::load_library;
