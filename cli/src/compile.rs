@@ -81,6 +81,8 @@ fn assembly(job: &mut Job) -> Result<String, Failure> {
         cx.compile(f)?;
         Ok(cx.assembly(symbols).unwrap_or_default())
     })?;
+    tiedown::mir::verify::native_boundaries(&job.input.module, &**job.pipeline.target())
+        .map_err(|error| job.input.report(error))?;
     Ok(listings.join("\n"))
 }
 

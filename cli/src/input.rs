@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use annotate_snippets::{AnnotationKind, Group, Level, Snippet};
 use tiedown::Error;
 use tiedown::mir::text::{SourceMap, parse_with_map};
-use tiedown::mir::verify::{module_outline, verify_function};
+use tiedown::mir::verify::{module_outline, native_boundaries, verify_function, verify_module};
 use tiedown::mir::{Module, Target};
 
 use crate::{Failure, renderer, tell};
@@ -69,7 +69,16 @@ impl Input {
         self.text.report(&match &self.map {
             Some(map) => {
                 let target = tiedown::target(&self.module.target).ok();
-                map.locate(contents, verify_function(f, target.as_deref()).err().unwrap_or_else(whole))
+                let is_the_same = |found: &Error| {
+                    (&found.details().message, &found.details().function)
+                        == (&error.details().message, &error.details().function)
+                };
+                let in_input = verify_function(f, target.as_deref()).err().or_else(|| {
+                    // Only a module whose functions are all valid may be searched.
+                    verify_module(&self.module, target.as_deref()).ok()?;
+                    native_boundaries(&self.module, target.as_deref()?).err().filter(is_the_same)
+                });
+                map.locate(contents, in_input.unwrap_or_else(whole))
             }
             // The reader gives each instruction its line as its position.
             None => match line_of(contents, error.details().pos.0).or_else(|| definition_in(contents, &f.name)) {

@@ -5,13 +5,15 @@ use std::collections::HashMap;
 use tiedown_mir::entities::EntityRef;
 use tiedown_mir::limits::{MAX_ALIGN, MAX_DATA_BYTES};
 use tiedown_mir::module::{Alias, Initializer};
-use tiedown_mir::{Data, DataReloc, Error, Label, Result, Symbol};
+use tiedown_mir::{Data, DataReloc, Error, Label, Reach, Result, Symbol};
 
-use crate::globals::Role;
+use crate::attributes::{Contents, Request};
+use crate::function::extend;
+use crate::globals::{Role, name_in};
 use crate::lexer::{Kind, unescape};
 use crate::outline::Item;
 use crate::types::{Shape, Ty};
-use crate::{MAX_NESTING, Reader};
+use crate::{MAX_INNER_ZEROS, MAX_NESTING, Reader};
 
 /// `number + plus - minus`, which is all that a linker can work out.
 #[derive(Clone, Copy, Default)]
@@ -27,40 +29,84 @@ impl From<i128> for Sum {
     }
 }
 
-/// The bytes at `offset`, which start as zeros.
-fn bytes_at(data: &mut Data, offset: u64, len: usize) -> &mut [u8] {
-    let end = offset as usize + len;
-    data.bytes.resize(end.max(data.bytes.len()), 0);
-    &mut data.bytes[offset as usize..end]
+/// A longer run of zeros is not stored while an initialiser is read.
+const MAX_GAP: u64 = 4096;
+
+/// An initialiser so far. It is written from its start to its end.
+struct Image {
+    data: Data,
+    /// Stretches of bytes with their offsets. The rest is zero.
+    runs: Vec<(u64, Vec<u8>)>,
+    /// How many zeros were passed over before a write.
+    skipped: u64,
+}
+
+impl Image {
+    fn end(&self) -> u64 {
+        self.runs.last().map_or(0, |(start, bytes)| start + bytes.len() as u64)
+    }
+
+    fn write(&mut self, offset: u64, bytes: &[u8]) {
+        let Some(last) = bytes.iter().rposition(|&byte| byte != 0) else { return };
+        let gap = offset - self.end();
+        self.skipped += gap;
+        match self.runs.last_mut() {
+            Some((start, run)) if gap <= MAX_GAP => {
+                run.resize((offset - *start) as usize, 0);
+                run.extend_from_slice(&bytes[..=last]);
+            }
+            _ => self.runs.push((offset, bytes[..=last].to_vec())),
+        }
+    }
+
+    /// The pages between the runs are never touched, so the system need not supply them.
+    fn finish(mut self) -> Data {
+        if let [(0, only)] = &mut self.runs[..] {
+            return Data { bytes: std::mem::take(only), ..self.data };
+        }
+        let mut bytes = vec![0; self.end() as usize];
+        self.runs.iter().for_each(|(start, run)| bytes[*start as usize..][..run.len()].copy_from_slice(run));
+        Data { bytes, ..self.data }
+    }
 }
 
 impl Reader<'_> {
     pub(crate) fn variable(&mut self, index: usize, item: &Item) -> Result<()> {
-        let global = &self.globals.all[index];
-        let Role::Variable(variable) = &global.role else { return Ok(()) };
-        let (ty, writable, section) = (variable.ty, variable.writable, variable.section.clone());
+        let Role::Variable(variable) = &self.globals.all[index].role else { return Ok(()) };
+        let (ty, writable, section, attributes) =
+            (variable.ty, variable.writable, variable.section.clone(), variable.attributes);
         let size = self.types[ty].size;
         let align = variable.align.unwrap_or(self.types[ty].align.max(if size > 16 { 16 } else { 1 }));
-        match global.name {
-            b"llvm.global_ctors" => return self.initializers().map(|list| self.module.constructors = list),
-            b"llvm.global_dtors" => return self.initializers().map(|list| self.module.destructors = list),
-            // The rest, such as `llvm.used`, only speak to LLVM's optimiser.
-            name if name.starts_with(b"llvm.") => return Ok(()),
-            _ => {}
-        }
         if size > MAX_DATA_BYTES || align > MAX_ALIGN {
             let limits = format_args!("a global may have at most {MAX_DATA_BYTES} bytes, aligned to {MAX_ALIGN}");
             return Err(self.error(limits));
         }
+        self.check_requests(attributes)?;
         let symbol = self.symbol(index)?;
-        let mut data = Data { symbol, size, align, writable, section, bytes: Vec::new(), relocs: Vec::new() };
-        self.write_constant(ty, 0, &mut data)?;
-        data.bytes.truncate(data.bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
+        let data = Data { symbol, size, align, writable, section, bytes: Vec::new(), relocs: Vec::new() };
+        let mut image = Image { data, runs: Vec::new(), skipped: 0 };
+        self.write_constant(ty, 0, &mut image)?;
+        self.inner_zeros += image.skipped;
+        if self.inner_zeros > MAX_INNER_ZEROS {
+            let limit =
+                format_args!("initialisers may have {MAX_INNER_ZEROS} zeros in all before their last other byte");
+            return Err(self.lex.token_at(item.start).error(limit));
+        }
+        let mut data = image.finish();
+        let contents = match (writable, data.relocs.is_empty()) {
+            (true, true) if data.bytes.is_empty() => Contents::Zeros,
+            (true, _) => Contents::Writable,
+            (false, true) => Contents::Constant,
+            (false, false) => Contents::Addresses,
+        };
+        let section =
+            self.groups.find(attributes, Request::Section(contents)).filter(|_| symbol.reach() != Reach::Thread);
+        data.section = data.section.or_else(|| section.map(|note| name_in(note.value)));
         self.module.data.push(data);
         item.leave(&self.lex)
     }
 
-    fn initializers(&mut self) -> Result<Vec<Initializer>> {
+    pub(crate) fn initializers(&mut self) -> Result<Vec<Initializer>> {
         let (mut list, mut first) = (Vec::new(), true);
         if self.lex.eat_word("zeroinitializer") {
             return Ok(list);
@@ -71,11 +117,13 @@ impl Reader<'_> {
             self.lex.expect(b'{')?;
             let priority = self.typed_sum()?.1.number as u32;
             self.lex.expect(b',')?;
-            list.extend(self.typed_sum()?.1.plus.map(|(function, _)| Initializer { function, priority, key: None }));
-            // The third field lets a linker drop the entry. Its function guards against running twice anyway.
+            let (function, mut key) = (self.typed_sum()?.1.plus, None);
             while self.lex.more(b'}', false)? {
-                self.typed_sum()?;
+                key = self.typed_sum()?.1.plus.map(|(key, _)| key);
             }
+            // Whoever defines the key has an entry for it too.
+            let wanted = key.is_none_or(|key| !self.module.symbols[key].linkage.is_import());
+            list.extend(function.filter(|_| wanted).map(|(function, _)| Initializer { function, priority, key }));
         }
         Ok(list)
     }
@@ -87,7 +135,10 @@ impl Reader<'_> {
         };
         let symbol = self.symbol(index)?;
         self.module.aliases.push(Alias { symbol, target, offset: number as i64 });
-        Ok(())
+        if self.lex.eat(b',') && self.lex.word() == b"partition" {
+            return Err(self.unsupported("a `partition`"));
+        }
+        item.leave(&self.lex)
     }
 
     /// Makes aliases of aliases name what they lead to.
@@ -147,19 +198,25 @@ impl Reader<'_> {
         self.lex.take(Kind::Text, "a string").map(|_| bytes)
     }
 
-    fn write_constant(&mut self, ty: Ty, offset: u64, data: &mut Data) -> Result<()> {
+    fn write_constant(&mut self, ty: Ty, offset: u64, image: &mut Image) -> Result<()> {
         if self.lex.advance_if(matches!(self.lex.word(), b"zeroinitializer" | b"undef" | b"poison")) {
             return Ok(());
         }
         if self.lex.eat_word("c") {
             let bytes = self.byte_string(ty)?;
-            bytes_at(data, offset, bytes.len()).copy_from_slice(&bytes);
+            image.write(offset, &bytes);
+            return Ok(());
+        }
+        if let Shape::Other(_) = self.types[ty].shape
+            && let Some(bits) = self.lex.other_float()
+        {
+            image.write(offset, &bits.to_le_bytes()[..self.types[ty].size as usize]);
             return Ok(());
         }
         if self.types.is_wide(ty) {
             let mut limbs = self.lex.long_integer(self.types[ty].parts as usize)?.into_iter().map(i128::from);
             return self.each_part(ty, |this, limb, _, at| {
-                this.write_sum(limbs.next().unwrap_or(0).into(), limb, offset + at, data)
+                this.write_sum(limbs.next().unwrap_or(0).into(), limb, offset + at, image)
             });
         }
         if let Shape::Vector(lane, lanes) = self.types[ty].shape {
@@ -169,15 +226,15 @@ impl Reader<'_> {
                 self.expect_type(lane)?;
                 let sum = self.sum(lane)?;
                 for index in 0..u64::from(lanes) {
-                    self.write_sum(sum, lane, offset + index * self.types[lane].size, data)?;
+                    self.write_sum(sum, lane, offset + index * self.types[lane].size, image)?;
                 }
                 return self.lex.expect(b')');
             }
         } else if !self.types.is_aggregate(ty) {
             let sum = self.sum(ty)?;
-            return self.write_sum(sum, ty, offset, data);
+            return self.write_sum(sum, ty, offset, image);
         }
-        self.members(ty, |this, member, at| this.write_constant(member, offset + at, data))
+        self.members(ty, |this, member, at| this.write_constant(member, offset + at, image))
     }
 
     /// LLVM packs the lanes of a vector in memory with no gaps.
@@ -189,25 +246,22 @@ impl Reader<'_> {
         Err(self.unsupported(format_args!("a `{}` in memory", self.types.name(ty))))
     }
 
-    fn write_sum(&mut self, sum: Sum, ty: Ty, offset: u64, data: &mut Data) -> Result<()> {
+    fn write_sum(&mut self, sum: Sum, ty: Ty, offset: u64, image: &mut Image) -> Result<()> {
         let info = self.types[ty];
         let Some((symbol, label)) = sum.plus else {
             let bits = if info.bits == 0 { 8 * info.size as u32 } else { info.bits };
             let number = sum.number as u128 & u128::MAX >> (128 - bits);
-            if number != 0 {
-                let len = bits.div_ceil(8) as usize;
-                bytes_at(data, offset, len).copy_from_slice(&number.to_le_bytes()[..len]);
-            }
+            image.write(offset, &number.to_le_bytes()[..bits.div_ceil(8) as usize]);
             return Ok(());
         };
         let (addend, relative) = match sum.minus {
             None if info.bits == self.target.word_bits() => (sum.number as i64, false),
-            Some(origin) if origin == data.symbol && info.bits == 32 => {
+            Some(origin) if origin == image.data.symbol && info.bits == 32 => {
                 ((sum.number as i64).wrapping_add(offset as i64), true)
             }
             _ => return Err(self.unsupported("this arithmetic on addresses in an initialiser")),
         };
-        data.relocs.push(DataReloc { offset, symbol, label, addend, relative });
+        image.data.relocs.push(DataReloc { offset, symbol, label, addend, relative });
         Ok(())
     }
 
@@ -223,7 +277,7 @@ impl Reader<'_> {
             (Kind::Number, _) if ty == Ty::FLOAT || ty == Ty::DOUBLE => {
                 return Ok(Some(self.lex.float(ty == Ty::FLOAT)?.into()));
             }
-            (Kind::Number, _) | (Kind::Word, [b'u', b'0', b'x', ..]) => return self.lex.integer().map(Some),
+            (Kind::Number, _) | (Kind::Word, [b'u' | b's', b'0', b'x', ..]) => return self.lex.integer().map(Some),
             (Kind::Word, b"null" | b"false" | b"zeroinitializer") => 0,
             (Kind::Word, b"true") => 1,
             _ => return Ok(None),
@@ -239,8 +293,7 @@ impl Reader<'_> {
         }
         self.lex.advance_if(matches!(self.lex.word(), b"dso_local_equivalent" | b"no_cfi"));
         if self.lex.kind == Kind::Global {
-            let index = self.global()?;
-            return Ok(Sum { plus: Some((self.symbol(index)?, None)), ..Sum::default() });
+            return Ok(Sum { plus: Some((self.address_of_global()?, None)), ..Sum::default() });
         }
         let token = self.lex;
         let word = self.lex.take(Kind::Word, "a constant")?;
@@ -257,7 +310,12 @@ impl Reader<'_> {
                 self.lex.expect_word("to")?;
                 self.expect_type(ty)?;
                 let unused = (128 - self.types[from].bits) % 128;
-                Some(if sum.plus.is_some() { sum } else { (((sum.number as u128) << unused >> unused) as i128).into() })
+                // No relocation brings back the bits that an address has lost.
+                let is_cut = self.types[from].bits < self.types[ty].bits.min(self.target.word_bits());
+                match sum.plus {
+                    Some(_) => Some(sum).filter(|_| !is_cut),
+                    None => Some((((sum.number as u128) << unused >> unused) as i128).into()),
+                }
             }
             b"add" | b"sub" => {
                 let a = self.typed_sum()?.1;
@@ -291,7 +349,8 @@ impl Reader<'_> {
         let mut sum = self.typed_sum()?.1;
         let mut first = true;
         while self.lex.eat(b',') {
-            let index = self.typed_sum()?.1;
+            let (kind, mut index) = self.typed_sum()?;
+            index.number = extend(index.number as i64, self.int_bits(kind)?, true);
             if index.plus.is_some() {
                 return Err(self.unsupported("an address as an index in an initialiser"));
             }

@@ -40,6 +40,8 @@ pub struct Lexer<'a> {
     end: usize,
     /// Counts line ends as they are passed.
     pub line: u32,
+    /// What counts as a line end: LF, or CR in a text that has none.
+    line_end: u8,
     /// The line and the start of the token before.
     previous: (u32, usize),
 }
@@ -80,8 +82,8 @@ static STARTS: [Start; 256] = by_byte!(byte => match byte {
     b'$' => Start::Sigil(Kind::Comdat),
     b'!' => Start::Sigil(Kind::Meta),
     b'#' => Start::Sigil(Kind::Hash),
-    b' ' | b'\t' | b'\r' => Start::Space,
-    b'\n' => Start::Line,
+    b' ' | b'\t' => Start::Space,
+    b'\n' | b'\r' => Start::Line,
     b';' => Start::Comment,
     _ => Start::Punct,
 });
@@ -113,10 +115,24 @@ fn any<const N: usize>(byte: u8, of: [u8; N]) -> bool {
     of.into_iter().fold(false, |found, other| found | (byte == other))
 }
 
+fn comment_end(bytes: &[u8], at: usize) -> usize {
+    find_far(bytes, at, |byte| any(byte, *b"\n\r"))
+}
+
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a str) -> Self {
-        let mut lexer =
-            Lexer { text, kind: Kind::End, name: &[], quoted: false, start: 0, end: 0, line: 1, previous: (0, 0) };
+        let line_end = if text.contains('\n') { b'\n' } else { b'\r' };
+        let mut lexer = Lexer {
+            text,
+            kind: Kind::End,
+            name: &[],
+            quoted: false,
+            start: 0,
+            end: 0,
+            line: 1,
+            line_end,
+            previous: (0, 0),
+        };
         lexer.seek(text.len() - text.trim_start_matches('\u{feff}').len());
         lexer
     }
@@ -145,10 +161,10 @@ impl<'a> Lexer<'a> {
                 }
                 Start::Space => at = find_far(bytes, at + 1, |byte| byte != b' '),
                 Start::Line => {
-                    self.line = self.line.wrapping_add(1);
+                    self.line = self.line.wrapping_add((first == self.line_end).into());
                     at = find(bytes, at + 1, |byte| byte != b' ');
                 }
-                Start::Comment => at = find_far(bytes, at, |byte| byte == b'\n'),
+                Start::Comment => at = comment_end(bytes, at),
             }
         };
         let mut end = find(bytes, from, |byte| !IN_NAME[usize::from(byte)]);
@@ -253,7 +269,14 @@ impl<'a> Lexer<'a> {
         let (negative, digits) = self.name.strip_prefix(b"-").map_or((false, self.name), |digits| (true, digits));
         let magnitude = match self.kind {
             Kind::Number => decimal(digits).map(u128::from).or_else(|| str::from_utf8(digits).ok()?.parse().ok()),
-            _ => self.word().strip_prefix(b"u0x").and_then(hexadecimal),
+            _ => match self.word() {
+                [b'u', b'0', b'x', digits @ ..] => hexadecimal(digits),
+                // The highest bit that is set is the sign.
+                [b's', b'0', b'x', digits @ ..] => {
+                    hexadecimal(digits).map(|bits| bits | bits.checked_ilog2().map_or(0, |top| u128::MAX << top))
+                }
+                _ => None,
+            },
         };
         let magnitude = magnitude.ok_or_else(|| self.expected("an integer"))? as i128;
         self.advance();
@@ -295,6 +318,19 @@ impl<'a> Lexer<'a> {
         })
     }
 
+    /// Takes the bits of a float that has no values here, if they are next, as in `0xK3FFF8000000000000000`.
+    pub fn other_float(&mut self) -> Option<u128> {
+        let bits = match self.name {
+            [b'0', b'x', b'K' | b'H' | b'R', digits @ ..] => hexadecimal(digits),
+            // The low half is written first.
+            [b'0', b'x', b'L' | b'M', digits @ ..] if digits.len() == 32 => {
+                hexadecimal(digits).map(|bits| bits.rotate_left(64))
+            }
+            _ => None,
+        };
+        bits.filter(|_| self.advance_if(self.kind == Kind::Number))
+    }
+
     /// Passes one token, or a whole group if it is an opening bracket.
     #[inline]
     pub fn skip(&mut self) -> Result<()> {
@@ -309,9 +345,9 @@ impl<'a> Lexer<'a> {
     pub fn skip_line(&mut self) -> Result<()> {
         let (bytes, mut at) = (self.text.as_bytes(), self.start);
         loop {
-            at = find_far(bytes, at, |byte| any(byte, *b"\n;\"([{"));
+            at = find_far(bytes, at, |byte| any(byte, *b"\n\r;\"([{"));
             at = match bytes.get(at) {
-                None | Some(b'\n' | b';') => break,
+                None | Some(b'\n' | b'\r' | b';') => break,
                 Some(b'"') => self.string_end(at)?,
                 Some(_) => self.group_end(at)?,
             };
@@ -329,7 +365,7 @@ impl<'a> Lexer<'a> {
             at = find_far(bytes, at, |byte| any(byte, [open, close, b'"', b';']));
             at = match bytes.get(at) {
                 None => return Err(self.error("a bracket here is never closed: is the file cut short?")),
-                Some(b';') => find_far(bytes, at, |byte| byte == b'\n'),
+                Some(b';') => comment_end(bytes, at),
                 Some(b'"') => self.string_end(at)?,
                 Some(&bracket) => {
                     depth = if bracket == open { depth + 1 } else { depth - 1 };
@@ -337,7 +373,7 @@ impl<'a> Lexer<'a> {
                 }
             };
         }
-        let line_ends = |chunk: &[u8]| u32::from(chunk.iter().map(|&byte| u8::from(byte == b'\n')).sum::<u8>());
+        let line_ends = |chunk: &[u8]| u32::from(chunk.iter().map(|&byte| u8::from(byte == self.line_end)).sum::<u8>());
         self.line = bytes[start..at].chunks(192).map(line_ends).fold(self.line, u32::wrapping_add);
         Ok(at)
     }

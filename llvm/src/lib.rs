@@ -16,10 +16,13 @@ mod data;
 mod function;
 mod globals;
 mod lexer;
+mod metadata;
 mod outline;
+mod symbols;
 mod target;
 mod types;
 
+use std::collections::HashMap;
 use std::fmt::Display;
 
 use tiedown_mir::builder::Builder;
@@ -34,8 +37,13 @@ pub const MAX_NESTING: u32 = 128;
 pub const MAX_INTEGER_BITS: u32 = 1024;
 /// The most scalars and vectors in a struct or array that is used as a value. Those in memory have no such limit.
 pub const MAX_AGGREGATE_PARTS: u32 = 1024;
+/// The most zeros that a module's initialisers may have before their last other byte. Those after it take no memory.
+pub const MAX_INNER_ZEROS: u64 = 1 << 28;
 
 /// Reads a module for the target that its triple names, or for x86-64 if it has none.
+///
+/// What would change the program's meaning is honoured or refused. Hardening and instrumentation that Tiedown does not
+/// add are listed in [`Module::warnings`].
 pub fn read(text: &str) -> Result<Module> {
     Reader::read(text, None)
 }
@@ -60,11 +68,19 @@ pub fn text_of(bytes: &[u8]) -> Result<&str> {
 struct Reader<'a> {
     lex: Lexer<'a>,
     target: Target,
+    /// A variadic call passes no unnamed argument in a register.
+    stacks_unnamed: bool,
     types: types::Types<'a>,
     globals: globals::Globals<'a>,
-    groups: attributes::Groups,
+    groups: attributes::Groups<'a>,
+    /// What each warning so far is about.
+    warned: Vec<&'a [u8]>,
+    /// Whether the module names a routine with this prefix.
+    instrumented: HashMap<&'static str, bool>,
     /// Where each numbered metadata node is, in order of number.
     metadata: Vec<(u64, usize)>,
+    /// How much of [`MAX_INNER_ZEROS`] is used.
+    inner_zeros: u64,
     nesting: u32,
     module: Module,
     b: Builder,
@@ -78,10 +94,14 @@ impl<'a> Reader<'a> {
         let mut reader = Reader {
             lex: Lexer::new(text),
             target,
-            types: types::Types::new(target, outline.layout.map(|layout| layout.name)),
-            globals: globals::Globals::default(),
+            stacks_unnamed: target.stacks_unnamed(&outline),
+            types: types::Types::new(target, target.check_layout(outline.layout)?),
+            globals: globals::Globals::new(outline.undeduplicated),
             groups: attributes::Groups::default(),
+            warned: Vec::new(),
+            instrumented: HashMap::new(),
             metadata: outline.metadata,
+            inner_zeros: 0,
             nesting: 0,
             module: Module::new(target.name(), target.word()),
             b: Builder::new(target.word()),
@@ -90,6 +110,7 @@ impl<'a> Reader<'a> {
         reader.named_types(&outline.types)?;
         outline.groups.iter().try_for_each(|item| reader.attribute_group(item))?;
         outline.globals.iter().try_for_each(|item| reader.declare(item))?;
+        outline.named_metadata.iter().try_for_each(|&position| reader.named_metadata(position))?;
         reader.define_all()?;
         Ok(reader.module)
     }

@@ -1,5 +1,7 @@
 //! Finds the top-level items without parsing them, since any may refer to a later one.
 
+use std::collections::HashSet;
+
 use tiedown_mir::Result;
 
 use crate::lexer::{Kind, Lexer};
@@ -35,6 +37,10 @@ pub struct Outline<'a> {
     pub globals: Vec<Item>,
     /// The number and position of each metadata node that is a plain tuple, in order of number.
     pub metadata: Vec<(u64, usize)>,
+    /// Where the module flags and the requests to the linker are.
+    pub named_metadata: Vec<usize>,
+    /// The comdats of which a linker keeps every copy.
+    pub undeduplicated: HashSet<&'a [u8]>,
 }
 
 fn starts_item(lex: &Lexer<'_>) -> bool {
@@ -62,55 +68,70 @@ impl<'a> Outline<'a> {
             }
             let first = lex;
             let list = match (first.kind, first.word()) {
-                (Kind::Local, _) => Some(&mut outline.types),
-                (Kind::Global, _) | (_, b"define" | b"declare") => Some(&mut outline.globals),
-                (_, b"attributes") => Some(&mut outline.groups),
+                (Kind::Local, _) => &mut outline.types,
+                (Kind::Global, _) | (_, b"define" | b"declare") => &mut outline.globals,
+                (_, b"attributes") => &mut outline.groups,
                 _ => {
-                    outline.note(first)?;
-                    None
+                    outline.note(&mut lex)?;
+                    continue;
                 }
             };
             lex.skip_line()?;
             // What starts no item continues this one, whose parser will judge it.
-            while let Some(_) = &list
-                && !starts_item(&lex)
-            {
+            while !starts_item(&lex) {
                 lex.skip_line()?;
             }
-            if let Some(list) = list {
-                list.push(Item { start: first.start, line: first.line, end: lex.start });
-            }
+            list.push(Item { start: first.start, line: first.line, end: lex.start });
         }
         outline.metadata.sort_unstable();
         Ok(outline)
     }
 
-    fn note(&mut self, mut lex: Lexer<'a>) -> Result<()> {
-        if let (Kind::Meta, Some(number)) = (lex.kind, lex.numbered()) {
-            lex.advance();
+    /// Passes exactly one of the small items, so that nothing after it on its line is lost.
+    fn note(&mut self, lex: &mut Lexer<'a>) -> Result<()> {
+        let first = *lex;
+        if lex.advance_if(lex.kind == Kind::Meta) {
             lex.expect(b'=')?;
-            if lex.kind == Kind::Meta && lex.name.is_empty() {
-                self.metadata.push((number, lex.start));
+            match (first.numbered(), first.name) {
+                (Some(number), _) if lex.kind == Kind::Meta && lex.name.is_empty() => {
+                    self.metadata.push((number, lex.start))
+                }
+                (_, b"llvm.module.flags" | b"llvm.linker.options" | b"llvm.dependent-libraries") => {
+                    self.named_metadata.push(first.start);
+                }
+                _ => {}
             }
+            lex.eat_word("distinct");
+            lex.take(Kind::Meta, "metadata")?;
+            lex.skip()
+        } else if lex.eat_word("source_filename") {
+            lex.expect(b'=')?;
+            lex.take(Kind::Text, "a string").map(drop)
         } else if lex.eat_word("target") {
             let place = if lex.word() == b"triple" { &mut self.triple } else { &mut self.layout };
             lex.advance();
             lex.expect(b'=')?;
-            *place = Some(lex);
-            lex.take(Kind::Text, "a string")?;
+            *place = Some(*lex);
+            lex.take(Kind::Text, "a string").map(drop)
         } else if lex.advance_if(lex.kind == Kind::Comdat) {
             lex.expect(b'=')?;
             lex.expect_word("comdat")?;
-            if lex.word() != b"any" {
-                return Err(lex.unsupported(format_args!("`comdat {}`", lex.spelling())));
+            match lex.word() {
+                b"any" => {}
+                b"nodeduplicate" => _ = self.undeduplicated.insert(first.name),
+                _ => return Err(lex.unsupported(format_args!("`comdat {}`", lex.spelling()))),
             }
+            lex.skip()
         } else if lex.eat_word("module") {
             lex.expect_word("asm")?;
             // libstdc++ names a symbol this way only to make the linker look for the library.
             if !lex.name.is_empty() && lex.name != b".globl _ZSt21ios_base_library_initv" {
                 return Err(lex.unsupported("module-level inline assembly"));
             }
+            lex.take(Kind::Text, "a string").map(drop)
+        } else {
+            // Summaries and the order of uses are for LLVM's own tools.
+            lex.skip_line()
         }
-        Ok(())
     }
 }

@@ -56,6 +56,8 @@ pub struct Info {
     /// The width of an integer or pointer, or of each such lane.
     pub bits: u32,
     pub parts: u32,
+    /// It is or holds an integer of more than 64 bits, other than `i128`.
+    pub has_odd_wide: bool,
     depth: u32,
 }
 
@@ -105,11 +107,10 @@ pub fn is_type_word(word: &[u8]) -> bool {
 }
 
 impl Types<'_> {
-    pub fn new(target: Target, layout: Option<&[u8]>) -> Self {
-        let aligns_i128 = layout.map_or(target == Target::X86, |layout| layout.windows(8).any(|at| at == b"i128:128"));
+    pub fn new(target: Target, widest_align: u32) -> Self {
         let mut types = Types {
             target,
-            widest_align: if aligns_i128 { 16 } else { 8 },
+            widest_align,
             infos: Vec::new(),
             fields: Vec::new(),
             by_shape: HashMap::new(),
@@ -132,6 +133,7 @@ impl Types<'_> {
             machine,
             bits,
             parts: 1,
+            has_odd_wide: false,
             depth: 0,
         };
         match shape {
@@ -141,13 +143,18 @@ impl Types<'_> {
                 let align = container.div_ceil(8).min(self.widest_align);
                 let size = bits.div_ceil(8).next_multiple_of(align).into();
                 let parts = if bits > 128 && bits <= MAX_INTEGER_BITS { bits.div_ceil(64) } else { 1 };
-                Info { align, parts, ..scalar(size, Type::int(container), bits) }
+                Info {
+                    align,
+                    parts,
+                    has_odd_wide: bits > 64 && bits != 128,
+                    ..scalar(size, Type::int(container), bits)
+                }
             }
             Shape::Float => scalar(4, Some(Type::F32), 0),
             Shape::Double => scalar(8, Some(Type::F64), 0),
             Shape::Pointer(space) => {
-                let bits = self.target.word_bits();
-                scalar((bits / 8).into(), [Type::PTR, Type::REF].get(space as usize).copied(), bits)
+                let bytes = self.target.pointer_bytes(space);
+                scalar(bytes, [Type::PTR, Type::REF].get(space as usize).copied(), 8 * bytes as u32)
             }
             Shape::Vector(lane, lanes) => {
                 let lane = self[lane];
@@ -156,9 +163,18 @@ impl Types<'_> {
                 scalar(size, lane.machine.map(|machine| machine.vector(lanes as u16)), lane.bits)
             }
             Shape::Array(element, count) => {
-                let Info { size, align, parts, depth, .. } = self[element];
+                let Info { size, align, parts, has_odd_wide, depth, .. } = self[element];
                 let parts = count.saturating_mul(parts.into()).try_into().unwrap_or(u32::MAX);
-                Info { shape, size: size.saturating_mul(count), align, machine: None, bits: 0, parts, depth: depth + 1 }
+                Info {
+                    shape,
+                    size: size.saturating_mul(count),
+                    align,
+                    machine: None,
+                    bits: 0,
+                    parts,
+                    has_odd_wide,
+                    depth: depth + 1,
+                }
             }
             Shape::Other(name) => {
                 scalar(OTHERS.iter().find(|other| other.0 == name).map_or(0, |other| other.1), None, 0)
@@ -184,6 +200,11 @@ impl Types<'_> {
         if bits <= 128 { Ty(bits) } else { self.intern(Shape::Int(bits)) }
     }
 
+    /// The integer as wide as a pointer.
+    pub fn word(&self) -> Ty {
+        Ty(self.target.word_bits())
+    }
+
     pub fn structure(&mut self, fields: &[Ty], packed: bool) -> Ty {
         if let Some(&ty) = self.structs[usize::from(packed)].get(fields) {
             return ty;
@@ -195,6 +216,7 @@ impl Types<'_> {
             let align = if packed { 1 } else { field.align };
             let offset = round(info.size, align);
             self.fields.push((ty, offset));
+            info.has_odd_wide |= field.has_odd_wide;
             (info.size, info.align) = (offset.saturating_add(field.size), info.align.max(align));
             (info.parts, info.depth) = (info.parts.saturating_add(field.parts), info.depth.max(field.depth + 1));
         }
@@ -317,6 +339,16 @@ impl Reader<'_> {
         })
     }
 
+    /// Parses `addrspace(0)` on `what`.
+    pub(crate) fn default_address_space(&mut self, what: &str) -> Result<()> {
+        let token = self.lex;
+        if self.address_space()? == Ty::PTR {
+            Ok(())
+        } else {
+            Err(token.unsupported(format_args!("{what} in another address space")))
+        }
+    }
+
     fn rarer_type(&mut self) -> Result<Ty> {
         let ty = match (self.lex.kind, self.lex.word()) {
             (Kind::Local, _) => self.named_type()?,
@@ -413,6 +445,8 @@ impl Reader<'_> {
         let name = self.types.name(ty);
         if self.types.is_aggregate(ty) || self.types[ty].parts == 0 {
             self.error(format_args!("a value of type `{name}` cannot be used here"))
+        } else if self.types.is_wide(ty) {
+            self.unsupported(format_args!("this operation on `{name}`, an integer of more than 128 bits,"))
         } else {
             self.unsupported(format_args!("a value of type `{name}`"))
         }
@@ -431,7 +465,7 @@ impl Reader<'_> {
         self.parts_of(ty)?.into_iter().try_for_each(|(part, offset)| visit(self, part, self.machine(part)?, offset))
     }
 
-    fn parts_of(&self, ty: Ty) -> Result<Vec<(Ty, u64)>> {
+    pub(crate) fn parts_of(&self, ty: Ty) -> Result<Vec<(Ty, u64)>> {
         if self.types[ty].parts > MAX_AGGREGATE_PARTS {
             return Err(self.error(format_args!("a value may have at most {MAX_AGGREGATE_PARTS} members")));
         }

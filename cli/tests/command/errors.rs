@@ -130,6 +130,9 @@ fn a_lone_carriage_return_ends_a_line() {
     let desk = Desk::new();
     desk.write("a.mir", "; first\rfunction @main() -> i32 {\r ret 42 // second\r}\r");
     assert_eq!(desk.run_with("tiedown run a.mir", "").status, Some(42));
+    desk.write("a", "; first\rdefine i32 @main() sspreq {\r ret i32 42 ; second\r}\r");
+    assert_has(&desk.fails("tiedown run a", 42, "warning: `sspreq` asks for a stack protector"), &["a:2:20"]);
+    assert_eq!(desk.run_with("tiedown run a 2> /dev/full", "").status, Some(42));
     desk.write("bad.mir", "; first\rfunction @f() {\r frob\r}\r");
     desk.fails("tiedown compile bad.mir -o x.o", 1, "bad.mir:3:2");
 }

@@ -1,5 +1,6 @@
 //! Whole programs from clang and rustc, which must print what LLVM's builds of them print.
 
+mod abi;
 mod signatures;
 
 use std::path::{Path, PathBuf};
@@ -122,6 +123,23 @@ fn cpp_with_exceptions() {
         program.libraries.push("-lstdc++".into());
         program.prints(&program.by_llvm("clang-19"));
     }
+}
+
+#[test]
+#[ignore = "needs clang-19"]
+fn barriers_breakpoints_and_alignment_survive_with_a_distributions_hardening_flags() {
+    let hardening = ["-fstack-protector-strong", "-fstack-clash-protection", "-fcf-protection", "-D_FORTIFY_SOURCE=2"];
+    let mut clang = Command::new("clang-19");
+    Program::from(clang.args(["-O2", "-S", "-emit-llvm"]).args(hardening).arg(source("barriers.c"))).prints("5 0 -1\n");
+}
+
+#[test]
+#[ignore = "needs clang-19"]
+fn an_invoked_call_may_return_twice() {
+    let mut program =
+        Program::from(Command::new("clang++-19").args(["-O2", "-S", "-emit-llvm"]).arg(source("twice.cpp")));
+    program.libraries.push("-lstdc++".into());
+    program.prints("21\nleft\n");
 }
 
 #[test]

@@ -22,10 +22,10 @@ const SCALARS: [&str; 11] = [
 /// What C does not promote when it is passed with no name.
 const UNPROMOTED: [&str; 4] = ["int", "long", "char *", "double"];
 
-struct Random(u64);
+pub struct Random(pub u64);
 
 impl Random {
-    fn below(&mut self, bound: usize) -> usize {
+    pub fn below(&mut self, bound: usize) -> usize {
         self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         (self.0 >> 33) as usize % bound
     }

@@ -1,21 +1,22 @@
-//! Calls and invokes, and how values cross them.
+//! Calls and invokes.
 
 use std::ops::Range;
 
 use tiedown_mir::builder::{Call, Value};
 use tiedown_mir::limits::{MAX_ARGUMENTS, MAX_CALL_OPERANDS};
-use tiedown_mir::{Block, Conv, Operand, Ordering, Param, Passing, Result, Type};
+use tiedown_mir::{Block, Conv, Operand, Reach, Result, Symbol, Type};
 
-use super::locals::{Def, Made, NOTHING};
+use super::locals::{Def, Made};
 use crate::Reader;
-use crate::attributes::{Extension, FunctionAttributes, ValueAttributes};
+use crate::attributes::{Convention, FunctionAttributes, Request, ValueAttributes};
 use crate::globals::Role;
-use crate::lexer::{Kind, Lexer};
+use crate::lexer::{Kind, decimal};
 use crate::target::Target;
 use crate::types::Ty;
 
-/// LLVM's id for a statepoint that was given none.
+/// LLVM's ids for a statepoint that was given none, and for a call with deopt state outside a GC function.
 const DEFAULT_STATEPOINT_ID: u64 = 0xABCD_EF00;
+const DEFAULT_DEOPT_ID: u64 = 0xABCD_EF0F;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
@@ -37,44 +38,46 @@ pub struct Argument {
 /// A call that has been parsed. Its arguments are in `Body::arguments`.
 pub struct Parsed {
     pub form: Form,
-    pub conv: Conv,
+    pub convention: Convention,
     pub result: Ty,
     pub result_attributes: ValueAttributes,
-    pub variadic: bool,
+    /// How many of the arguments are named, if the callee is variadic.
+    pub variadic: Option<u32>,
     pub attributes: FunctionAttributes,
     /// The global that is called, if the call is direct.
     pub global: Option<usize>,
     pub callee: Value,
     /// Ranges of the stack.
-    pub args: Range<usize>,
     pub deopt: Option<Range<usize>>,
     pub gc_live: Range<usize>,
     pub gc_transition: bool,
     /// It is a safepoint whatever the function and the callee say.
     pub explicit: bool,
+    /// What an explicit statepoint says in place of attributes.
+    pub id_and_patch_bytes: Option<(u64, u64)>,
     pub destinations: Option<(Block, Block)>,
 }
 
-impl<'a> Reader<'a> {
+impl Reader<'_> {
     pub(super) fn call(&mut self, form: Form) -> Result<Made> {
-        let (conv, result_attributes) = self.result_attributes()?;
+        let (convention, result_attributes) = self.result_attributes()?;
         let result = self.ty()?;
         let variadic = self.function_type()?;
         let token = self.lex;
         let mut call = Parsed {
             form,
-            conv,
+            convention,
             result,
             result_attributes,
             variadic,
             attributes: FunctionAttributes::default(),
             global: None,
             callee: Operand::None,
-            args: 0..0,
             deopt: None,
             gc_live: 0..0,
             gc_transition: false,
             explicit: false,
+            id_and_patch_bytes: None,
             destinations: None,
         };
         let made = if self.lex.eat_word("asm") {
@@ -120,11 +123,10 @@ impl<'a> Reader<'a> {
             self.body.arguments.push(argument);
             self.check_count(MAX_ARGUMENTS, "arguments")?;
         }
-        call.args = 0..self.body.stack.len();
         self.after_arguments(call, false)
     }
 
-    fn check_count(&self, limit: usize, what: &str) -> Result<()> {
+    pub(super) fn check_count(&self, limit: usize, what: &str) -> Result<()> {
         if self.body.stack.len() <= limit {
             return Ok(());
         }
@@ -133,14 +135,8 @@ impl<'a> Reader<'a> {
 
     /// Parses attributes, operand bundles and an invoke's blocks.
     pub(super) fn after_arguments(&mut self, call: &mut Parsed, ignore_bundles: bool) -> Result<()> {
-        loop {
-            match (self.lex.kind, self.lex.name) {
-                (Kind::Word, b"to" | b"ret" | b"br" | b"unreachable" | b"store" | b"call" | b"tail") => break,
-                (Kind::Hash | Kind::Word | Kind::Text, _) if !self.lex.starts_line() => {
-                    self.function_attribute(&mut call.attributes)?;
-                }
-                _ => break,
-            }
+        while self.at_call_attribute() {
+            self.function_attribute(&mut call.attributes)?;
         }
         if ignore_bundles && self.lex.at(b'[') {
             self.lex.skip()?;
@@ -174,113 +170,23 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// Inline assembly with no instructions, which programs use to hide values and memory from an optimiser.
-    fn empty_assembly(&mut self, call: &mut Parsed, token: &Lexer<'a>) -> Result<Made> {
-        while self.lex.advance_if(self.lex.kind == Kind::Word) {}
-        let template = self.lex.take(Kind::Text, "assembly")?;
-        self.lex.expect(b',')?;
-        let constraints = self.lex.take(Kind::Text, "constraints")?;
-        if !template.trim_ascii().is_empty() {
-            return Err(token.unsupported("inline assembly"));
-        }
-        self.rest_of_call(call)?;
-        let mut constraints = constraints.split(|&byte| byte == b',');
-        if constraints.clone().any(|constraint| constraint == b"~{memory}") {
-            self.b.fence(Ordering::AcqRel);
-        }
-        match self.body.arguments[..] {
-            _ if call.result == Ty::VOID => Ok(NOTHING),
-            [only] if only.ty == call.result && constraints.any(|constraint| constraint == b"0") => {
-                self.pop_result(call.result, 0)
-            }
-            _ => Err(token.unsupported("inline assembly")),
-        }
-    }
-
-    /// The type in which a part crosses a call.
-    #[inline]
-    fn boundary_type(&self, machine: Type, extension: Extension) -> Type {
-        match machine {
-            Type::I1 | Type::I8 | Type::I16 if extension != Extension::Any => Type::I32,
-            // Only bit zero is defined in what LLVM's code passes.
-            Type::I1 => Type::I8,
-            // clang's form of a struct of two floats, which travels in the low half of a vector register.
-            _ if machine == Type::F32.vector(2) && self.target == Target::X86 => Type::F64,
-            _ => machine,
-        }
-    }
-
-    /// Sets the parameters and results of `Body::signature`.
-    pub(super) fn fill_signature(
-        &mut self,
-        params: impl Iterator<Item = (Ty, ValueAttributes)>,
-        result: Ty,
-        result_attributes: ValueAttributes,
-    ) -> Result<()> {
-        self.body.signature.params.clear();
-        self.body.signature.results.clear();
-        let mut sret = false;
-        for (ty, attributes) in params {
-            sret |= attributes.sret;
-            let passing = attributes.byval.map_or(Passing::Value, |pointee| Passing::ByVal {
-                size: self.types[pointee].size.try_into().unwrap_or(u32::MAX),
-                align: if attributes.align == 0 { self.types[pointee].align } else { attributes.align },
-            });
-            self.each_part(ty, |this, _, machine, _| {
-                let ty = this.boundary_type(machine, attributes.extension);
-                this.body.signature.params.push(Param { ty, passing });
-                Ok(())
-            })?;
-            if self.body.signature.params.len() > MAX_ARGUMENTS {
-                return Err(self.error(format_args!("a function may have at most {MAX_ARGUMENTS} parameters")));
-            }
-        }
-        if sret && result == Ty::VOID && self.target == Target::X86 {
-            self.body.signature.results.push(Type::PTR);
-        }
-        self.each_part(result, |this, _, machine, _| {
-            let ty = this.boundary_type(machine, result_attributes.extension);
-            this.body.signature.results.push(ty);
-            Ok(())
-        })
-    }
-
-    /// Turns the parts of a `ty` on the stack into what crosses a call.
-    #[inline]
-    pub(super) fn send(&mut self, ty: Ty, attributes: ValueAttributes, mut at: usize) -> Result<()> {
-        self.each_part(ty, |this, part, machine, _| {
-            let (value, boundary) = (this.body.stack[at], this.boundary_type(machine, attributes.extension));
-            if machine.is_int() && (boundary != machine || attributes.extension != Extension::Any) {
-                let signed = attributes.extension == Extension::Sign;
-                this.body.stack[at] = this.resize(value, this.types[part].bits, boundary, signed);
-            } else if boundary != machine {
-                this.body.stack[at] = this.bitcast(boundary, value);
-            }
-            at += 1;
-            Ok(())
-        })
-    }
-
-    /// The `ty` that has crossed a call as the values that `next` gives.
-    #[inline]
-    pub(super) fn receive(&mut self, ty: Ty, mut next: impl FnMut(&mut Self) -> Value) -> Result<Made> {
-        self.gather(ty, |this, _, machine, _| {
-            let value = next(this);
-            let narrower = machine.is_int() && this.b.type_of(value) != machine;
-            Ok(if narrower { this.b.trunc(machine, value) } else { this.bitcast(machine, value) })
-        })
-    }
-
-    /// Adds what the callee's declaration says to what the call says.
-    fn consult_declaration(&mut self, call: &mut Parsed) {
+    /// Adds what the callee's declaration says to what the call says, and refuses a call that it would not understand.
+    fn consult_declaration(&mut self, call: &mut Parsed) -> Result<()> {
+        self.check_call_requests(call.attributes, !self.body.folds_branches)?;
         let global = call.global.map(|index| &self.globals.all[index]);
-        // LLVM's own callees in these conventions preserve a little less than ours do.
-        if call.conv == Conv::PreserveAll && global.is_none_or(|global| global.definition.is_none()) {
-            call.conv = Conv::C;
+        if global.is_none_or(|global| global.definition.is_none()) {
+            let (params, wide) =
+                (self.body.arguments.iter().map(|argument| argument.ty), self.body.attributes.wide_vectors);
+            if let Some(mismatch) = self.mismatch(call.convention, params, call.result, wide) {
+                let what = self.describe_mismatch(mismatch);
+                return Err(
+                    self.unsupported(format_args!("{what} in a call of a function that may be defined elsewhere"))
+                );
+            }
         }
-        let Some(Role::Function(header)) = global.map(|global| &global.role) else { return };
-        call.attributes.merge(header.attributes);
-        call.variadic |= header.variadic;
+        let Some(Role::Function(header)) = global.map(|global| &global.role) else { return Ok(()) };
+        call.attributes.merge_flags(header.attributes);
+        call.variadic = call.variadic.or(header.variadic.then_some(header.params.len() as u32));
         if header.result == call.result && header.result_attributes.changes_call() {
             call.result_attributes = header.result_attributes;
         }
@@ -289,56 +195,102 @@ impl<'a> Reader<'a> {
                 argument.attributes = param.attributes;
             }
         }
-    }
-
-    /// Refuses a call that the callee would not understand.
-    fn check_convention(&self, call: &Parsed) -> Result<()> {
-        if let Some(attribute) = call.attributes.refused.filter(|attribute| !attribute.contains("stack")) {
-            return Err(self.unsupported(format_args!("the attribute `{attribute}`")));
-        }
-        let signature = &self.body.signature;
-        let mut types = signature.params.iter().map(|param| param.ty).chain(signature.results.iter().copied());
-        let has_no_abi = |ty: Type| ty.is_vector() && (self.target != Target::X86 || ty.bytes(self.b.word()) != 16);
-        if types.any(has_no_abi) && call.global.is_some_and(|index| self.globals.all[index].definition.is_none()) {
-            return Err(
-                self.unsupported("passing a vector of this size to or from a function that is defined elsewhere")
-            );
-        }
-        Ok(())
+        self.check_call_requests(header.attributes, !self.body.folds_branches)
     }
 
     /// A short `bcmp` costs less as loads than as a call.
     fn inline_library_call(&mut self, call: &Parsed) -> Option<Made> {
         let global = &self.globals.all[call.global?];
         let &[a, b, Operand::Const(_, bytes @ 1..=32)] = &self.body.stack[..] else { return None };
+        let allowed = !call.attributes.no_builtin && !self.body.attributes.no_builtin && !call.explicit;
         let applies = global.name == b"bcmp" && global.definition.is_none() && call.result == Ty::I32;
-        (applies && self.target == Target::X86).then(|| (Ty::I32, Def::Value(self.compare_bytes(a, b, bytes as u32))))
+        (applies && allowed && self.target == Target::X86)
+            .then(|| (Ty::I32, Def::Value(self.compare_bytes(a, b, bytes as u32))))
+    }
+
+    /// Makes `call` one of a routine with no result, which never throws.
+    pub(super) fn call_routine(&mut self, call: &mut Parsed, routine: Symbol, args: &[(Ty, Value)]) -> Result<()> {
+        self.body.arguments.clear();
+        for &(ty, value) in args {
+            self.body.arguments.push(Argument {
+                ty,
+                attributes: ValueAttributes::default(),
+                start: self.body.stack.len(),
+            });
+            self.body.stack.push(value);
+        }
+        (call.callee, call.form, call.variadic) = (routine.into(), Form::Plain, None);
+        let destinations = call.destinations.take();
+        self.emit_call(call)?;
+        call.destinations = destinations;
+        Ok(())
+    }
+
+    /// Sets `Body::signature` and `Body::pieces`, and gives the address of the result if that comes back in memory.
+    fn pass_arguments(&mut self, call: &Parsed) -> Result<Option<Value>> {
+        let sret = self.body.arguments.iter().any(|argument| argument.attributes.sret);
+        let in_memory = self.start_signature(call.convention, (call.result, call.result_attributes), sret)?;
+        let address = match self.body.sret.filter(|_| call.form == Form::MustTail) {
+            _ if !in_memory => None,
+            None => Some(self.b.stack_object(self.types[call.result].size as u32, self.types[call.result].align)),
+            own => own,
+        };
+        self.body.pieces.clear();
+        self.body.pieces.extend(address);
+        for index in 0..self.body.arguments.len() {
+            if self.stacks_unnamed && call.variadic == Some(index as u32) {
+                self.use_up_registers();
+            }
+            let Argument { ty, attributes, start } = self.body.arguments[index];
+            self.add_parameter(ty, attributes)?;
+            self.send((ty, attributes), start, |this, index| this.body.signature.params[index].ty)?;
+        }
+        // A callee that LLVM compiled preserves less than `preserve_all` does, and may take the place of this module's.
+        let is_own = matches!(call.callee, Operand::Symbol(symbol, 0) if symbol.reach() == Reach::Near);
+        let conv = Some(call.convention.conv()).filter(|&conv| conv != Conv::PreserveAll || is_own);
+        (self.body.signature.conv, self.body.signature.variadic) = (conv.unwrap_or(Conv::C), call.variadic.is_some());
+        Ok(address)
+    }
+
+    /// LLVM heeds these attributes only on the call itself.
+    fn id_and_patch_bytes(&self, call: &Parsed) -> Result<(u64, u16)> {
+        let number = |request| self.groups.find(call.attributes, request).and_then(|note| decimal(note.value));
+        let usual = if self.body.gc { DEFAULT_STATEPOINT_ID } else { DEFAULT_DEOPT_ID };
+        let (id, bytes) = call.id_and_patch_bytes.unwrap_or_else(|| {
+            (number(Request::StatepointId).unwrap_or(usual), number(Request::PatchBytes).unwrap_or(0))
+        });
+        let too_many = |_| self.error(format_args!("a statepoint may have at most {} bytes to patch", u16::MAX));
+        Ok((id, bytes.try_into().map_err(too_many)?))
     }
 
     pub(super) fn emit_call(&mut self, call: &mut Parsed) -> Result<Made> {
+        self.consult_declaration(call)?;
         if let Some(made) = self.inline_library_call(call) {
             return Ok(made);
         }
-        self.consult_declaration(call);
-        let arguments = std::mem::take(&mut self.body.arguments);
-        self.fill_signature(arguments.iter().map(|arg| (arg.ty, arg.attributes)), call.result, call.result_attributes)?;
-        arguments.iter().try_for_each(|arg| self.send(arg.ty, arg.attributes, arg.start))?;
-        self.body.arguments = arguments;
-        (self.body.signature.conv, self.body.signature.variadic) = (call.conv, call.variadic);
-        self.check_convention(call)?;
+        let attributes = call.attributes;
+        let safepoint = call.explicit || !attributes.gc_leaf && (self.body.gc || call.deopt.is_some());
+        if call.form == Form::MustTail || !safepoint && self.is_guaranteed_tail_call(call) {
+            call.form = Form::MustTail;
+            self.call_hook(Request::ExitHook)?;
+        }
+        let address = self.pass_arguments(call)?;
         // A second return comes by no edge.
-        self.body.lifetimes.unknown |= call.attributes.returns_twice;
-        if call.attributes.cold {
+        self.body.lifetimes.unknown |= attributes.returns_twice;
+        self.body.attributes.no_merge |= attributes.no_merge;
+        if attributes.cold {
             self.mark_cold();
         }
-
-        let (body, attributes) = (&self.body, call.attributes);
-        let mut built = Call::new(call.callee, &body.signature, &body.stack[call.args.clone()]);
-        // What LLVM wants extended is an `i32` by now.
-        built = built.extend(tiedown_mir::Extension::Any);
-        let safepoint = call.explicit || !attributes.gc_leaf && (body.gc || call.deopt.is_some());
         if safepoint {
-            built = built.id(attributes.statepoint_id.unwrap_or(DEFAULT_STATEPOINT_ID));
+            call.gc_live = self.roots(call.gc_live.clone())?;
+        }
+
+        let body = &self.body;
+        // What LLVM wants extended is an `i32` by now.
+        let mut built = Call::new(call.callee, &body.signature, &body.pieces).extend(tiedown_mir::Extension::Any);
+        if safepoint {
+            let (id, patch_bytes) = self.id_and_patch_bytes(call)?;
+            built = built.id(id).patch_bytes(patch_bytes);
             built = built.deopt(&body.stack[call.deopt.clone().unwrap_or(0..0)]);
             built = built.keep_alive(&body.stack[call.gc_live.clone()]);
             built = if call.gc_transition { built.gc_transition() } else { built };
@@ -351,8 +303,9 @@ impl<'a> Reader<'a> {
         let (results, after) = match call.destinations.take() {
             Some((normal, pad)) => {
                 // A result that must be converted gets a block of its own on the normal edge.
-                let converted = body.signature.results.iter().any(|&ty| Some(ty) != self.types[call.result].machine);
-                let next = if converted && call.result != Ty::VOID { self.b.block() } else { normal };
+                let is_direct = body.signature.results.iter().copied().eq(self.types[call.result].machine);
+                let converted = call.result != Ty::VOID && (!is_direct || address.is_some());
+                let next = if converted { self.b.block() } else { normal };
                 let invoked = self.b.invoke(built, next, pad);
                 self.link_pad(invoked, pad);
                 (invoked.results, (next != normal).then(|| self.b.switch_to(next)).map(|()| normal))
@@ -363,30 +316,52 @@ impl<'a> Reader<'a> {
             }
             None => {
                 let results = self.b.call_with(built);
-                self.note_tail_call(call, safepoint);
+                if !safepoint && address.is_none() {
+                    self.note_tail_call(call);
+                }
                 (results, None)
             }
         };
         let mut results = results.iter();
-        let made = self.receive(call.result, |_| results.next().unwrap_or(Operand::None))?;
+        let made = match address {
+            Some(address) => self.load_value(call.result, address, self.result_flags(call.result))?,
+            None => self.receive(call.result, |_| results.next().unwrap_or(Operand::None))?,
+        };
         if let Some(normal) = after {
             self.b.jump(normal);
         }
         Ok(made)
     }
 
+    /// Between `tailcc` functions, LLVM promises a tail call where a `tail call` is followed by the return of its result.
+    fn is_guaranteed_tail_call(&mut self, call: &Parsed) -> bool {
+        let between = call.convention == Convention::Tail && self.b.function().signature.conv == Conv::Tail;
+        if call.form != Form::Tail || !between || self.body.result != Some((call.result, call.result_attributes)) {
+            return false;
+        }
+        let follows = |this: &mut Self| {
+            this.attachments()?;
+            let returns = this.lex.eat_word("ret") && this.ty()? == call.result;
+            Ok(returns
+                && (call.result == Ty::VOID || this.lex.kind == Kind::Local && Some(this.slot()) == this.body.defining))
+        };
+        self.parse_at(self.lex.start, follows).unwrap_or(false)
+    }
+
     /// Remembers the call that was just built, if it may be a tail call should nothing but a return follow it.
-    fn note_tail_call(&mut self, call: &Parsed, safepoint: bool) {
-        let (f, body) = (self.b.function(), &self.body);
-        let allowed = call.form == Form::Tail && !safepoint && !body.gc && !body.attributes.no_tail_calls;
-        let fits = match call.conv {
-            _ if call.conv != f.signature.conv => false,
-            Conv::C => self.target.fits_registers(&body.signature.params),
-            Conv::Tail | Conv::PreserveNone => true,
+    fn note_tail_call(&mut self, call: &Parsed) {
+        let (f, body, conv) = (self.b.function(), &self.body, self.body.signature.conv);
+        if call.form != Form::Tail || body.gc || body.attributes.no_tail_calls || call.attributes.returns_twice {
+            return;
+        }
+        let in_register = body.signature.results.len() <= 1 && self.types[call.result].size <= 8;
+        let fits = match conv {
+            _ if conv != f.signature.conv => false,
+            Conv::C => in_register && self.target.fits_registers(&body.signature.params),
+            Conv::Tail | Conv::PreserveNone => in_register || body.signature.results == f.signature.results,
             Conv::PreserveAll => false,
         };
-        let in_registers = body.signature.results.len() <= 1 && self.types[call.result].size <= 8;
-        if allowed && fits && in_registers && !call.attributes.returns_twice {
+        if fits {
             let block = self.b.current_block();
             let index = f.insts(block).len().saturating_sub(1);
             self.body.tail_calls.push((block, index));

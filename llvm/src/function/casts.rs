@@ -106,7 +106,7 @@ impl Reader<'_> {
         }
     }
 
-    fn lane_bits(&self, ty: Ty) -> u32 {
+    pub(super) fn lane_bits(&self, ty: Ty) -> u32 {
         let lane = self.types[self.types.lane(ty)];
         if lane.bits == 0 { 8 * lane.size as u32 } else { lane.bits }
     }
@@ -124,7 +124,10 @@ impl Reader<'_> {
         }
         let total = self.total_bits(from);
         let Some(whole) = Type::int(total.next_power_of_two().max(8)) else {
-            return Err(self.unsupported(format_args!("a cast of `{}`", self.types.name(from))));
+            return Err(self.unsupported(format_args!(
+                "a cast of `{}`, which has more than 128 bits and odd lanes,",
+                self.types.name(from)
+            )));
         };
         let (from_bits, to_bits) = (self.lane_bits(from), self.lane_bits(to));
         let as_int = |ty: Type, bits| if ty.is_int() { ty.lane() } else { Type::int(bits).unwrap_or(ty) };

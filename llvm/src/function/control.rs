@@ -7,6 +7,8 @@ use tiedown_mir::{Block, CallSite, Handler, IntCond, MachineFunction, Opcode, Op
 use super::BlockInfo;
 use super::locals::{Def, Made, NOTHING};
 use crate::Reader;
+use crate::attributes::Request;
+use crate::target::Target;
 use crate::types::{Shape, Ty};
 
 /// An entry of a phi. Its value is parsed last of all, when it is defined and its predecessor is finished.
@@ -104,9 +106,14 @@ impl Reader<'_> {
             self.push_operand(ty)?;
         }
         if !self.b.is_terminated() {
-            self.send(ty, attributes, start)?;
-            self.body.stack.extend(self.body.sret);
-            self.b.ret(&self.body.stack[start..]);
+            self.call_hook(Request::ExitHook)?;
+            self.body.pieces.clear();
+            match self.body.sret.filter(|_| self.body.result_in_memory) {
+                Some(address) => self.store_value(ty, start, address, self.result_flags(ty))?,
+                None => self.send((ty, attributes), start, |this, index| this.b.function().signature.results[index])?,
+            }
+            self.body.pieces.extend(self.body.sret.filter(|_| self.target == Target::X86));
+            self.b.ret(&self.body.pieces);
         }
         self.body.stack.truncate(start);
         Ok(NOTHING)
@@ -207,11 +214,13 @@ impl Reader<'_> {
         if ty == Ty::TOKEN {
             return Ok((ty, Def::Pad(block)));
         }
-        if ty != self.types.structure(&[Ty::PTR, Ty::I32], false) {
-            return Err(self.unsupported("a landing pad that is neither `{ ptr, i32 }` nor `token`"));
-        }
-        let values = self.thrown().map(|variable| self.b.get(variable));
-        self.pair([Ty::PTR, Ty::I32], values)
+        let pointer =
+            [Ty::PTR, Ty::REF].into_iter().find(|&pointer| ty == self.types.structure(&[pointer, Ty::I32], false));
+        let pointer =
+            pointer.ok_or_else(|| self.unsupported("a landing pad that is neither `{ ptr, i32 }` nor `token`"))?;
+        let [exception, selector] = self.thrown().map(|variable| self.b.get(variable));
+        let exception = self.bitcast(self.machine(pointer)?, exception);
+        self.pair([pointer, Ty::I32], [exception, selector])
     }
 
     pub(super) fn catch_type(&mut self, info: Value) -> Result<u32> {
@@ -229,6 +238,9 @@ impl Reader<'_> {
         }
         self.push_operand(ty)?;
         self.body.stack.truncate(1);
+        if let Some(&exception) = self.body.stack.first().filter(|&&value| self.b.type_of(value) == Type::REF) {
+            self.body.stack[0] = self.bitcast(Type::PTR, exception);
+        }
         let (routine, signature) = (self.routine("_Unwind_Resume")?, Signature::new(&[Type::PTR], &[]));
         self.b.call_with(Call::new(routine, &signature, &self.body.stack).leaf());
         self.body.stack.clear();

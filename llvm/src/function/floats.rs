@@ -67,10 +67,41 @@ impl Reader<'_> {
         result
     }
 
+    /// `ldexp`, whose exponent is an `int` in C. One past that range has the effect of its end.
+    pub(super) fn scale(&mut self, value: Value, exponent: Value, bits: u32) -> Result<Value> {
+        let mut exponent = self.widen(exponent, bits, true);
+        if bits > 32 {
+            let bounded = self.b.smax(exponent, i64::from(i32::MIN));
+            exponent = self.b.smin(bounded, i64::from(i32::MAX));
+        }
+        let int = self.b.type_of(exponent).with_lane(Type::I32);
+        let exponent = self.resize(exponent, self.machine_bits(exponent), int, true);
+        self.call_library("ldexp", &[value, exponent], Some(self.b.type_of(value)))
+    }
+
+    /// `powi`, by the routine that LLVM calls.
+    pub(super) fn integer_power(&mut self, base: Value, exponent: Value, bits: u32) -> Result<Value> {
+        if bits > 32 {
+            return Err(self.unsupported("`llvm.powi` with an exponent of more than 32 bits"));
+        }
+        let (ty, exponent) = (self.b.type_of(base), self.resize(exponent, bits, Type::I32, true));
+        self.call_on_lanes(if ty.lane() == Type::F32 { "__powisf2" } else { "__powidf2" }, &[base, exponent], Some(ty))
+    }
+
     /// Calls the C library's `name`, or `namef` for `f32`, on each lane.
     pub(super) fn call_library(&mut self, name: &str, args: &[Value], result: Option<Type>) -> Result<Value> {
-        let first = self.b.type_of(args[0]);
-        let symbol = self.routine(&format!("{name}{}", if first.lane() == Type::F32 { "f" } else { "" }))?;
+        let suffix = if self.b.type_of(args[0]).lane() == Type::F32 { "f" } else { "" };
+        let integer = result.filter(|ty| ty.is_int()).map(|ty| self.b.function().bits(ty));
+        if integer > Some(64) {
+            return Err(self.unsupported(format_args!("`llvm.{name}` with a result of more than 64 bits")));
+        }
+        // `lround` and `lrint` give a `long`, which may be too narrow.
+        let prefix = if integer > Some(self.target.word_bits()) && !name.starts_with("ll") { "l" } else { "" };
+        self.call_on_lanes(&format!("{prefix}{name}{suffix}"), args, result)
+    }
+
+    fn call_on_lanes(&mut self, name: &str, args: &[Value], result: Option<Type>) -> Result<Value> {
+        let (first, symbol) = (self.b.type_of(args[0]), self.routine(name)?);
         let params: Vec<_> = args.iter().map(|&arg| self.b.type_of(arg).lane()).collect();
         let signature = Signature::new(&params, result.map(Type::lane).as_slice());
         let mut results = Vec::new();

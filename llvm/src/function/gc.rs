@@ -2,14 +2,18 @@
 //!
 //! A `gc.relocate` is just its operand, with a `derive` before the call for the base that it declares.
 
+use std::collections::HashSet;
+use std::ops::Range;
+
 use tiedown_mir::builder::Value;
-use tiedown_mir::{Block, Operand, Result};
+use tiedown_mir::limits::MAX_CALL_OPERANDS;
+use tiedown_mir::{Block, Operand, Result, StackObject, Type};
 
 use super::calls::{Argument, Parsed};
 use super::locals::{Def, Made};
-use crate::Reader;
 use crate::lexer::{Kind, Lexer};
-use crate::types::Ty;
+use crate::types::{Shape, Ty};
+use crate::{MAX_AGGREGATE_PARTS, Reader};
 
 struct Statepoint {
     result: Made,
@@ -64,15 +68,11 @@ impl Reader<'_> {
         else {
             return Err(malformed());
         };
-        if patch != 0 {
-            return Err(token.unsupported("a statepoint with bytes to patch"));
-        }
         let valid = count == args.len() as i64 && callee.ty == Ty::PTR;
         (call.result, call.variadic) = callee.attributes.callee.filter(|_| valid).ok_or_else(malformed)?;
         call.callee = self.body.stack[callee.start];
-        call.args = args.first().unwrap_or(transition).start..transition.start;
         call.global = self.global_at(call.callee);
-        (call.explicit, call.attributes.statepoint_id) = (true, Some(id as u64));
+        (call.explicit, call.id_and_patch_bytes) = (true, Some((id as u64, patch as u64)));
         call.gc_transition |= flags & 1 != 0;
         call.attributes.deopt_live_in |= flags & 2 != 0;
         self.body.arguments.truncate(5 + count as usize);
@@ -81,8 +81,11 @@ impl Reader<'_> {
         let mut live = Vec::new();
         for at in call.gc_live.clone() {
             let value = self.body.stack[at];
-            self.body.stack[at] = self.b.promise(self.b.type_of(value));
-            live.push(Live { value, promise: self.body.stack[at], settled: false });
+            let is_reference = self.b.type_of(value).is_ref();
+            if is_reference {
+                self.body.stack[at] = self.b.promise(self.b.type_of(value));
+            }
+            live.push(Live { value, promise: self.body.stack[at], settled: !is_reference });
         }
         let (before, index) = (self.b.current_block(), self.body.statepoints.all.len() as u32);
         match call.destinations {
@@ -151,10 +154,66 @@ impl Reader<'_> {
         Some((ty, Def::Value(live.promise)))
     }
 
+    /// The roots that the `gc-live` bundle at `live` on the stack stands for, as another range of it. An `alloca` stands
+    /// for each reference in it.
+    pub(super) fn roots(&mut self, live: Range<usize>) -> Result<Range<usize>> {
+        let (start, mut slots) = (self.body.stack.len(), HashSet::new());
+        for at in live {
+            match self.body.stack[at] {
+                value if self.b.type_of(value).is_ref() => self.body.stack.push(value),
+                Operand::Stack(object, offset) => {
+                    // A root keeps its own memory whatever its markers say.
+                    self.body.lifetimes.unknown = true;
+                    let offsets = if offset == 0 { self.references_in(object)? } else { vec![offset] };
+                    let new = offsets.into_iter().filter(|&offset| slots.insert((object, offset)));
+                    self.body.stack.extend(new.map(|offset| Operand::Stack(object, offset)));
+                    self.check_count(MAX_CALL_OPERANDS, "operands")?;
+                }
+                value if value.is_constant() => {}
+                _ => {
+                    return Err(self.unsupported("a `gc-live` value that is neither a reference nor a static `alloca`"));
+                }
+            }
+        }
+        Ok(start..self.body.stack.len())
+    }
+
+    /// Where an `alloca` holds references. One that has nothing but words is taken to have one in each.
+    fn references_in(&mut self, object: StackObject) -> Result<Vec<i32>> {
+        let found = self.body.allocas.binary_search_by_key(&object, |alloca| alloca.0);
+        let (_, ty, count) = found.map_or((object, Ty::VOID, 0), |index| self.body.allocas[index]);
+        let whole = self.types.intern(Shape::Array(ty, count));
+        if self.types[whole].parts > MAX_AGGREGATE_PARTS {
+            return Err(
+                self.error(format_args!("an `alloca` in `gc-live` may have at most {MAX_AGGREGATE_PARTS} members"))
+            );
+        }
+        let (parts, word) = (self.parts_of(whole)?, u64::from(self.target.word_bits() / 8));
+        let only_words = parts.iter().all(|&(part, _)| part == Ty::PTR || part == self.types.word());
+        let roots = parts.into_iter().filter(|&(part, _)| only_words || self.types.lane(part) == Ty::REF);
+        let lanes = |(part, start): (Ty, u64)| {
+            (0..u64::from(self.types[part].machine.map_or(1, Type::lanes)))
+                .map(move |lane| (start + lane * word) as i32)
+        };
+        let offsets: Vec<_> = roots.flat_map(lanes).collect();
+        if offsets.is_empty() {
+            return Err(self.unsupported("an `alloca` in `gc-live` whose type shows no reference"));
+        }
+        Ok(offsets)
+    }
+
+    /// The object that `pointer` moves with, and how far it is from that, as a `ty`.
+    pub(super) fn base_and_offset(&mut self, pointer: Value, ty: Type) -> (Value, Value) {
+        let base = self.b.base_of(pointer);
+        let [to, from] = [pointer, base].map(|value| self.bitcast(self.b.word(), value));
+        let offset = self.b.sub(to, from);
+        (base, self.resize(offset, self.target.word_bits(), ty, true))
+    }
+
     /// `llvm.experimental.deoptimize`, which is a call to a routine of the runtime.
     pub(super) fn deoptimize(&mut self, call: &mut Parsed) -> Result<Made> {
         self.rest_of_call(call)?;
-        (call.callee, call.variadic, call.explicit) = (self.routine("__llvm_deoptimize")?.into(), false, true);
+        (call.callee, call.variadic, call.explicit) = (self.routine("__llvm_deoptimize")?.into(), None, true);
         call.attributes.cold = true;
         self.emit_call(call)
     }

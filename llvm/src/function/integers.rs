@@ -64,7 +64,7 @@ impl Reader<'_> {
 
     /// The width of `ty`, which must be an integer or a vector of them.
     #[inline]
-    pub(super) fn int_bits(&self, ty: Ty) -> Result<u32> {
+    pub(crate) fn int_bits(&self, ty: Ty) -> Result<u32> {
         if self.machine(ty)?.is_int() {
             return Ok(self.types[ty].bits);
         }

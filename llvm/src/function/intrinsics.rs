@@ -1,12 +1,12 @@
 //! LLVM's intrinsics: what each name means, and the instructions that it becomes.
 
 use tiedown_mir::builder::Value;
-use tiedown_mir::{Flags, IntCond, Opcode, Operand, Result, TrapCode, Type};
+use tiedown_mir::{Flags, IntCond, Opcode, Operand, Ordering, Result, Type};
 
 use super::calls::Parsed;
 use super::locals::{Def, Made, NOTHING};
 use crate::Reader;
-use crate::lexer::Lexer;
+use crate::lexer::{Kind, Lexer};
 use crate::types::Ty;
 
 #[derive(Clone, Copy)]
@@ -20,7 +20,15 @@ pub enum Intrinsic {
     /// The same number, whatever the arguments.
     Always(i64),
     ObjectSize,
+    IsConstant,
+    /// Memory may have changed, as in a loop that waits for another thread.
+    Pause,
+    /// Keeps a reference alive.
+    FakeUse,
+    SaveRegisters,
     Bulk(Opcode),
+    InlineBulk(Opcode),
+    AtomicBulk(Opcode),
     Arithmetic(Opcode),
     Unary(Opcode),
     ReverseBits,
@@ -42,6 +50,7 @@ pub enum Intrinsic {
     Library(&'static str),
     LibraryPair(&'static str),
     IntegerPower,
+    Scale,
     /// Whether it loads.
     Masked(bool),
     VaStart,
@@ -49,36 +58,41 @@ pub enum Intrinsic {
     StackRestore,
     /// An address in this frame, or its return address.
     Frame(Opcode),
-    Trap,
+    /// Whether the program goes on after it.
+    Trap(bool),
     LoadRelative,
     TypeId,
     Statepoint,
     /// Whether it is `gc.relocate` and not `gc.result`.
     Projection(bool),
     Deoptimize,
+    PointerBase,
+    PointerOffset,
 }
 
-const LIBRARY: [&str; 24] = [
+const LIBRARY: [&str; 23] = [
     "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "pow", "exp", "exp2", "exp10", "log",
-    "log2", "log10", "ldexp", "round", "rint", "lround", "llround", "lrint", "llrint",
+    "log2", "log10", "round", "rint", "lround", "llround", "lrint", "llrint",
 ];
 
 impl Intrinsic {
     /// The intrinsic whose name, after `llvm.`, is `name`.
     pub fn named(name: &[u8]) -> Option<Intrinsic> {
-        let mut name = str::from_utf8(name).ok()?;
+        let name = str::from_utf8(name).ok()?;
         // The name ends with the types that it is used at.
         let is_type = |word: &str| {
             matches!(
                 word.as_bytes(),
-                [b'i' | b'f' | b'p' | b'v' | b'a', b'0'..=b'9', ..] | [b's', b'l', b'_', ..] | b"isVoid" | b"bf16"
+                [b'i' | b'f' | b'p' | b'v' | b'a', b'0'..=b'9', ..]
+                    | [b's', b'l', b'_', ..]
+                    | [b's', b'_', ..]
+                    | b"isVoid"
+                    | b"bf16"
             )
         };
-        while let Some((stem, last)) = name.rsplit_once('.')
-            && is_type(last)
-        {
-            name = stem;
-        }
+        // A struct's name may itself have dots.
+        let length: usize = name.split('.').take_while(|word| !is_type(word)).map(|word| word.len() + 1).sum();
+        let name = &name[..length.saturating_sub(1)];
         match name.strip_prefix("vector.reduce.") {
             Some(operation) => Self::reduction(operation),
             None => Self::scalar(name),
@@ -109,9 +123,11 @@ impl Intrinsic {
             | "invariant.end"
             | "va_end"
             | "var.annotation"
-            | "fake.use"
-            | "pseudoprobe"
-            | "x86.sse2.pause" => Ignored,
+            | "codeview.annotation"
+            | "pseudoprobe" => Ignored,
+            "x86.sse2.pause" => Pause,
+            "fake.use" => FakeUse,
+            "eh.unwind.init" => SaveRegisters,
             "expect"
             | "expect.with.probability"
             | "ssa.copy"
@@ -121,12 +137,18 @@ impl Intrinsic {
             | "ptr.annotation"
             | "arithmetic.fence"
             | "threadlocal.address" => Identity,
-            "is.constant" | "invariant.start" => Always(0),
+            "is.constant" => IsConstant,
+            "invariant.start" => Always(0),
             "allow.runtime.check" | "allow.ubsan.check" | "experimental.widenable.condition" => Always(1),
             "objectsize" => ObjectSize,
-            "memcpy" | "memcpy.inline" => Bulk(Opcode::MEMCPY),
+            "memcpy" => Bulk(Opcode::MEMCPY),
             "memmove" => Bulk(Opcode::MEMMOVE),
-            "memset" | "memset.inline" => Bulk(Opcode::MEMSET),
+            "memset" => Bulk(Opcode::MEMSET),
+            "memcpy.inline" => InlineBulk(Opcode::MEMCPY),
+            "memset.inline" => InlineBulk(Opcode::MEMSET),
+            "memcpy.element.unordered.atomic" => AtomicBulk(Opcode::MEMCPY),
+            "memmove.element.unordered.atomic" => AtomicBulk(Opcode::MEMMOVE),
+            "memset.element.unordered.atomic" => AtomicBulk(Opcode::MEMSET),
             "smin" => Arithmetic(Opcode::SMIN),
             "smax" => Arithmetic(Opcode::SMAX),
             "umin" => Arithmetic(Opcode::UMIN),
@@ -178,6 +200,7 @@ impl Intrinsic {
             "modf" => LibraryPair("modf"),
             "sincos" => LibraryPair("sincos"),
             "powi" => IntegerPower,
+            "ldexp" => Scale,
             "masked.load" | "masked.gather" => Masked(true),
             "masked.store" | "masked.scatter" => Masked(false),
             "va_start" => VaStart,
@@ -185,13 +208,16 @@ impl Intrinsic {
             "stackrestore" => StackRestore,
             "frameaddress" => Frame(Opcode::FRAME_ADDRESS),
             "returnaddress" => Frame(Opcode::RETURN_ADDRESS),
-            "trap" | "debugtrap" | "ubsantrap" => Trap,
+            "trap" | "ubsantrap" => Trap(false),
+            "debugtrap" => Trap(true),
             "load.relative" => LoadRelative,
             "eh.typeid.for" => TypeId,
             "experimental.gc.statepoint" => Statepoint,
             "experimental.gc.relocate" => Projection(true),
             "experimental.gc.result" => Projection(false),
             "experimental.deoptimize" => Deoptimize,
+            "experimental.gc.get.pointer.base" => PointerBase,
+            "experimental.gc.get.pointer.offset" => PointerOffset,
             _ => Library(LIBRARY.into_iter().find(|&routine| routine == name)?),
         })
     }
@@ -208,16 +234,26 @@ impl Reader<'_> {
                 self.lifetime_marker(starts)?;
                 return self.after_arguments(call, true).map(|()| NOTHING);
             }
-            Intrinsic::Ignored | Intrinsic::Always(_) => {
+            Intrinsic::Ignored | Intrinsic::Always(_) | Intrinsic::IsConstant | Intrinsic::FakeUse => {
+                let number = match intrinsic {
+                    Intrinsic::Always(number) => number,
+                    Intrinsic::IsConstant => self.parse_at(self.lex.start, Self::is_constant)?.into(),
+                    Intrinsic::FakeUse => self.parse_at(self.lex.start, Self::fake_use).map(|()| 0)?,
+                    _ => 0,
+                };
                 self.lex.skip()?;
                 self.after_arguments(call, true)?;
-                let number = if let Intrinsic::Always(number) = intrinsic { number } else { 0 };
                 return self.gather(call.result, |this, _, machine, _| Ok(this.number(machine, number.into())));
             }
             _ => self.rest_of_call(call)?,
         }
         let misuse =
             || token.error(format_args!("`{}` does not have these arguments and this result", token.spelling()));
+        let mut types = self.body.arguments.iter().map(|argument| argument.ty).chain([call.result]);
+        if let Some(wide) = types.find(|&ty| self.types.is_wide(ty)) {
+            let (name, ty) = (token.spelling(), self.types.name(wide));
+            return Err(token.unsupported(format_args!("`{name}` on `{ty}`, an integer of more than 128 bits,")));
+        }
         let mut args = [Operand::None; 5];
         let count = self.body.arguments.len();
         if count > args.len() || self.body.arguments.iter().any(|argument| self.types[argument.ty].machine.is_none()) {
@@ -230,9 +266,30 @@ impl Reader<'_> {
                 let value = self.intrinsic_value(intrinsic, args, first, call.result, machine)?;
                 value.filter(|&value| self.b.type_of(value) == machine).map(|value| (call.result, Def::Value(value)))
             }
-            None => self.intrinsic_effect(intrinsic, args, first, call.result)?,
+            None => self.intrinsic_effect(intrinsic, args, first, call)?,
         };
         made.filter(|made| made.0 == call.result).ok_or_else(misuse)
+    }
+
+    /// Whether the argument of `llvm.is.constant` is written as a number. It may be of a type that has no values here.
+    fn is_constant(&mut self) -> Result<bool> {
+        self.body.folds_branches = true;
+        self.lex.expect(b'(')?;
+        self.ty()?;
+        self.value_attributes()?;
+        Ok(self.lex.kind == Kind::Number
+            || matches!(self.lex.word(), b"true" | b"false" | b"null" | b"zeroinitializer"))
+    }
+
+    /// Only a debugger can tell whether any other value is still there.
+    fn fake_use(&mut self) -> Result<()> {
+        self.lex.expect(b'(')?;
+        if !self.lex.at(b')') && self.ty()? == Ty::REF {
+            self.value_attributes()?;
+            let reference = self.operand(Ty::REF)?;
+            self.expose(reference);
+        }
+        Ok(())
     }
 
     /// An intrinsic whose result is a scalar or a vector. `first` is the type of its first argument.
@@ -248,7 +305,10 @@ impl Reader<'_> {
         let alike = self.body.arguments.iter().all(|argument| argument.ty == first);
         Ok(Some(match (intrinsic, args) {
             (Identity, &[value, ..]) => value,
-            (ObjectSize, &[_, Operand::Const(_, minimum), ..]) => self.number(machine, (minimum - 1).into()),
+            (ObjectSize, &[_, Operand::Const(_, minimum), ..]) => {
+                self.body.folds_branches = true;
+                self.number(machine, i128::from(minimum) - 1)
+            }
             (Arithmetic(opcode), &[a, b]) if alike => self.arithmetic(opcode, a, b, self.int_bits(first)?),
             (Unary(opcode), &[a, ref rest @ ..]) => {
                 self.unary(opcode, a, self.int_bits(first)?, matches!(rest, [Operand::Const(_, 1)]))
@@ -278,8 +338,12 @@ impl Reader<'_> {
             (IsClass, &[value, Operand::Const(_, classes)]) => self.is_class(value, classes),
             (Library(name), [_, ..]) => self.call_library(name, args, Some(machine))?,
             (IntegerPower, &[base, exponent]) => {
-                let exponent = self.b.sitofp(machine.lane(), exponent);
-                self.call_library("pow", &[base, exponent], Some(machine))?
+                self.integer_power(base, exponent, self.int_bits(self.body.arguments[1].ty)?)?
+            }
+            (Scale, &[value, exponent]) => self.scale(value, exponent, self.int_bits(self.body.arguments[1].ty)?)?,
+            (PointerBase, &[pointer]) if first == Ty::REF => self.b.base_of(pointer),
+            (PointerOffset, &[pointer]) if first == Ty::REF && machine.is_int() => {
+                self.base_and_offset(pointer, machine).1
             }
             (Masked(true), &[place, .., mask, data]) => {
                 let loaded = self.masked_access(true, result, [data, place, mask])?;
@@ -306,9 +370,10 @@ impl Reader<'_> {
         intrinsic: Intrinsic,
         args: &[Value],
         first: Ty,
-        result: Ty,
+        call: &mut Parsed,
     ) -> Result<Option<Made>> {
         use Intrinsic::*;
+        let result = call.result;
         match (intrinsic, args) {
             (Overflowing(opcode), &[a, b]) if self.body.arguments[1].ty == first => {
                 let (value, overflowed) = self.overflowing(opcode, a, b, self.int_bits(first)?);
@@ -321,28 +386,25 @@ impl Reader<'_> {
                 return self.pair([first, second], values).map(Some);
             }
             _ if result != Ty::VOID => return self.each_part(result, |_, _, _, _| Ok(())).map(|()| None),
-            (Bulk(opcode), &[to, source, bytes, Operand::Const(_, volatile)]) => {
-                let pointers = if opcode == Opcode::MEMSET { 1 } else { 2 };
-                let align = self.body.arguments[..pointers].iter().map(|argument| argument.attributes.align).min();
-                let flags = Flags { volatile: volatile != 0, ..Flags::aligned(align.unwrap_or(1).max(1)) };
-                let bytes = self.resize(bytes, self.int_bits(self.body.arguments[2].ty)?, self.b.word(), false);
-                match opcode {
-                    Opcode::MEMCPY => self.b.with(flags).memcpy(to, source, bytes),
-                    Opcode::MEMMOVE => self.b.with(flags).memmove(to, source, bytes),
-                    _ => self.b.with(flags).memset(to, source, bytes),
+            (Bulk(opcode) | InlineBulk(opcode) | AtomicBulk(opcode), &[to, source, bytes, Operand::Const(_, last)]) => {
+                let bulk = self.bulk(opcode, [to, source, bytes], last != 0 && !matches!(intrinsic, AtomicBulk(_)))?;
+                match intrinsic {
+                    Bulk(_) => self.plain_bulk(bulk),
+                    InlineBulk(_) => self.inline_bulk(bulk),
+                    _ => self.atomic_bulk(call, bulk, last)?,
                 }
             }
             (Masked(false), &[data, place, .., mask]) => _ = self.masked_access(false, first, [data, place, mask])?,
-            (VaStart, &[list]) => self.b.va_start(list),
+            (VaStart, &[list]) => self.va_start(list),
             (VaCopy, &[to, from]) => {
                 let flags = Flags::aligned(self.target.word_bits() / 8);
-                self.b.with(flags).memcpy(to, from, self.target.va_list_bytes());
+                let bytes = if self.stacks_unnamed { flags.align() } else { self.target.va_list_bytes() };
+                self.b.with(flags).memcpy(to, from, i64::from(bytes));
             }
             (StackRestore, &[mark]) => self.b.stack_restore(mark),
-            (Trap, _) => {
-                self.mark_cold();
-                self.b.trap(TrapCode::MIN);
-            }
+            (Trap(goes_on), [] | [Operand::Const(..)]) => self.trap(call, goes_on)?,
+            (Pause, []) => self.b.fence(Ordering::AcqRel),
+            (SaveRegisters, []) => self.save_registers()?,
             _ => return Ok(None),
         }
         Ok(Some(NOTHING))

@@ -135,12 +135,26 @@ impl Reader<'_> {
         }
     }
 
+    /// Whether the access is volatile and the target has no one instruction for it. LLVM splits those, as a copy does.
+    #[inline]
+    fn needs_copy(&self, ty: Type, flags: Flags) -> bool {
+        flags.volatile && !self.target.has_access(ty.bytes(self.b.word()), flags.align())
+    }
+
+    /// Space for a `ty` on its way to or from `access`, with the address of that and the size.
+    #[cold]
+    fn stage(&mut self, ty: Type, access: Access) -> (Value, Value, i64) {
+        let bytes = ty.bytes(self.b.word());
+        let place = self.b.stack_object(bytes, access.flags.align().max(8));
+        (place, self.b.ptr_add(access.base, access.offset), bytes.into())
+    }
+
     #[inline]
     fn load_at(&mut self, ty: Type, access: Access) -> Value {
-        if access.flags.volatile && !self.is_one_instruction(ty, access) {
-            let (copy, place, bytes) = self.stand_in(ty, access);
-            self.b.with(access.flags).memcpy(copy, place, bytes);
-            return self.b.load(ty, copy, 0);
+        if self.needs_copy(ty, access.flags) {
+            let (place, address, bytes) = self.stage(ty, access);
+            self.b.with(access.flags).memcpy(place, address, bytes);
+            return self.b.load(ty, place, 0);
         }
         let (base, offset) = self.address(access);
         self.b.with(access.flags).load(ty, base, offset)
@@ -148,29 +162,35 @@ impl Reader<'_> {
 
     #[inline]
     fn store_at(&mut self, value: Value, access: Access) {
-        let ty = self.b.type_of(value);
-        if access.flags.volatile && !self.is_one_instruction(ty, access) {
-            let (copy, place, bytes) = self.stand_in(ty, access);
-            self.b.store(value, copy, 0);
-            return self.b.with(access.flags).memcpy(place, copy, bytes);
+        if access.flags.volatile && self.needs_copy(self.b.type_of(value), access.flags) {
+            let (place, address, bytes) = self.stage(self.b.type_of(value), access);
+            self.b.store(value, place, 0);
+            return self.b.with(access.flags).memcpy(address, place, bytes);
         }
         let (base, offset) = self.address(access);
         self.b.with(access.flags).store(value, base, offset);
     }
 
-    /// Whether a volatile access can stay whole, as MIR's do. LLVM lets any other be made in pieces.
-    fn is_one_instruction(&self, ty: Type, access: Access) -> bool {
-        let most = if self.target == crate::target::Target::X86 { 16 } else { access.flags.align().min(8) };
-        let bytes = ty.bytes(self.b.word());
-        bytes.is_power_of_two() && bytes <= most
+    pub(super) fn load_scalar(&mut self, ty: Type, base: Value, flags: Flags) -> Value {
+        self.load_at(ty, Access { base, offset: 0, flags })
     }
 
-    /// A stack object through which to copy a `ty`, the address of the access, and its size.
-    #[cold]
-    fn stand_in(&mut self, ty: Type, access: Access) -> (Value, Value, i64) {
-        let bytes = ty.bytes(self.b.word());
-        let copy = self.b.stack_object(bytes, access.flags.align().max(8));
-        (copy, self.b.ptr_add(access.base, access.offset), bytes.into())
+    pub(super) fn store_scalar(&mut self, value: Value, base: Value, flags: Flags) {
+        self.store_at(value, Access { base, offset: 0, flags });
+    }
+
+    pub(super) fn load_value(&mut self, ty: Ty, base: Value, flags: Flags) -> Result<Made> {
+        self.load_parts(ty, Access { base, offset: 0, flags })
+    }
+
+    /// Stores the `ty` that is on the stack at `start`.
+    pub(super) fn store_value(&mut self, ty: Ty, start: usize, base: Value, flags: Flags) -> Result<()> {
+        self.store_parts(ty, start, Access { base, offset: 0, flags })
+    }
+
+    /// How a result in memory is accessed.
+    pub(super) fn result_flags(&self, ty: Ty) -> Flags {
+        Flags::aligned(self.types[ty].align.min(8))
     }
 
     /// Whether memory holds `ty` otherwise than the machine type would.
@@ -184,15 +204,31 @@ impl Reader<'_> {
         let (atomic, volatile) = (self.lex.eat_word("atomic"), self.lex.eat_word("volatile"));
         let ty = self.ty()?;
         let access = self.access(ty, atomic, volatile)?;
+        self.load_parts(ty, access)
+    }
+
+    #[inline]
+    fn load_parts(&mut self, ty: Ty, access: Access) -> Result<Made> {
         self.gather(ty, |this, part, machine, offset| {
             let access = access.after(offset);
             if this.is_packed(part) { this.load_packed(part, access) } else { Ok(this.load_at(machine, access)) }
         })
     }
 
-    fn load_packed(&mut self, ty: Ty, access: Access) -> Result<Value> {
+    /// The integer that memory holds for a packed `ty`, and its width.
+    fn packed_integer(&mut self, ty: Ty) -> Result<(Ty, u32)> {
         let bits = self.total_bits(ty);
-        let integer = self.types.integer(bits);
+        if bits > 128 {
+            let name = self.types.name(ty);
+            return Err(
+                self.unsupported(format_args!("a `{name}` in memory, which has odd lanes and more than 128 bits,"))
+            );
+        }
+        Ok((self.types.integer(bits), bits))
+    }
+
+    fn load_packed(&mut self, ty: Ty, access: Access) -> Result<Value> {
+        let (integer, bits) = self.packed_integer(ty)?;
         let whole = if bits == 1 { Type::I8 } else { self.machine(integer)? };
         let mut value = Operand::None;
         for (piece, at) in pieces(bits) {
@@ -214,7 +250,13 @@ impl Reader<'_> {
         let (ty, start) = (self.ty()?, self.body.stack.len());
         self.push_operand(ty)?;
         let access = self.access(ty, atomic, volatile)?;
-        let mut next = start;
+        self.store_parts(ty, start, access)?;
+        self.body.stack.truncate(start);
+        Ok(NOTHING)
+    }
+
+    #[inline]
+    fn store_parts(&mut self, ty: Ty, mut next: usize, access: Access) -> Result<()> {
         self.each_part(ty, |this, part, _, offset| {
             let (value, access) = (this.body.stack[next], access.after(offset));
             next += 1;
@@ -224,14 +266,11 @@ impl Reader<'_> {
                 _ => this.store_at(value, access),
             }
             Ok(())
-        })?;
-        self.body.stack.truncate(start);
-        Ok(NOTHING)
+        })
     }
 
     fn store_packed(&mut self, value: Value, ty: Ty, access: Access) -> Result<()> {
-        let bits = self.total_bits(ty);
-        let integer = self.types.integer(bits);
+        let (integer, bits) = self.packed_integer(ty)?;
         let value = self.reinterpret(value, ty, integer)?;
         let value = if bits.is_multiple_of(8) { value } else { self.widen(value, bits, false) };
         for (piece, at) in pieces(bits) {
@@ -243,6 +282,9 @@ impl Reader<'_> {
     }
 
     pub(super) fn alloca(&mut self) -> Result<Made> {
+        if let b"inalloca" | b"swifterror" = self.lex.word() {
+            return Err(self.unsupported(format_args!("`alloca {}`", self.lex.spelling())));
+        }
         let ty = self.ty()?;
         let (kind, count) =
             if self.another_operand() { self.typed_operand()? } else { (Ty::I32, Operand::Const(Type::I32, 1)) };
@@ -256,7 +298,11 @@ impl Reader<'_> {
         }
         let pointer = match bytes {
             Some(bytes) if self.this_block() == self.b.function().entry() => {
-                self.b.stack_object(bytes.max(1) as u32, align)
+                let pointer = self.b.stack_object(bytes.max(1) as u32, align);
+                if let Operand::Stack(object, _) = pointer {
+                    self.body.allocas.push((object, ty, bytes as u64 / size.max(1)));
+                }
+                pointer
             }
             _ => {
                 let count = self.resize(count, bits, self.b.word(), false);
@@ -292,25 +338,47 @@ impl Reader<'_> {
             let old = self.b.with(flags).atomic_rmw(op, address, value, ordering);
             return Ok((ty, Def::Value(self.bitcast(machine, old))));
         }
-        let opcode = match word {
-            b"fadd" => Opcode::FADD,
-            b"fsub" => Opcode::FSUB,
-            b"fmin" => Opcode::FMIN,
-            b"fmax" => Opcode::FMAX,
-            _ => return Err(token.unsupported(format_args!("`atomicrmw {}`", token.spelling()))),
-        };
         let (retry, done) = (self.b.block(), self.b.block());
         self.b.jump(retry);
         self.b.switch_to(retry);
         let seen = self.b.atomic_load(held, address, Ordering::Relaxed);
         let old = self.bitcast(machine, seen);
-        let new = self.b.binary(opcode, old, value);
+        let new = self.updated(word, old, value, self.types[ty].bits);
+        let new = new.ok_or_else(|| token.unsupported(format_args!("`atomicrmw {}`", token.spelling())))?;
         let new = self.bitcast(held, new);
         let found = self.b.with(flags).cmpxchg(address, seen, new, ordering);
         let stored = self.b.icmp(IntCond::Eq, found, seen);
         self.b.branch(stored, done, retry);
         self.b.switch_to(done);
         Ok((ty, Def::Value(old)))
+    }
+
+    /// What an `atomicrmw` that the machine IR lacks stores.
+    fn updated(&mut self, operation: &[u8], old: Value, value: Value, bits: u32) -> Option<Value> {
+        Some(match operation {
+            b"fadd" => self.b.fadd(old, value),
+            b"fsub" => self.b.fsub(old, value),
+            b"fmin" => self.b.binary(Opcode::FMIN, old, value),
+            b"fmax" => self.b.binary(Opcode::FMAX, old, value),
+            b"fminimum" => self.ordered_extreme(Opcode::FMIN, old, value, true),
+            b"fmaximum" => self.ordered_extreme(Opcode::FMAX, old, value, true),
+            _ if bits == 0 => return None,
+            b"usub_sat" => self.saturating(Opcode::USUBO, old, value, bits),
+            b"usub_cond" => {
+                let (fits, less) = (self.b.icmp(IntCond::Uge, old, value), self.b.sub(old, value));
+                self.b.select(fits, less, old)
+            }
+            b"uinc_wrap" => {
+                let (fits, more) = (self.b.icmp(IntCond::Ult, old, value), self.b.add(old, 1));
+                self.b.select(fits, more, 0)
+            }
+            b"udec_wrap" => {
+                // From zero this gives the largest number, which is never below the limit.
+                let less = self.b.sub(old, 1);
+                self.b.umin(less, value)
+            }
+            _ => return None,
+        })
     }
 
     pub(super) fn compare_exchange(&mut self) -> Result<Made> {

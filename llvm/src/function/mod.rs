@@ -1,10 +1,14 @@
 //! Function bodies: blocks, and the dispatch on each instruction's name.
 
+mod abi;
+mod assembly;
+mod bulk;
 mod calls;
 mod casts;
 mod control;
 mod floats;
 mod gc;
+mod hooks;
 mod integers;
 mod intrinsics;
 mod lifetimes;
@@ -15,15 +19,17 @@ mod tail_calls;
 mod vectors;
 mod wide;
 
+pub use abi::Mismatch;
+pub use integers::extend;
 pub use intrinsics::Intrinsic;
 use tiedown_mir::builder::{Value, Variable};
 use tiedown_mir::entities::Table;
 use tiedown_mir::limits::MAX_INSTRUCTIONS;
-use tiedown_mir::{Block, Handler, MachineFunction, Opcode, Signature, SourcePos};
+use tiedown_mir::{Block, Handler, MachineFunction, Opcode, Signature, SourcePos, StackObject};
 
 use self::locals::{Def, Locals, Made, NOTHING};
 use crate::Reader;
-use crate::attributes::{FunctionAttributes, ValueAttributes};
+use crate::attributes::{FunctionAttributes, Request, ValueAttributes};
 use crate::globals::{Header, Role};
 use crate::lexer::Kind;
 use crate::outline::Item;
@@ -63,11 +69,23 @@ pub struct Body<'a> {
     lifetimes: lifetimes::Lifetimes,
     arguments: Vec<calls::Argument>,
     signature: Signature,
+    /// What the call or return at hand passes.
+    pieces: Vec<Value>,
+    /// Each `alloca` that became a stack object, with its type and count.
+    allocas: Vec<(StackObject, Ty, u64)>,
+    /// Where pointers are stored to make them escape.
+    exposed: Option<Value>,
+    /// The slot of the instruction at hand, if it has a name.
+    defining: Option<u32>,
+    /// An intrinsic so far is a constant that LLVM would fold branches on.
+    folds_branches: bool,
     /// The blocks whose last call may become a tail call.
     tail_calls: Vec<(Block, usize)>,
     result: Option<(Ty, ValueAttributes)>,
-    /// The address that the function returns its result at, and then also returns.
+    /// The address that the function returns its result at. On x86-64 it also returns that.
     sret: Option<Value>,
+    /// It is the reader that puts the result there.
+    result_in_memory: bool,
     attributes: FunctionAttributes,
     gc: bool,
 }
@@ -76,16 +94,21 @@ impl Reader<'_> {
     pub(crate) fn function(&mut self, index: usize, item: &Item) -> Result<()> {
         let Role::Function(header) = &self.globals.all[index].role else { return Ok(()) };
         let header = header.clone();
+        self.check_requests(header.attributes)?;
         self.start_function(index, &header)?;
         self.lex.expect(b'{')?;
         let entry = self.b.current_block();
         let slot = self.block_name()?;
         self.define(slot, (Ty::VOID, Def::Block(entry)))?;
         self.enter_block(entry);
+        self.call_hook(Request::EntryHook)?;
         loop {
             while !self.instruction()? {}
             if let Some(block) = self.body.block {
                 self.body.blocks[block].exit = self.b.current_block();
+            }
+            while self.lex.word() == b"uselistorder" {
+                self.lex.skip_line()?;
             }
             if self.lex.at(b'}') {
                 break;
@@ -107,22 +130,26 @@ impl Reader<'_> {
         body.statepoints.clear();
         body.lifetimes.clear();
         body.tail_calls.clear();
+        body.allocas.clear();
+        (body.exposed, body.folds_branches) = (None, false);
         (body.thrown, body.sret, body.attributes, body.gc) = (None, None, header.attributes, header.gc);
         body.result = Some((header.result, header.result_attributes));
 
-        let params = header.params.iter().map(|param| (param.ty, param.attributes));
-        self.fill_signature(params, header.result, header.result_attributes)?;
-        (self.body.signature.conv, self.body.signature.variadic) = (header.conv, header.variadic);
+        let sret = header.params.iter().any(|param| param.attributes.sret) && header.result == Ty::VOID;
+        let in_memory = self.start_signature(header.convention, (header.result, header.result_attributes), sret)?;
+        header.params.iter().try_for_each(|param| self.add_parameter(param.ty, param.attributes))?;
+        (self.body.signature.conv, self.body.signature.variadic) = (header.convention.conv(), header.variadic);
         let symbol = self.symbol(index)?;
-        self.b.start(&self.module.symbols[symbol].name, symbol, &self.body.signature);
+        self.b.start(&self.globals.all[index].data.name, symbol, &self.body.signature);
         if self.body.signature.results.iter().any(|ty| ty.is_narrow()) {
             self.b.extend_results(tiedown_mir::Extension::Any);
         }
         self.b.set_position(SourcePos(self.lex.line));
 
-        let mut next = 0;
+        (self.body.result_in_memory, self.body.sret) = (in_memory, in_memory.then(|| self.b.param(0)));
+        let mut next = usize::from(in_memory);
         for param in &header.params {
-            if param.attributes.sret && self.body.signature.results.len() > self.types[header.result].parts as usize {
+            if param.attributes.sret && sret {
                 self.body.sret = Some(self.b.param(next));
             }
             let made = self.receive(param.ty, |this| {
@@ -163,9 +190,11 @@ impl Reader<'_> {
         let built = self.b.finish().map_err(|error| self.lex.place(error))?;
         control::add_handlers(built, &self.body.blocks);
         self.body.lifetimes.share(built);
-        control::unplace_fatal_calls(built);
+        if !self.body.attributes.no_merge {
+            control::unplace_fatal_calls(built);
+        }
         tail_calls::convert(built, &self.body.tail_calls);
-        if header.align > 16 {
+        if header.align > 4 {
             let entry = built.entry();
             built.blocks[entry].align_log2 = header.align.ilog2() as u8;
         }
@@ -208,6 +237,7 @@ impl Reader<'_> {
             slot = Some(self.defined_name());
             self.lex.expect(b'=')?;
         }
+        self.body.defining = slot;
         let keyword = self.lex.start;
         let word = self.lex.take(Kind::Word, "an instruction")?;
         if self.b.is_terminated() && !matches!(word, b"ret" | b"unreachable") {

@@ -123,8 +123,7 @@ impl Reader<'_> {
             }
             (Kind::Global, _) | (_, b"dso_local_equivalent" | b"no_cfi") if ty == Ty::PTR => {
                 self.lex.advance_if(self.lex.kind == Kind::Word);
-                let index = self.global()?;
-                let symbol = self.symbol(index)?;
+                let symbol = self.address_of_global()?;
                 Ok(Def::Value(if symbol.reach() == Reach::Thread {
                     self.b.thread_address(symbol)
                 } else {
@@ -185,9 +184,11 @@ impl Reader<'_> {
         let (ty, start) = (self.ty()?, self.body.stack.len());
         self.push_operand(ty)?;
         for part in &mut self.body.stack[start..] {
-            if let Operand::Undef(machine) = *part {
-                *part = Operand::Const(machine, 0);
-            }
+            *part = match *part {
+                Operand::Undef(machine) => Operand::Const(machine, 0),
+                constant if constant.is_constant() => constant,
+                value => self.b.freeze(value),
+            };
         }
         self.pop_result(ty, start)
     }

@@ -1,6 +1,8 @@
 //! What the reader makes of small modules, run on the interpreter or looked at.
 
 mod arithmetic;
+mod attributes;
+mod memory;
 mod modules;
 mod refusals;
 

@@ -59,6 +59,8 @@ fn opcodes(f: &MachineFunction) -> Vec<Opcode> {
 fn the_sample_runs_however_it_is_saved() {
     let forms = [
         SAMPLE.replace('\n', "\r\n"),
+        SAMPLE.replace('\n', "\r"),
+        SAMPLE.replace('\n', "\r") + "\n",
         SAMPLE.replace("  ", "\t"),
         SAMPLE.trim_end().into(),
         format!("\u{feff}{SAMPLE}"),
@@ -68,6 +70,21 @@ fn the_sample_runs_however_it_is_saved() {
     }
     let printed = print_module(&read(SAMPLE), None);
     assert!(printed.contains("(2000)"), "{printed}");
+}
+
+#[test]
+fn indirect_branches_keep_their_own_targets() {
+    let text = "define i32 @f(i32 %x) {
+          indirectbr ptr blockaddress(@f, %second), [label %second, label %never]
+        second:
+          %y = mul i32 %x, 3
+          indirectbr ptr blockaddress(@f, %last), [label %never, label %last]
+        never:
+          ret i32 0
+        last:
+          ret i32 %y
+        }";
+    assert_eq!(run(text, &[14]), 42);
 }
 
 #[test]
@@ -168,6 +185,33 @@ fn an_explicit_statepoint_keeps_its_id_flags_bases_and_clauses() {
     assert_eq!((f.opcode(derive), f.uses(derive)), (Opcode::DERIVE, &[params[1].plain(), params[0].plain()][..]));
     assert_eq!(call.gc, [params[0].plain(), f.result(derive).into()]);
     assert_eq!(f.uses(f.terminator(f.layout[1])), &call.gc[1..]);
+}
+
+#[test]
+fn a_safepoint_takes_patch_bytes_slots_and_atomic_copies() {
+    let module = read(
+        r#"declare void @g() "statepoint-num-patch-bytes"="8"
+        define void @f(ptr addrspace(1) %p) gc "statepoint-example" {
+          %frame = alloca { i64, [2 x ptr addrspace(1)] }
+          call void @g()
+          call void @g() "statepoint-num-patch-bytes"="16" [ "gc-live"(ptr %frame, ptr %frame) ]
+          call token (i64, i32, ptr, i32, i32, ...) @llvm.experimental.gc.statepoint.p0(i64 1, i32 5, ptr elementtype(void ()) null, i32 0, i32 0, i32 0, i32 0)
+          call void @llvm.memmove.element.unordered.atomic.p1.p1.i32(ptr addrspace(1) align 8 %p, ptr addrspace(1) align 8 %p, i32 8, i32 8)
+          call void @llvm.memcpy.element.unordered.atomic.p1.p1.i32(ptr addrspace(1) align 8 %p, ptr addrspace(1) align 8 %p, i32 8, i32 4) "gc-leaf-function"
+          ret void
+        }"#,
+    );
+    let f = function(&module, "f");
+    let calls: Vec<_> =
+        f.layout.iter().flat_map(|&block| f.insts(block)).filter_map(|&inst| f.call_parts(inst)).collect();
+    assert_eq!(calls.iter().map(|call| f.sites[call.site].patch_bytes).collect::<Vec<_>>(), [0, 16, 5, 0, 0]);
+    assert!(matches!(calls[1].objects, [Operand::Stack(_, 8), Operand::Stack(_, 16)]));
+    let copies = [3, 4].map(|index| {
+        let call = &calls[index];
+        (&*module.symbols[call.symbol().unwrap()].name, call.args.len(), f.sites[call.site].safepoint)
+    });
+    assert_eq!(copies[0], ("__llvm_memmove_element_unordered_atomic_safepoint_8", 5, Safepoint::Implicit));
+    assert_eq!(copies[1], ("__llvm_memcpy_element_unordered_atomic_4", 3, Safepoint::Leaf));
 }
 
 #[test]

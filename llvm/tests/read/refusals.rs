@@ -3,7 +3,7 @@
 use crate::modules::SAMPLE;
 
 #[track_caller]
-fn refused(text: &str, line: usize, message: &str) {
+pub fn refused(text: &str, line: usize, message: &str) {
     let error = tiedown_llvm::read(text).map(drop).expect_err(text);
     assert!(error.to_string().contains(message) && error.details().line == Some(line), "{error}\n{text:.300}");
 }
@@ -19,6 +19,10 @@ fn an_instruction_at_fault_is_named_with_its_line() {
         ("%x = load atomic i128, ptr %p seq_cst, align 16", "wider than 64 bits"),
         ("%x = load <vscale x 2 x i8>, ptr %p", "scalable vector"),
         ("%x = udiv i256 1, 1", "`udiv` on `i256` is not supported"),
+        ("%x = call i256 @llvm.ctpop.i256(i256 1)", "on `i256`, an integer of more than 128 bits"),
+        ("%x = load <256 x i2>, ptr %p", "`<256 x i2>` in memory"),
+        ("call void %p() [ \"deopt\"(), \"gc-live\"(ptr %p) ]", "neither a reference nor a static `alloca`"),
+        ("call void %p() \"statepoint-num-patch-bytes\"=\"65536\" [ \"deopt\"() ]", "at most 65535 bytes to patch"),
         ("call void @llvm.x86.sse2.lfence()", "`@llvm.x86.sse2.lfence` is not supported"),
         ("call win64cc void %p()", "`win64cc` is not supported"),
         ("call void %p(i32 inreg 1)", "`inreg` is not supported"),
@@ -52,7 +56,7 @@ fn so_is_an_item() {
         ("define void @f() gc \"erlang\" { ret void }", "GC strategy \"erlang\""),
         ("define void @f() { ret void", "never closed"),
         ("define void @f() naked { unreachable }", "`naked` is not supported"),
-        ("$c = comdat nodeduplicate", "`comdat nodeduplicate` is not supported"),
+        ("$c = comdat largest", "`comdat largest` is not supported"),
         ("int main(void);", "expected LLVM IR"),
         (&format!("@g = external global {}i8{}", "[1 x ".repeat(100_000), "]".repeat(100_000)), "may nest only"),
     ] {

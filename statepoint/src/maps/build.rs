@@ -267,6 +267,7 @@ impl MapBuilder {
                 (kind::ADDRESS, Some(common.dwarf(reg).into()), Some(offset.wrapping_add(added).into()))
             }
             Operand::Const(_, bits) => (kind::CONSTANT, None, Some(bits)),
+            Operand::Undef(_) if ty.is_ref() => (kind::CONSTANT, None, Some(0)),
             Operand::Undef(_) => (kind::CONSTANT, None, Some(ty.wrap(UNDEFINED, common.f.word))),
             Operand::Symbol(symbol, offset) => {
                 let number = *self.symbol_numbers.entry(symbol).or_insert(self.symbols.len() as u32);

@@ -9,7 +9,8 @@ use tiedown::{Batch, OptLevel, Options, Pipeline};
 use crate::collector;
 use crate::support::{self, Case, modes, pipeline};
 
-const PROGRAMS: [&str; 7] = ["crowd.c", "interior.c", "lists.c", "trees.c", "deopt.ll", "invoke.ll", "lanes.ll"];
+const PROGRAMS: [&str; 8] =
+    ["crowd.c", "interior.c", "lists.c", "trees.c", "deopt.ll", "invoke.ll", "lanes.ll", "slots.ll"];
 
 fn testbed(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../testbed/gc").join(name)
@@ -231,6 +232,61 @@ next:
   ret i64 %r
 }
 "#;
+
+#[test]
+#[ignore = "needs libunwind"]
+fn a_comdat_keeps_the_maps_of_the_copy_that_the_linker_takes() {
+    let shared = r#"$keep = comdat any
+        declare void @gc_collect()
+        declare ptr addrspace(1) @gc_alloc(i32, i32)
+        define linkonce_odr i64 @keep(i64 %n) comdat gc "statepoint-example" {
+          %box = call ptr addrspace(1) @gc_alloc(i32 0, i32 8)
+          store i64 %n, ptr addrspace(1) %box
+          call void @gc_collect()
+          %r = load i64, ptr addrspace(1) %box
+          ret i64 %r
+        }
+        define i64 @NAME(i64 %n) gc "statepoint-example" {
+          %r = call i64 @keep(i64 42)
+          ret i64 %r
+        }"#;
+    let shop = Workshop::new();
+    for (name, level) in [("other", OptLevel::O0), ("program", OptLevel::O2)] {
+        shop.compile(
+            &tiedown::llvm::read(&shared.replace("NAME", name)).unwrap(),
+            &pipeline(Options { level, ..Options::default() }),
+        );
+        std::fs::rename(shop.path("own.o"), shop.path(name)).unwrap();
+    }
+    output(
+        Command::new("ld")
+            .args(["-r", "--force-group-allocation", "other", "program", "-o", "both.o"])
+            .current_dir(&shop.0),
+    );
+    assert_eq!(shop.run("both.o"), 42);
+    // Each function that is left has one address in the maps.
+    let dump = output(Command::new("readelf").arg("-rW").arg(shop.path("both.o")));
+    assert_eq!(dump.matches("R_X86_64_64 ").count(), 3, "{dump}");
+}
+
+/// LLVM 19 itself miscompiles this.
+#[test]
+fn a_safepoint_may_return_a_struct_in_memory() {
+    let text = std::fs::read_to_string(testbed("programs/slots.ll")).unwrap();
+    let module = tiedown::llvm::read(&text.replace("ptr addrspace(1) }", "ptr addrspace(1), [3 x i64] }")).unwrap();
+    assert_eq!(module.functions[0].signature.params.len(), 2);
+    modes().for_each(|options| assert_eq!(run_in_jit(&module, options), answer("slots.ll")));
+}
+
+#[test]
+fn a_statepoint_with_no_root_has_a_record() {
+    let text = "declare void @g()\ndefine void @f() gc \"statepoint-example\" {\ncall void @g()\nret void\n}";
+    let (module, pipeline) = (tiedown::llvm::read(text).unwrap(), pipeline(Options::default()));
+    let f = &pipeline.compile_module(&module, Batch::default()).unwrap()[0];
+    let mut section = tiedown::statepoint::LlvmSection::new(&**pipeline.target());
+    section.add(f.symbol, &f.stack_maps).unwrap();
+    assert_eq!(section.finish().unwrap().bytes[..16], [3, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0]);
+}
 
 #[test]
 fn explicit_statepoints_get_the_same_treatment() {
