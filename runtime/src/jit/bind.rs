@@ -88,6 +88,11 @@ impl<'a> Binder<'a> {
             let users = REPLACEABLE.iter().find(|(names, _)| names.contains(&&*own.name));
             return users.is_some_and(|(_, users)| imports.any(|name| users.iter().any(|list| list.contains(&name))));
         }
+        // A library never displaces an earlier one's functions, and only C++'s allocation functions expect to.
+        let allocates = ["_Znw", "_Zna", "_Zdl", "_Zda"].iter().any(|start| own.name.starts_with(start));
+        if self.role == Role::Library && own.kind == SymbolKind::Function && !allocates {
+            return false;
+        }
         let library = |name| Some(Definition::at(loader::find(name)?)?.library);
         let libraries = || imports.filter(|name| !is_language_support(name)).filter_map(library).collect();
         self.libraries.get_or_insert_with(libraries).contains(&other.library)

@@ -82,13 +82,30 @@ pub(crate) unsafe fn resolve(call: &WaitingCall) {
     // SAFETY: as the caller promises.
     let callee = unsafe { Callee::of(call) };
     let jit = Jit::of(callee.jit());
-    let Err(error) = jit.define_on_call(callee, call) else { return };
-    // The caller expects the function's results, so there is no other way to tell it.
-    if may_unwind(callee) {
+    let guard = Unwinding(callee);
+    let result = jit.define_on_call(callee, call);
+    std::mem::forget(guard);
+    if let Err(error) = result {
+        abort_unless_it_may_unwind(callee, &error);
+        // The caller expects the function's results, so there is no other way to tell it.
         panic!("{error}");
     }
-    _ = writeln!(std::io::stderr(), "{error}, and the call may have come through a pointer that cannot unwind");
-    std::process::abort()
+}
+
+/// Is dropped when a lazy callback panics.
+struct Unwinding<'a>(&'a Callee);
+
+impl Drop for Unwinding<'_> {
+    fn drop(&mut self) {
+        abort_unless_it_may_unwind(self.0, &"a lazy callback panicked");
+    }
+}
+
+fn abort_unless_it_may_unwind(callee: &Callee, cause: &dyn fmt::Display) {
+    if !may_unwind(callee) {
+        _ = writeln!(std::io::stderr(), "{cause}, and the call may have come through a pointer that cannot unwind");
+        std::process::abort()
+    }
 }
 
 /// Whether a panic from `callee` reaches native code that expects one.

@@ -183,12 +183,21 @@ fn code_that_the_compiler_did_not_make_is_refused() {
 }
 
 #[test]
-fn a_target_names_an_extension_that_another_processor_lacks() {
-    use tiedown::mir::Target;
-    use tiedown::x86::Features;
-    assert_eq!(Features::V3.missing_from(Features { lzcnt: false, ..Features::V3 }), Some("lzcnt"));
-    assert_eq!(Features::default().missing_from(Features::default()), None);
-    assert_eq!(X86::host().missing_on_host(), None);
+#[ignore = "needs qemu-user"]
+fn code_for_extensions_that_the_processor_lacks_is_refused() {
+    let on_an_old_processor = |command: &mut Command| {
+        let mut emulator = Command::new("qemu-x86_64");
+        emulator.args(["-cpu", "Nehalem"]).arg(command.get_program()).args(command.get_args());
+        emulator.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        *command = emulator;
+    };
+    alone(on_an_old_processor, || {
+        let (jit, modern) = (Jit::new().unwrap(), Arc::new(X86::with_features(tiedown::x86::Features::V3)));
+        let (f, _) = Compiler::new(&jit, &Pipeline::host(OptLevel::O2)).add(|b, x| b.clz(x));
+        let defined = Compiler::new(&jit, &Pipeline::new(modern, Options::default())).try_define(f, |b, x| b.clz(x));
+        assert_fails(defined, "for a processor with lzcnt, which this one lacks");
+        assert_eq!(call(&jit, f, 1), 63);
+    });
 }
 
 #[test]

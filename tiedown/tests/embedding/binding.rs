@@ -63,6 +63,9 @@ fn a_replacement_that_a_library_would_not_see_is_refused() {
     unsafe { tiedown::load_library("libstdc++.so.6") }.unwrap();
     assert_fails(load("_Znwm", "_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE7reserveEm"), "libstdc++");
     load("_Znwm", "__cxa_allocate_exception").unwrap();
+    let handler = text("_ZSt15set_new_handlerPFvvE", "_Znwm");
+    super::load(&Jit::new().unwrap(), OptLevel::O0, &handler).unwrap();
+    assert_fails(load_program(&Jit::new().unwrap(), &handler), "libstdc++");
 }
 
 #[test]

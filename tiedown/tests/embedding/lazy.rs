@@ -266,8 +266,10 @@ fn a_callback_that_would_wait_for_itself_is_an_error() {
     assert!(failures.len() == 1 && failures[0].contains("on another thread, waits for"), "{failures:?}");
 }
 
+const UNDEFINED: &str = "@freed was called, but it is not defined";
+
 /// Calls a function that has been freed, through a pointer that cannot unwind.
-fn aborts(enter: impl FnOnce(&Jit, Symbol) -> Symbol) {
+fn aborts(cause: &str, enter: impl FnOnce(&Jit, Symbol) -> Symbol) {
     let output = in_own_process(
         |_| {},
         || {
@@ -281,27 +283,33 @@ fn aborts(enter: impl FnOnce(&Jit, Symbol) -> Symbol) {
         },
     );
     let message = String::from_utf8_lossy(&output.stderr);
-    assert!(
-        message.contains("@freed was called") && message.contains("cannot unwind") && !message.contains("panicked"),
-        "{message}"
-    );
+    assert!(message.starts_with(cause) && message.ends_with("a pointer that cannot unwind\n"), "{message}");
     assert_eq!(output.status.signal(), Some(libc::SIGABRT));
 }
 
 #[test]
 fn nothing_unwinds_through_a_plain_pointer_to_the_function() {
-    aborts(|_, freed| freed);
+    aborts(UNDEFINED, |_, freed| freed);
 }
 
 #[test]
 fn nothing_unwinds_through_a_plain_pointer_to_a_caller() {
-    aborts(|jit, freed| Compiler::new(jit, &checked(OptLevel::O2)).add(|b, x| b.call(freed, &unary(), &[x]).value()).0);
+    aborts(UNDEFINED, |jit, freed| {
+        Compiler::new(jit, &checked(OptLevel::O2)).add(|b, x| b.call(freed, &unary(), &[x]).value()).0
+    });
 }
 
 #[test]
 fn nothing_unwinds_through_a_plain_pointer_to_a_tail_caller() {
     let text = "function @f(%x: i64) -> i64 {\n tail_call @freed(%x)\n}";
-    aborts(|jit, _| load(jit, OptLevel::O2, text).unwrap().find("f").unwrap());
+    aborts(UNDEFINED, |jit, _| load(jit, OptLevel::O2, text).unwrap().find("f").unwrap());
+}
+
+#[test]
+fn a_callbacks_panic_does_not_unwind_through_a_plain_pointer() {
+    aborts("a lazy callback panicked", |jit, _| {
+        jit.declare_lazy("freed", |_, _| std::panic::resume_unwind(Box::new(()))).unwrap()
+    });
 }
 
 #[test]

@@ -4,23 +4,20 @@ use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::ptr;
+use std::sync::LazyLock;
 
 use tiedown_mir::{Error, Result, SymbolKind};
 
 /// The address of a function or data that the process has. For a thread-local it is that of this thread's copy.
 pub(crate) fn find(name: &str) -> Option<usize> {
+    // A Rust program that uses no mathematics of C's is not linked with it, while compiled code may call `fmod` at any time.
+    // SAFETY: that library has no constructor to fear.
+    static MATHEMATICS: LazyLock<usize> =
+        LazyLock::new(|| unsafe { libc::dlopen(c"libm.so.6".as_ptr(), libc::RTLD_NOW) }.expose_provenance());
     let name = CString::new(name).ok()?;
-    // SAFETY: the names are C strings, and the C library's mathematics has no constructor to fear. A Rust program that
-    // uses none of that library is not linked with it, while compiled code may call `fmod` at any time.
-    let address = unsafe {
-        let found = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-        if found.is_null() {
-            libc::dlsym(libc::dlopen(c"libm.so.6".as_ptr(), libc::RTLD_NOW), name.as_ptr())
-        } else {
-            found
-        }
-    };
-    (!address.is_null()).then_some(address as usize)
+    // SAFETY: the handles are the loader's, and the name is a C string.
+    let look = |library| Some(unsafe { libc::dlsym(library, name.as_ptr()) } as usize).filter(|&address| address != 0);
+    look(libc::RTLD_DEFAULT).or_else(|| look(ptr::with_exposed_provenance_mut(*MATHEMATICS)))
 }
 
 /// What a library has at an address.
