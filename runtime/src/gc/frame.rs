@@ -1,7 +1,7 @@
 //! One JIT frame: its roots and its deopt values.
 
 use tiedown_mir::{Conv, Error, Result, Type};
-use tiedown_statepoint::maps::{DeoptValue, Derived, Location, Place, StackMap};
+use tiedown_statepoint::maps::{self, DeoptValue, Derived, Location, Place, StackMap};
 
 use super::cursor::{Cursor, read, write};
 use super::frames::{Site, Stop};
@@ -48,7 +48,9 @@ impl Root<'_> {
         // SAFETY: the stack map names these places as references, and the caller promises the new value.
         unsafe {
             write(self.home, object);
-            self.derived_homes().for_each(|home| write(home, read(home).wrapping_add(moved)));
+            for home in self.derived_homes() {
+                write(home, read(home).wrapping_add(moved));
+            }
         }
     }
 
@@ -59,7 +61,8 @@ impl Root<'_> {
 
     #[inline]
     fn derived_homes(&self) -> impl Iterator<Item = usize> {
-        self.derived.clone().into_iter().flatten().filter_map(|place| self.cursor.home(place))
+        let mut derived = self.derived.clone();
+        std::iter::from_fn(move || derived.as_mut()?.next()).filter_map(|place| self.cursor.home(place))
     }
 
     /// Whether the function has the reference in a register.
@@ -68,18 +71,46 @@ impl Root<'_> {
     }
 }
 
-#[inline]
-pub(super) fn roots<'a>(cursor: &'a Cursor, site: &Site<'a>) -> Result<impl Iterator<Item = Root<'a>> + use<'a>> {
-    let map = site.map().filter(|map| map.is_safepoint());
-    let arguments = match map {
-        Some(map) => check_registers(cursor, site, map).map(|()| Vec::new())?,
-        None => without_map(site)?,
-    };
-    let mapped = map.map(StackMap::roots).into_iter().flatten().map(|(base, derived)| (base, Some(derived)));
-    let roots = mapped.chain(arguments.into_iter().map(|place| (place, None))).filter_map(|(base, derived)| {
-        Some(Root { cursor, home: cursor.home(base)?, in_register: matches!(base, Place::Register(_)), derived })
-    });
-    Ok(roots.filter(|root| root.get() != 0))
+/// The roots that are in a stack map, or else those that are arguments.
+pub(super) struct Roots<'a> {
+    cursor: &'a Cursor,
+    mapped: Option<maps::Roots<'a>>,
+    arguments: Vec<Place>,
+}
+
+impl<'a> Roots<'a> {
+    #[inline(always)]
+    pub(super) fn new(cursor: &'a Cursor, site: &Site<'a>) -> Result<Self> {
+        let Some(map) = site.map().filter(|map| map.is_safepoint()) else {
+            return Ok(Roots { cursor, mapped: None, arguments: without_map(site)? });
+        };
+        if !cursor.pinned_within.is_empty() || map.conv() == Conv::PreserveAll {
+            check_registers(cursor, site, map)?;
+        }
+        Ok(Roots { cursor, mapped: Some(map.roots()), arguments: Vec::new() })
+    }
+}
+
+impl<'a> Iterator for Roots<'a> {
+    type Item = Root<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Root<'a>> {
+        loop {
+            let (base, derived) = match &mut self.mapped {
+                Some(mapped) => mapped.next().map(|(base, derived)| (base, Some(derived)))?,
+                None => (self.arguments.pop()?, None),
+            };
+            if let Some(home) = self.cursor.home(base).filter(|&home| read(home) != 0) {
+                return Some(Root {
+                    cursor: self.cursor,
+                    home,
+                    in_register: matches!(base, Place::Register(_)),
+                    derived,
+                });
+            }
+        }
+    }
 }
 
 /// The roots of a frame that is at no safepoint.
@@ -97,11 +128,7 @@ fn without_map(site: &Site<'_>) -> Result<Vec<Place>> {
 }
 
 /// Fails if a root is in a register that cannot be updated.
-#[inline]
 fn check_registers(cursor: &Cursor, site: &Site<'_>, map: &StackMap<'_>) -> Result<()> {
-    if cursor.pinned_within.is_empty() && map.conv() != Conv::PreserveAll {
-        return Ok(());
-    }
     for place in map.roots().flat_map(|(base, derived)| derived.chain([base])) {
         let why = match place {
             Place::Register(register) if cursor.pinned_within.contains(register) => {
@@ -153,7 +180,7 @@ impl<'a> Frame<'a> {
     /// Fails if the function has references and promised that this call would not collect.
     #[inline]
     pub fn roots(&self) -> Result<impl Iterator<Item = Root<'_>>> {
-        roots(&self.cursor, &self.site)
+        Roots::new(&self.cursor, &self.site)
     }
 
     /// The deopt value at `index`. A reference is read from its root, so it is current after a collection.

@@ -82,9 +82,6 @@ pub struct Frames<'a> {
     later: Vec<Later>,
 }
 
-/// Where the frame that was just left has the registers that it pins, in the order of [`CALLEE_SAVED`].
-type Latest = [Option<usize>; CALLEE_SAVED.len()];
-
 impl<'a> Frames<'a> {
     pub(super) fn new(stack: &'a Stack<'_>, until: Until) -> Self {
         let (rules, addresses, oldest, current, later) = Default::default();
@@ -94,59 +91,67 @@ impl<'a> Frames<'a> {
     /// Moves the cursor to the next JIT frame.
     #[inline]
     pub(super) fn advance(&mut self) -> Result<Option<(&Cursor, &Site<'a>)>> {
-        let beyond_jit = self.current.is_some();
-        let latest = self.current.take().and_then(|entry| self.leave(entry));
+        let left = self.current.take().and_then(|entry| self.sites[entry].as_ref());
+        match left.map(|site| &site.stop) {
+            Some(Stop::Call { body, table, .. }) => {
+                self.cursor.leave(&table.frame);
+                let (cfa, body) = (self.cursor.sp(), *body);
+                if body.saved_pinned.is_empty() {
+                    self.arrive(true)?;
+                } else {
+                    let slot = |&(register, offset)| (register, cfa.wrapping_add_signed(offset as isize));
+                    self.arrive_from_pinning(body.saved_pinned.iter().map(slot))?;
+                }
+            }
+            Some(&Stop::Fault { body, rule }) => {
+                let (cfa, saved) = rule.locate(&self.cursor);
+                self.cursor.step(cfa, saved.clone().filter(|&(register, _)| !body.pinned.contains(register)));
+                self.cursor.abandon();
+                self.arrive_from_pinning(saved.filter(|&(register, _)| body.pinned.contains(register)))?;
+            }
+            Some(Stop::Waiting(_)) => {
+                self.cursor.finish();
+                self.arrive(true)?;
+            }
+            None => self.arrive(false)?,
+        }
+        Ok(self.site().map(|site| (&self.cursor, site)))
+    }
+
+    #[inline]
+    fn site(&self) -> Option<&Site<'a>> {
+        self.sites[self.current?].as_ref()
+    }
+
+    /// Finds the first site from the cursor on.
+    #[inline]
+    fn arrive(&mut self, beyond_jit: bool) -> Result<()> {
         let known = self.remembered();
         self.current = if known.is_some() { known } else { self.search(beyond_jit)? };
-        let Some(site) = self.current.and_then(|entry| self.sites[entry].as_ref()) else { return Ok(None) };
-        // A caller that pins a register too sees what its callee put there, however the callee ends.
-        if let Some((sp, latest)) = latest
-            && sp == self.cursor.sp()
-        {
-            for (register, home) in CALLEE_SAVED.into_iter().zip(latest).filter(|&(register, _)| site.pins(register)) {
-                home.map(|home| self.cursor.set_pinned_home(register, home, false));
+        Ok(())
+    }
+
+    /// The same, after a frame that had `saved` pinned registers. A direct caller that pins one too sees what its callee
+    /// put there, however the callee ends. Any other frame is given the saved value.
+    #[inline(never)]
+    fn arrive_from_pinning(&mut self, saved: impl Iterator<Item = (Register, usize)>) -> Result<()> {
+        let (sp, mut latest) = (self.cursor.sp(), [None; CALLEE_SAVED.len()]);
+        for (latest, (register, slot)) in latest.iter_mut().zip(saved) {
+            *latest = Some((register, self.cursor.set_pinned_home(register, slot, true)));
+        }
+        self.arrive(true)?;
+        for (register, home) in latest.into_iter().flatten() {
+            if self.cursor.sp() == sp && self.site().is_some_and(|site| site.pins(register)) {
+                self.cursor.set_pinned_home(register, home, false);
             }
         }
-        Ok(Some((&self.cursor, site)))
+        Ok(())
     }
 
     #[inline]
     fn remembered(&self) -> Option<usize> {
         let pc = self.cursor.pc();
         self.addresses.iter().position(|&address| address == pc).filter(|_| pc != 0)
-    }
-
-    /// Steps to the caller. If the function pins registers, gives the caller's stack pointer and their latest homes.
-    #[inline]
-    fn leave(&mut self, entry: usize) -> Option<(usize, Latest)> {
-        let (cursor, mut latest) = (&mut self.cursor, Latest::default());
-        let mut unpin = |cursor: &mut Cursor, register, home| {
-            let index = CALLEE_SAVED.iter().position(|&saved| saved == register);
-            index.into_iter().for_each(|index| latest[index] = Some(cursor.set_pinned_home(register, home, true)));
-        };
-        let body = match &self.sites[entry].as_ref()?.stop {
-            Stop::Call { body, table, .. } => {
-                cursor.leave(&table.frame);
-                for &(register, offset) in &body.saved_pinned {
-                    unpin(cursor, register, cursor.sp().wrapping_add_signed(offset as isize));
-                }
-                body
-            }
-            Stop::Fault { body, rule } => {
-                let (cfa, saved) = rule.locate(cursor);
-                cursor.step(cfa, saved.clone().filter(|&(register, _)| !body.pinned.contains(register)));
-                cursor.abandon();
-                for (register, home) in saved.filter(|&(register, _)| body.pinned.contains(register)) {
-                    unpin(cursor, register, home);
-                }
-                body
-            }
-            Stop::Waiting(_) => {
-                cursor.finish();
-                return None;
-            }
-        };
-        (!body.pinned.is_empty()).then_some((cursor.sp(), latest))
     }
 
     /// Moves the cursor until it is at a site, and gives that site's entry.

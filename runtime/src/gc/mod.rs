@@ -72,7 +72,7 @@ impl Stack<'_> {
     pub unsafe fn relocate(&self, mut forward: impl FnMut(usize) -> usize) -> Result<()> {
         let mut frames = self.frames();
         while let Some((cursor, site)) = frames.advance()? {
-            for root in frame::roots(cursor, site)? {
+            for root in frame::Roots::new(cursor, site)? {
                 // SAFETY: the caller's promise.
                 unsafe { root.set(forward(root.get())) };
             }

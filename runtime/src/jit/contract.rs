@@ -49,6 +49,9 @@ fn same(a: &[Param], b: &[Param]) -> bool {
 
 /// Whether a call with the signature `call` can go to a function with `own`.
 fn reaches(call: &Signature, own: &Signature) -> bool {
+    if std::ptr::eq(call, own) {
+        return true;
+    }
     // C calls a function that has no prototype as if it were variadic.
     let named = if own.variadic {
         call.params.get(..own.params.len()).filter(|_| call.variadic)

@@ -52,7 +52,10 @@ impl Holds {
     pub(super) fn deduplicated(mut self) -> Holds {
         self.0.sort_unstable_by_key(Hold::key);
         self.0.dedup_by_key(|hold| hold.key());
-        self.0.shrink_to_fit();
+        // Reallocating costs more than a few spare entries do.
+        if self.0.capacity() > 2 * self.0.len().max(4) {
+            self.0.shrink_to_fit();
+        }
         self
     }
 }

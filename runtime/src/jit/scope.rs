@@ -125,8 +125,9 @@ pub struct Scope<'jit> {
 /// Whether `F` is a function pointer in an ABI through which nothing may unwind. Only its name tells: no trait covers
 /// every function pointer.
 fn is_plain<F>() -> bool {
-    let abi = std::any::type_name::<F>().split_once("fn(").and_then(|(start, _)| start.split_once("extern \""));
-    abi.is_some_and(|(_, abi)| !abi.contains("-unwind"))
+    let before_parameters =
+        std::any::type_name::<F>().as_bytes().split(|&byte| byte == b'(').next().unwrap_or_default();
+    before_parameters.ends_with(b"\" fn") && !before_parameters.ends_with(b"-unwind\" fn")
 }
 
 impl Scope<'_> {
