@@ -29,13 +29,13 @@ impl MachineFunction {
     /// Drops a block's `nop`s.
     pub fn sweep(&mut self, block: Block) {
         let list = &mut self.blocks[block].insts;
-        let insts = list.as_mut_slice(&mut self.lists);
+        let insts = self.lists.get_mut(*list);
         let mut kept = 0;
         for index in 0..insts.len() {
             insts[kept] = insts[index];
             kept += usize::from(self.insts[insts[index]].opcode != Opcode::NOP);
         }
-        list.truncate(kept, &mut self.lists);
+        list.truncate(kept);
     }
 
     /// Keeps the first `len` operands of an instruction, which must include its defs.

@@ -1,7 +1,8 @@
 //! A function's storage: flat arrays of instructions, operands and virtual registers, and a list for each block.
 
-use cranelift_entity::{EntityList, EntityRef, ListPool, PrimaryMap};
+use cranelift_entity::{EntityRef, PrimaryMap};
 
+use crate::lists::{List, Lists};
 use crate::{
     Block, CallSite, Flags, Inst, InstData, JumpTable, Label, Opcode, Operand, RegClass, RegisterFile, Signature, Site,
     SourcePos, StackObject, SubReg, Symbol, Type, VReg,
@@ -35,7 +36,7 @@ pub struct VRegData {
 /// A basic block: phis, then other instructions, then exactly one terminator.
 #[derive(Clone, Debug, Default)]
 pub struct BlockData {
-    pub(crate) insts: EntityList<Inst>,
+    pub(crate) insts: List,
     /// The block rarely runs, and neither does whatever only it leads to.
     pub cold: bool,
     /// The block starts at a multiple of two to this power.
@@ -109,7 +110,7 @@ pub struct MachineFunction {
     pub spill_bytes: u32,
     pub(crate) insts: PrimaryMap<Inst, InstData>,
     pub(crate) operands: Vec<Operand>,
-    pub(crate) lists: ListPool<Inst>,
+    pub(crate) lists: Lists,
 }
 
 impl MachineFunction {
@@ -137,7 +138,7 @@ impl MachineFunction {
             spill_bytes: 0,
             insts: PrimaryMap::new(),
             operands: Vec::new(),
-            lists: ListPool::new(),
+            lists: Lists::default(),
         }
     }
 
@@ -172,10 +173,7 @@ impl MachineFunction {
         self.spill_bytes = other.spill_bytes;
         copy(&mut self.insts, &other.insts);
         self.operands.clone_from(&other.operands);
-        self.lists.clear();
-        for block in self.blocks.values_mut() {
-            block.insts = EntityList::from_slice(block.insts.as_slice(&other.lists), &mut self.lists);
-        }
+        self.lists.copy_from(&other.lists);
     }
 
     /// Gives back spare capacity, for a function that will be kept a while.
@@ -201,7 +199,7 @@ impl MachineFunction {
     /// A block's instructions, in order.
     #[inline]
     pub fn insts(&self, block: Block) -> &[Inst] {
-        self.blocks[block].insts.as_slice(&self.lists)
+        self.lists.get(self.blocks[block].insts)
     }
 
     /// A block's phis.
@@ -368,14 +366,14 @@ impl MachineFunction {
     #[inline]
     pub fn push(&mut self, block: Block, inst: Inst) {
         self.insts[inst].block = block;
-        self.blocks[block].insts.push(inst, &mut self.lists);
+        self.lists.push(&mut self.blocks[block].insts, inst);
     }
 
     /// Puts an instruction at `index` in a block. For many insertions, build the new list and call
     /// [`set_insts`](Self::set_insts).
     pub fn insert(&mut self, block: Block, index: usize, inst: Inst) {
-        self.insts[inst].block = block;
-        self.blocks[block].insts.insert(index, inst, &mut self.lists);
+        self.push(block, inst);
+        self.lists.get_mut(self.blocks[block].insts)[index..].rotate_right(1);
     }
 
     /// Replaces a block's instructions.
@@ -384,14 +382,7 @@ impl MachineFunction {
         for &inst in insts {
             self.insts[inst].block = block;
         }
-        let list = &mut self.blocks[block].insts;
-        match list.as_mut_slice(&mut self.lists) {
-            old if old.len() == insts.len() => old.copy_from_slice(insts),
-            _ => {
-                list.clear(&mut self.lists);
-                *list = EntityList::from_slice(insts, &mut self.lists);
-            }
-        }
+        self.lists.set(&mut self.blocks[block].insts, insts);
     }
 }
 

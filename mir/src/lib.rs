@@ -19,6 +19,7 @@ pub mod entities;
 pub mod error;
 pub mod function;
 pub mod inst;
+mod lists;
 pub mod module;
 pub mod opcode;
 pub mod operand;

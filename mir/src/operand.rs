@@ -50,6 +50,8 @@ pub struct SpillSlot {
 /// instructions take any value wherever they take one. At every stage so do `copy`, `phi`, `reg_sequence`, the callee
 /// of a call, and deopt state; a `copy` of a constant is how it gets into a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+// A tag of its own is quicker to match on than one that hides in a field.
+#[repr(u8)]
 pub enum Operand {
     /// A virtual register.
     Reg(RegOperand),

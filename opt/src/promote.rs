@@ -4,12 +4,17 @@
 //! Needs generic MIR, and changes no edge. Each field becomes a value with phis, and its loads become copies, for
 //! `simplify` to remove. An object of which nothing is left in memory loses its size.
 
-use tiedown_mir::analysis::{Field, StackFields, Touch};
+use tiedown_mir::analysis::{Cfg, Dominators, Field, StackAccess, StackFields, Touch};
 use tiedown_mir::entities::{EntityRef, Table};
 use tiedown_mir::ssa::{Ssa, Variable};
 use tiedown_mir::{
-    Block, Changed, Flags, MachineFunction, Opcode, Operand, Pass, PassContext, Result, StackObject, Stage, Type,
+    Block, Changed, FastSet, Flags, MachineFunction, Opcode, Operand, Pass, PassContext, Result, StackObject, Stage,
+    Type,
 };
+
+/// This many fields may have phis at any join, since about as many can stay in registers.
+const ALWAYS_CARRIED: usize = 12;
+const PHI_ENTRIES_FOR_EACH_INST: usize = 2;
 
 /// The `promote-stack` pass.
 #[derive(Default)]
@@ -40,12 +45,15 @@ impl Pass for PromoteStack {
         &[Stage::Generic]
     }
 
-    fn run(&mut self, f: &mut MachineFunction, _: &mut PassContext<'_>) -> Result<Changed> {
+    fn run(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) -> Result<Changed> {
         if f.stack.is_empty() {
             return Ok(Changed::Nothing);
         }
-        self.0.survey.compute(f, false);
-        Ok(self.0.promote(f, |ty| !ty.is_vector()))
+        self.0.choose(f, false, |ty| !ty.is_vector());
+        if self.0.fields.len() > ALWAYS_CARRIED {
+            self.0.spare_wide_join(f, cx.analyses.dominators(f));
+        }
+        Ok(self.0.promote(f))
     }
 }
 
@@ -62,16 +70,44 @@ impl Pass for PromoteReferences {
         if f.stack.is_empty() || !f.has_references() {
             return Ok(Changed::Nothing);
         }
-        self.0.survey.compute(f, true);
-        Ok(self.0.promote(f, Type::is_ref))
+        self.0.choose(f, true, Type::is_ref);
+        Ok(self.0.promote(f))
     }
 }
 
 impl Promoter {
-    fn promote(&mut self, f: &mut MachineFunction, wanted: impl Fn(Type) -> bool) -> Changed {
+    fn choose(&mut self, f: &MachineFunction, thorough: bool, wanted: impl Fn(Type) -> bool) {
+        self.survey.compute(f, thorough);
+        self.fields.clear();
+        self.fields.extend(self.survey.fields().iter().filter(|field| wanted(field.ty)));
+    }
+
+    /// Leaves in memory the least used of the fields that may need a phi at the widest join, such as an interpreter's
+    /// dispatch, if their entries would outgrow the function. Allocation would put most of them back there.
+    fn spare_wide_join(&mut self, f: &MachineFunction, (cfg, dominators): (&Cfg, &Dominators)) {
+        let Some(&join) = cfg.rpo().iter().max_by_key(|&&block| cfg.preds(block).len()) else { return };
+        let room = (PHI_ENTRIES_FOR_EACH_INST * f.num_insts() / cfg.preds(join).len().max(1)).max(ALWAYS_CARRIED);
+        if self.fields.len() <= room {
+            return;
+        }
+        let index_of = |access: &StackAccess| self.fields.binary_search(&access.field()?).ok();
+        let reachable = self.survey.accesses().iter().filter(|access| cfg.is_reachable(f[access.inst].block()));
+        let mut places: Vec<_> =
+            reachable.filter_map(|it| Some((index_of(it)?, f[it.inst].block(), it.writes))).collect();
+        places.sort_by_key(|&(index, block, _)| (index, cfg.rpo_index(block)));
+        let is_carried = |places: &&[(usize, Block, bool)]| {
+            let first = places[0].1;
+            let encloses = places.iter().all(|place| dominators.dominates(first, place.1));
+            places.iter().filter(|place| place.2).count() > 1 && (!encloses || dominators.dominates(first, join))
+        };
+        let mut carried: Vec<_> = places.chunk_by(|a, b| a.0 == b.0).filter(is_carried).collect();
+        carried.sort_by_key(|places| std::cmp::Reverse(places.len()));
+        let left: FastSet<_> = carried.iter().skip(room).map(|places| self.fields[places[0].0]).collect();
+        self.fields.retain(|field| !left.contains(field));
+    }
+
+    fn promote(&mut self, f: &mut MachineFunction) -> Changed {
         let Promoter { survey, fields, latest, in_memory, ssa } = self;
-        fields.clear();
-        fields.extend(survey.fields().iter().filter(|field| wanted(field.ty)));
         if fields.is_empty() {
             return Changed::Nothing;
         }

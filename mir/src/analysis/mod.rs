@@ -16,7 +16,7 @@ mod stack_fields;
 
 pub use cfg::Cfg;
 pub use dominators::Dominators;
-pub use epochs::{Epoch, Epochs};
+pub use epochs::{Epoch, Epochs, Start};
 pub use frequencies::Frequencies;
 pub use liveness::{Liveness, Pressure};
 pub use loops::{Loop, Loops};

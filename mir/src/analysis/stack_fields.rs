@@ -8,7 +8,7 @@ use crate::{Inst, MachineFunction, Opcode, Operand, StackObject, Type, VReg};
 const MAX_CLEARED_BYTES: u32 = 1024;
 
 /// Bytes of a private object that are only loaded and stored whole, as one type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Field {
     /// The object.
     pub object: StackObject,

@@ -1,8 +1,8 @@
 //! What needs the control flow graph: phis, dominance, the edges of invokes, and stale references.
 
 use super::{Verifier, fault};
-use crate::analysis::{Analyses, Cfg, Dominators};
-use crate::{Block, Inst, MachineFunction, Opcode, Result, Safepoint, Stage, VReg};
+use crate::analysis::{Analyses, Cfg, Dominators, Start};
+use crate::{Block, FastSet, Inst, MachineFunction, Opcode, Result, Stage, VReg};
 
 type Graph<'a> = (&'a Cfg, &'a Dominators);
 
@@ -113,38 +113,30 @@ impl Verifier {
 
     /// Checks that no reference is live across a statepoint.
     fn stale_references(&mut self, f: &MachineFunction, cfg: &Cfg) -> Result<()> {
-        let mut liveness = std::mem::take(&mut self.liveness);
-        let mut live = std::mem::take(&mut self.set);
-        let moves = |vreg: VReg| f.vregs[vreg].ty.is_ref() && !self.is_constant(f, vreg);
-        liveness.compute(f, cfg, moves);
-        for statepoints in self.statepoints.chunk_by(|&a, &b| f[a].block() == f[b].block()) {
-            let block = f[statepoints[0]].block();
-            if !cfg.is_reachable(block) {
-                continue;
-            }
-            live.reset(f.vregs.len());
-            liveness.live_out(block).iter().for_each(|&vreg| _ = live.insert(vreg));
-            for &inst in f.insts(block).iter().rev() {
-                f.defs(inst).iter().filter_map(|def| def.vreg()).for_each(|vreg| _ = live.remove(vreg));
-                if let Some(&vreg) = live.as_slice().first()
-                    && let Some(parts) = f.call_parts(inst)
-                    && f.sites[parts.site].safepoint == Safepoint::Statepoint
-                {
-                    let tie = parts.roots().zip(parts.relocated).find(|(root, _)| root.pointer.vreg() == Some(vreg));
-                    let cause = match tie.and_then(|(_, def)| def.vreg()) {
-                        Some(new) => format!("which relocates it as {new}"),
-                        None => "which does not relocate it".to_owned(),
-                    };
-                    return Err(fault(format_args!("{vreg} is used after this statepoint, {cause}")).at(f, inst));
+        self.epochs.compute(f, cfg);
+        let mut stale = None;
+        for &inst in cfg.rpo().iter().flat_map(|&block| f.insts(block)) {
+            self.epochs.for_each_read(f, inst, |vreg, epoch| {
+                if f.vregs[vreg].ty.is_ref() && epoch != self.epochs.of_def(f, vreg) && !self.is_constant(f, vreg) {
+                    stale.get_or_insert((vreg, epoch));
                 }
-                if inst == statepoints[0] {
-                    break;
-                }
-                let uses = f.uses(inst).iter().filter_map(|operand| operand.vreg());
-                uses.filter(|&vreg| moves(vreg)).for_each(|vreg| _ = live.insert(vreg));
-            }
+            });
         }
-        (self.liveness, self.set) = (liveness, live);
-        Ok(())
+        let Some((vreg, epoch)) = stale else { return Ok(()) };
+        let (mut seen, mut work) = (FastSet::from_iter([self.epochs.of_def(f, vreg), epoch]), vec![epoch]);
+        while let Some(epoch) = work.pop() {
+            if let Start::Safepoint(inst) = self.epochs.start(epoch)
+                && let Some(parts) = f.call_parts(inst)
+            {
+                let tie = parts.roots().zip(parts.relocated).find(|(root, _)| root.pointer.vreg() == Some(vreg));
+                let cause = match tie.and_then(|(_, def)| def.vreg()) {
+                    Some(new) => format!("which relocates it as {new}"),
+                    None => "which does not relocate it".to_owned(),
+                };
+                return Err(fault(format_args!("{vreg} is used after this statepoint, {cause}")).at(f, inst));
+            }
+            work.extend(self.epochs.preceding(cfg, epoch).filter(|&earlier| seen.insert(earlier)));
+        }
+        unreachable!("epochs differ only where a safepoint lies between")
     }
 }

@@ -26,7 +26,7 @@ pub use module::module_outline;
 pub use native::native_boundaries;
 pub use stale::StaleAddresses;
 
-use crate::analysis::{Analyses, Liveness};
+use crate::analysis::{Analyses, Epochs};
 use crate::collections::SparseSet;
 use crate::entities::Table;
 use crate::opcode::GENERIC;
@@ -58,7 +58,7 @@ pub struct Verifier {
     has_references: bool,
     stale: StaleAddresses,
     analyses: Option<Box<Analyses>>,
-    liveness: Liveness,
+    epochs: Epochs,
     /// By block: the last phi or indirect branch that named it.
     marks: Table<Block, Inst>,
     /// By block: the one predecessor that it does not dominate, if there is just one.

@@ -359,11 +359,6 @@ impl Bases {
         self.offset_from_base(f, self.traces[vreg])
     }
 
-    /// The base of a derived reference, if that is a register which exists already.
-    pub(super) fn known_base(&self, vreg: VReg) -> VReg {
-        self.origins[self.leader(self.traces[vreg].origin)].base
-    }
-
     /// The base of a derived reference. This makes the twins that it needs, which [`twin`](Self::twin) then gives.
     pub(super) fn base(&mut self, f: &mut MachineFunction, vreg: VReg) -> Operand {
         let base = self.name_base(f, self.traces[vreg].origin);

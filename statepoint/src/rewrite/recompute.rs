@@ -103,7 +103,7 @@ impl Recompute {
         live.compute(f, cfg, |vreg| self.tracked[vreg], &self.base_of)?;
         self.crossings.reset(f.vregs.len(), None);
         let mut any = false;
-        for (_, set) in live.points() {
+        for (_, set) in live.points(f) {
             let is_live = |vreg: Option<VReg>| vreg.is_some_and(|vreg| set.binary_search(&vreg).is_ok());
             for &vreg in set.iter().filter(|&&vreg| f.vregs[vreg].ty == Type::REF) {
                 let (index, unscaled) = indices(vreg);
@@ -120,8 +120,7 @@ impl Recompute {
     fn choose_recipes(&mut self, f: &mut MachineFunction, bases: &mut Bases) {
         self.recipes.reset(f.vregs.len(), Recipe::Keep);
         self.base_of.reset(f.vregs.len(), VReg::NONE);
-        let vregs = (0..f.vregs.len()).map(VReg::new);
-        for vreg in vregs.clone() {
+        for vreg in (0..f.vregs.len()).map(VReg::new) {
             let Some(crossing) = self.crossings[vreg] else { continue };
             let offset = bases.offset(f, vreg).and_then(|offset| match offset.index {
                 Some(index) if !crossing.index_is_live => {
@@ -135,12 +134,6 @@ impl Recompute {
                 (Some(_), Some((offset, shift))) => self.recipes[vreg] = Recipe::Add { base, offset, shift },
                 (Some(base), None) => self.base_of[vreg] = base,
                 (None, _) => self.recipes[vreg] = Recipe::Cast(f.new_vreg(Type::PTR).into()),
-            }
-        }
-        // A phi that crosses no safepoint may still lead to a root, whose base must then reach the phi's block.
-        for vreg in vregs.filter(|&vreg| self.crossings[vreg].is_none() && bases.is_derived(f, vreg)) {
-            if f.opcode(f.vregs[vreg].def) == Opcode::PHI {
-                self.base_of[vreg] = bases.known_base(vreg);
             }
         }
     }

@@ -4,13 +4,19 @@
 //! elsewhere. [`Ssa::solve`] answers every question at once, so the control flow only has to be final by then.
 //!
 //! Each variable is followed backwards from its reads to its definitions, over tables that are stamped and never
-//! cleared, so it costs time in proportion to its live range. Every join on the way gets a candidate phi. Candidates
-//! that merge only one value become aliases of it, and only the rest become instructions.
+//! cleared, so it costs at most its live range. Every join on the way gets a candidate phi. Candidates that merge only
+//! one value become aliases of it, and only the rest become instructions. Once the ranges have added up to several
+//! times the function, it pays to find [`shortcuts`] past the joins that cannot matter.
 
+mod shortcuts;
+
+use self::shortcuts::Shortcuts;
 use crate::entities::{EntityRef, Table};
 use crate::{Block, Flags, Inst, MachineFunction, Opcode, Operand, RegClass, RegOperand, SourcePos, Type, VReg};
 
 const END: u32 = u32::MAX;
+/// How many times over the blocks are searched before shortcuts are looked for.
+const WALKS_WITHOUT_SHORTCUTS: usize = 8;
 
 /// Something with a definition in several blocks. They are numbered from zero in the order that they are made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -93,6 +99,10 @@ pub struct Ssa {
     operands: Vec<Operand>,
     insts: Vec<Inst>,
     phis: Vec<(Block, Inst)>,
+    /// How many blocks have been searched.
+    steps: usize,
+    shortcuts: Shortcuts,
+    has_shortcuts: bool,
 }
 
 impl Ssa {
@@ -172,7 +182,12 @@ impl Ssa {
         self.find_predecessors(f);
         let asked = self.nodes.len();
         let mut unfinished = 0;
+        (self.steps, self.has_shortcuts) = (0, false);
         for index in 0..self.variables.len() {
+            if self.steps > WALKS_WITHOUT_SHORTCUTS * f.layout.len() && !self.has_shortcuts {
+                self.shortcuts.compute(f);
+                self.has_shortcuts = true;
+            }
             self.follow(Variable::new(index));
             if !self.chained || index + 1 == self.variables.len() {
                 self.drop_trivial_candidates();
@@ -253,6 +268,10 @@ impl Ssa {
             return;
         }
         let stamp = variable.0 + 1;
+        if self.has_shortcuts {
+            let event = |index: u32| self.events.get(index as usize);
+            self.shortcuts.define(std::iter::successors(event(defs), |def| event(def.older)).map(|def| def.block));
+        }
         while let Some(&Event { block, node, older, .. }) = self.events.get(defs as usize) {
             if self.blocks[block].at_end.0 != stamp {
                 self.blocks[block].at_end = (stamp, node);
@@ -292,6 +311,9 @@ impl Ssa {
             }
             self.path.push(block);
             match state.preds_len {
+                _ if let Some(above) = self.has_shortcuts.then(|| self.shortcuts.above(block)).flatten() => {
+                    (block, at_end) = (above, true);
+                }
                 0 => break self.node(Node::Value(Operand::Undef(self.variables[variable.index()].ty))),
                 1 => (block, at_end) = (self.preds[state.preds_start as usize], true),
                 _ => {
@@ -302,6 +324,7 @@ impl Ssa {
                 }
             }
         };
+        self.steps += self.path.len();
         for block in self.path.drain(..) {
             self.blocks[block].on_entry = (stamp, node);
         }
