@@ -31,8 +31,8 @@ const SWITCH_SHARE: f32 = 0.04;
 const MIN_JOIN: usize = 3;
 /// Table jumps may grow a function by this many instructions, and by one for each `GROWTH_DIVISOR` that it has. A
 /// computed goto is the author's request for a jump in every handler, so it has no budget.
-const BASE_GROWTH: usize = 512;
-const GROWTH_DIVISOR: usize = 2;
+const BASE_GROWTH: usize = 64;
+const GROWTH_DIVISOR: usize = 3;
 
 /// A block on the way to a dispatch jump.
 #[derive(Clone, Copy)]

@@ -2,7 +2,7 @@
 
 use super::{Verifier, fault};
 use crate::analysis::{Analyses, Cfg, Dominators, Start};
-use crate::{Block, FastSet, Inst, MachineFunction, Opcode, Result, Stage, VReg};
+use crate::{Block, FastSet, Inst, MachineFunction, Opcode, Result, Safepoint, Stage, VReg};
 
 type Graph<'a> = (&'a Cfg, &'a Dominators);
 
@@ -128,6 +128,9 @@ impl Verifier {
             if let Start::Safepoint(inst) = self.epochs.start(epoch)
                 && let Some(parts) = f.call_parts(inst)
             {
+                if f.sites[parts.site].safepoint != Safepoint::Statepoint {
+                    return Err(fault(format_args!("implicit safepoints cannot be mixed with statepoints")).at(f, inst));
+                }
                 let tie = parts.roots().zip(parts.relocated).find(|(root, _)| root.pointer.vreg() == Some(vreg));
                 let cause = match tie.and_then(|(_, def)| def.vreg()) {
                     Some(new) => format!("which relocates it as {new}"),
