@@ -1,34 +1,29 @@
 //! Register allocation for Tiedown: everything between MIR and regalloc2.
 //!
-//! regalloc2 knows three classes of registers that do not overlap. It coalesces no copies, rematerialises nothing,
-//! and cannot tie a def to a use that may be on the stack. So [`Allocate`] works in steps:
+//! A value meets the phases of [`Allocate`] in this order. `docs/allocation.md` follows an example through them.
 //!
-//! 1. `aliases` gives one name to values that may share a register: copies, subregisters and relocated references.
-//! 2. `translate` builds a `Program`, with constants made next to their uses and critical edges split.
-//! 3. `division` shares the registers between singles and pairs, on a target that has both.
-//! 4. `spill` decides which values wait in memory, and leaves a `Problem` that fits in the registers.
-//! 5. regalloc2 assigns the registers.
-//! 6. `rewrite` puts the answer back into the function.
-//! 7. `roots` finds every place that holds a reference during each statepoint.
-//! 8. In tests, `check` proves that the result reads only right and fresh values.
+//! 1. `input` reads the function, and gives one value to the registers that copies and statepoints relate.
+//! 2. `liveness` finds what is live where, and how soon it is wanted.
+//! 3. `spill` decides which values are in registers at each point, so that they fit.
+//! 4. `assign` has regalloc2 choose the registers.
+//! 5. `rewrite` puts the answer into the function.
+//! 6. In tests, `check` proves that the result reads only right and fresh values.
 //!
 //! [`PlaceFrame`] then decides where the frame is made and undone.
 #![forbid(unsafe_code)]
 
-mod aliases;
 mod allocate;
+mod assign;
 mod check;
-mod division;
 mod frame;
-mod problem;
-mod program;
+mod ids;
+mod input;
+mod liveness;
+mod place;
 mod registers;
 mod rewrite;
-mod roots;
 mod spill;
 mod stats;
-mod trace;
-mod translate;
 
 pub use allocate::Allocate;
 pub use frame::PlaceFrame;

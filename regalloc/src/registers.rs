@@ -1,14 +1,75 @@
-//! The target's registers as regalloc2 sees them: each bank is one of its classes.
+//! The target's registers, by bank.
 
-use regalloc2::{MachineEnv, PRegSet};
+use std::ops::{Index, IndexMut};
+
 use tiedown_mir::{Bank, MachineFunction, PReg, RegClass, RegSet, RegisterFile, SubReg, VReg};
-
-use crate::spill::Supply;
 
 /// An instruction may need this many registers of one bank at once, besides fixed ones.
 const MOST_AT_ONCE: usize = 5;
 /// The quick tier keeps this many registers of each bank for short lives, and may give the rest to long ones.
 const ENOUGH_FOR_LOCALS: usize = 8;
+
+pub const BANKS: [Bank; 3] = [Bank(0), Bank(1), Bank(2)];
+
+/// Something for each bank.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ByBank<T>(pub [T; 3]);
+
+impl<T> ByBank<T> {
+    #[inline]
+    pub fn from_fn(mut item: impl FnMut(Bank) -> T) -> Self {
+        ByBank([item(Bank(0)), item(Bank(1)), item(Bank(2))])
+    }
+}
+
+impl ByBank<i32> {
+    #[inline]
+    pub fn max(self, other: Self) -> Self {
+        Self::from_fn(|bank| self[bank].max(other[bank]))
+    }
+}
+
+impl<T> Index<Bank> for ByBank<T> {
+    type Output = T;
+    #[inline]
+    fn index(&self, bank: Bank) -> &T {
+        &self.0[usize::from(bank.0)]
+    }
+}
+
+impl<T> IndexMut<Bank> for ByBank<T> {
+    #[inline]
+    fn index_mut(&mut self, bank: Bank) -> &mut T {
+        &mut self.0[usize::from(bank.0)]
+    }
+}
+
+/// The registers on offer to one function.
+#[derive(Clone, Copy, Default)]
+pub struct Supply {
+    pub banks: ByBank<RegSet>,
+    /// Those that the function must save before it uses them.
+    pub preserved: RegSet,
+}
+
+impl Supply {
+    #[inline]
+    pub fn all(&self) -> RegSet {
+        self.banks.0.into_iter().fold(RegSet::EMPTY, RegSet::union)
+    }
+
+    /// How many registers of each bank are not among `taken`.
+    #[inline]
+    pub fn without(&self, taken: RegSet) -> ByBank<i32> {
+        ByBank::from_fn(|bank| (self.banks[bank] - taken).len() as i32)
+    }
+}
+
+/// The set of just `reg`.
+#[inline]
+pub fn only(reg: PReg) -> RegSet {
+    RegSet::EMPTY.with(reg)
+}
 
 #[derive(Clone, Copy)]
 pub struct Class {
@@ -30,11 +91,11 @@ pub struct Registers {
 
 /// What a function asks of the registers.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Demand {
+pub struct Usage {
     /// The registers that some operand is fixed in.
     pub fixed: RegSet,
     /// The widest value of each bank in bytes, or zero if it has none.
-    pub bytes: [u8; 3],
+    pub bytes: ByBank<u8>,
 }
 
 impl Registers {
@@ -107,79 +168,34 @@ impl Registers {
     }
 
     /// `chosen`, with as many more of `available` as any instruction needs.
-    pub fn topped_up(&self, chosen: RegSet, available: RegSet, demand: &Demand) -> RegSet {
-        let chosen = chosen | (available & demand.fixed);
+    pub fn topped_up(&self, chosen: RegSet, available: RegSet, usage: &Usage) -> RegSet {
+        let chosen = chosen | (available & usage.fixed);
         self.file.banks.iter().fold(chosen, |kept, bank| {
             // A call with every argument register taken still needs one for its callee.
-            let unfixed = usize::from(((chosen & bank.members) - demand.fixed).is_empty());
+            let unfixed = usize::from(((chosen & bank.members) - usage.fixed).is_empty());
             let missing = MOST_AT_ONCE.saturating_sub((chosen & bank.members).len()).max(unfixed);
             kept | ((available & bank.members) - chosen).iter().take(missing).collect()
         })
     }
 
     /// As few of `available` as any instruction can work with, one callee-saved register of each bank among them.
-    pub fn fewest(&self, available: RegSet, demand: &Demand, preserved: RegSet) -> RegSet {
+    pub fn fewest(&self, available: RegSet, usage: &Usage, preserved: RegSet) -> RegSet {
         let saved = self.file.banks.iter().filter_map(|bank| (available & preserved & bank.members).iter().next());
-        self.topped_up(RegSet::EMPTY, available, demand) | saved.collect()
+        self.topped_up(RegSet::EMPTY, available, usage) | saved.collect()
     }
 
     /// Those of `local` that the single-pass allocator needs for the values that it sees.
-    pub fn kept_for_locals(&self, local: RegSet, demand: &Demand) -> RegSet {
-        self.file.banks.iter().fold(demand.fixed, |kept, bank| {
+    pub fn kept_for_locals(&self, local: RegSet, usage: &Usage) -> RegSet {
+        self.file.banks.iter().fold(usage.fixed, |kept, bank| {
             let surplus = (local & bank.members).len().saturating_sub(ENOUGH_FOR_LOCALS);
-            let unfixed = (local & bank.members) - demand.fixed;
+            let unfixed = (local & bank.members) - usage.fixed;
             let spared: RegSet = unfixed.iter().take(surplus.min(unfixed.len().saturating_sub(1))).collect();
             kept | (unfixed - spared)
         })
     }
 
     pub fn supply(&self, regs: RegSet, preserved: RegSet) -> Supply {
-        let banks = std::array::from_fn(|bank| self.file.banks.get(bank).map_or(RegSet::EMPTY, |it| it.members & regs));
-        Supply { banks, preserved }
+        let members = |bank: Bank| self.file.banks.get(usize::from(bank.0)).map_or(RegSet::EMPTY, |it| it.members);
+        Supply { banks: ByBank::from_fn(|bank| members(bank) & regs), preserved }
     }
-
-    /// The description of `available` for regalloc2, which tries those that need no saving first.
-    pub fn environment(&self, available: RegSet, preserved: RegSet) -> MachineEnv {
-        let by_class = |regs: RegSet| {
-            std::array::from_fn(|bank| {
-                self.file.banks.get(bank).map_or(PRegSet::empty(), |bank| self.foreign_set(regs & bank.members))
-            })
-        };
-        MachineEnv {
-            preferred_regs_by_class: by_class(available - preserved),
-            non_preferred_regs_by_class: by_class(available & preserved),
-            scratch_by_class: [None; 3],
-            fixed_stack_slots: Vec::new(),
-        }
-    }
-
-    pub fn foreign_set(&self, regs: RegSet) -> PRegSet {
-        let mut set = PRegSet::empty();
-        for (index, bank) in (0..).zip(self.file.banks) {
-            (regs & bank.members).iter().for_each(|reg| set.add(foreign(reg, Bank(index))));
-        }
-        set
-    }
-}
-
-/// regalloc2's name for a bank.
-#[inline]
-pub fn foreign_class(bank: Bank) -> regalloc2::RegClass {
-    match bank.0 {
-        0 => regalloc2::RegClass::Int,
-        1 => regalloc2::RegClass::Float,
-        _ => regalloc2::RegClass::Vector,
-    }
-}
-
-/// regalloc2's name for a register.
-#[inline]
-pub fn foreign(reg: PReg, bank: Bank) -> regalloc2::PReg {
-    regalloc2::PReg::new(reg.0.into(), foreign_class(bank))
-}
-
-/// The register that regalloc2 means.
-#[inline]
-pub fn native(reg: regalloc2::PReg) -> PReg {
-    PReg(reg.hw_enc() as u8)
 }

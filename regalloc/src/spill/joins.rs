@@ -1,397 +1,323 @@
-//! Which values are in registers where paths meet, and what each edge must do to agree with that.
+//! Which values are in registers at the start of a block, and what each edge must do to agree with that.
 //!
 //! A value is held at a join if a use is likelier than the edges that would have to reload it. At a loop's header the
 //! back edges are not known yet, so the chance of a use in one iteration is set against the chance of an eviction.
 
+use cranelift_entity::EntityRef;
+use cranelift_entity::packed_option::PackedOption;
+use tiedown_mir::entities::Table;
 use tiedown_mir::refill;
 
-use super::claims::{Group, only};
-use super::find;
-use super::survey::Want;
-use super::walk::{Action, Held, Occasion, Record, Walker};
-use crate::program::{NONE, span};
+use super::walk::{Held, Walker};
+use super::{Coupling, EdgeStore, Interval, Occasion, Point};
+use crate::ids::Span;
+use crate::input::{Block, Edge, EdgeData, Program, Value};
+use crate::liveness::{LiveIn, Liveness, NextUse, Urgency};
+use crate::registers::{BANKS, ByBank};
 
 /// A value this likely to be used before any call is held at a header even if each iteration evicts it later.
 const IMMINENT: f32 = 0.6;
-/// A header with this many successors is a dispatch.
-const HANDLERS: usize = 32;
 
-/// What the edges so far say of one entry of a join.
+/// A loop that runs this often for each call of its function may have registers saved for its constants.
+const WORTH_SAVING: f32 = 32.0;
+
+/// What the edges so far say of one value that is live into a join.
 #[derive(Clone, Copy)]
 struct Tally {
     /// The frequency and the number of the edges that hold it.
     frequency: f32,
     edges: u32,
-    /// Its name, if they agree on one.
-    name: u32,
-    clean: bool,
+    is_clean: bool,
+    has_crossed_call: bool,
 }
 
 /// The buffers for joins.
 #[derive(Default)]
 pub struct Joins {
-    /// By value, its place among the entries of the join at hand, if it is there.
-    places: Vec<u32>,
-    /// By value, its place in `Walk::sets` if it is held on entry to that join.
-    admitted: Vec<u32>,
+    /// Where each value is among those that are live into the block at hand, if it is there at all.
+    index: Table<Value, LiveIn>,
+    /// The interval that a value enters its block in.
+    admitted: Table<LiveIn, PackedOption<Interval>>,
+    /// In the order of the values that are live into the join at hand.
     tallies: Vec<Tally>,
-    /// Entries with their priority.
-    ranked: Vec<(f32, u32)>,
-    /// By parameter, the value that the edge at hand gives it.
-    sources: Vec<u32>,
-    /// By web, the last edge that overwrites its home.
-    overwritten: Vec<u32>,
+    /// Those to admit, with their priority.
+    chosen: Vec<(f32, LiveIn)>,
 }
 
 impl Joins {
-    pub fn reset(&mut self, values: usize) {
-        refill(&mut self.places, values, NONE);
-        refill(&mut self.admitted, values, NONE);
-        refill(&mut self.sources, values, NONE);
-        refill(&mut self.overwritten, 2 * values, NONE);
+    pub fn reset(&mut self, program: &Program, liveness: &Liveness) {
+        self.index.grow(program.values.len(), LiveIn::new(0));
+        self.admitted.reset(liveness.live_ins.len(), None.into());
     }
 }
 
-impl Walker<'_> {
-    fn index_entries(&mut self, region: usize) {
-        for (place, entry) in (0..).zip(self.survey.entries(region)) {
-            self.state.joins.places[entry.value as usize] = place;
-        }
-    }
+fn by_priority(a: &(f32, LiveIn), b: &(f32, LiveIn)) -> std::cmp::Ordering {
+    b.0.total_cmp(&a.0).then(a.1.cmp(&b.1))
+}
 
-    fn index_admitted(&mut self, region: usize) {
-        let state = &mut *self.state;
-        for at in span(&state.record.trails[region].entry) {
-            state.joins.admitted[state.sets[at].value as usize] = at as u32;
-        }
+impl Walker<'_> {
+    /// Indexes the values other than phis that are live into `block`, and gives them.
+    #[inline]
+    fn index(&mut self, block: Block) -> Span<LiveIn> {
+        let others = self.liveness.facts[block].live_in.split_at(self.program.blocks[block].phis.len()).1;
+        self.liveness.live_ins.each(others).for_each(|(at, live)| self.state.joins.index[live.value] = at);
+        others
     }
 
     #[inline]
-    fn entry_of(&self, region: usize, value: u32) -> Option<usize> {
-        let place = self.state.joins.places[value as usize] as usize;
-        self.survey.entries(region).get(place).is_some_and(|entry| entry.value == value).then_some(place)
+    fn find(&self, indexed: Span<LiveIn>, value: Value) -> Option<LiveIn> {
+        Some(self.state.joins.index[value])
+            .filter(|&at| indexed.contains(at) && self.liveness.live_ins[at].value == value)
     }
 
-    /// Chooses what is held on entry to `region`, and completes the edges from earlier regions.
-    pub(super) fn join(&mut self, region: usize) {
-        let program = self.program;
-        let preds = program.preds_of(region);
-        let earlier = &preds[..preds.partition_point(|pred| pred.index() < region)];
-        self.index_entries(region);
-        let total = self.tally(region, earlier);
-        self.state.joins.ranked.clear();
-        if program.regions[region].is_header {
-            self.choose_for_loop(region, total);
-        } else {
-            self.choose_for_join(region, earlier.len() as u32, total);
-        }
-
-        let state = &mut *self.state;
-        state.load(&(0..0));
-        let tick = 2 * program.regions[region].nodes.start as usize;
-        let first_param = state.record.lists.len() as u32;
-        for index in 0..state.joins.ranked.len() {
-            let place = state.joins.ranked[index].1 as usize;
-            let (entry, tally) = (self.survey.entries(region)[place], state.joins.tallies[place]);
-            let (value, is_phi, all_known) =
-                (entry.value, self.survey.is_param(entry.value, region), earlier.len() == preds.len());
-            let mut name = tally.name;
-            let is_shy = state.frameless.regions[region];
-            let was_shy = name != NONE && state.record.groups[find(&mut state.record.parents, name) as usize].is_shy;
-            if is_phi || !all_known || (was_shy && !is_shy) || tally.edges as usize != preds.len() || name == NONE {
-                name = if is_phi { value } else { state.record.new_name(value, false, NONE) };
-                state.record.groups[name as usize] = Group { birth: tick as u32, is_shy, ..Group::default() };
-                state.record.lists.push(name);
-            }
-            let clean = tally.clean && (all_known || !is_phi);
-            state.hold(Held {
-                value,
-                name,
-                next: entry.next,
-                bank: program.values[value as usize].bank,
-                clean,
-                claim: None,
-            });
-        }
-        if self.is_dispatch(region) {
-            self.claim_for_loop(tick);
-        }
-        let state = &mut *self.state;
-        let entry = state.save();
-        let trail = &mut state.record.trails[region];
-        (trail.params, trail.entry) = (first_param..state.record.lists.len() as u32, entry.clone());
-        self.index_admitted(region);
-        // The likeliest edge goes first, so that its claims prevail.
-        let frequency = |pred: &&regalloc2::Block| program.regions[pred.index()].frequency;
-        let likeliest = earlier.iter().max_by(|a, b| frequency(a).total_cmp(&frequency(b)));
-        let Record { parents, groups, .. } = &mut self.state.record;
-        let claims = self.state.held.iter().filter_map(|held| groups[find(parents, held.name) as usize].claim);
-        self.state.claims.mark(tick, claims.collect());
-        for pred in likeliest.into_iter().chain(earlier.iter().filter(|&pred| Some(pred) != likeliest)) {
-            self.edge(pred.index(), region, tick);
-        }
-        self.state.load(&entry);
+    #[inline]
+    fn held_at_exit(&self, block: Block, value: Value) -> Option<Held> {
+        self.state.sets[self.state.exits[block]].iter().find(|held| held.value == value).copied()
     }
 
-    /// Whether `region` heads a loop that makes calls, and branches to an interpreter's handlers.
-    fn is_dispatch(&self, region: usize) -> bool {
-        self.survey.facts[region].loop_calls && self.program.succs_of(region).len() >= HANDLERS
-    }
-
-    pub(super) fn back_edge(&mut self, from: usize, to: usize) {
-        self.index_entries(to);
-        self.index_admitted(to);
-        self.edge(from, to, 2 * self.program.regions[from].nodes.end as usize - 1);
-    }
-
-    /// Counts what these edges hold, and gives their frequency.
-    fn tally(&mut self, region: usize, preds: &[regalloc2::Block]) -> f32 {
-        let blank = Tally { frequency: 0.0, edges: 0, name: NONE, clean: true };
-        refill(&mut self.state.joins.tallies, self.survey.entries(region).len(), blank);
-        let count = |tally: &mut Tally, held: Held, frequency: f32| {
-            tally.name = if tally.edges == 0 || tally.name == held.name { held.name } else { NONE };
-            (tally.frequency, tally.edges, tally.clean) =
-                (tally.frequency + frequency, tally.edges + 1, tally.clean && held.clean);
+    /// Holds what enters `block`, and couples its forward edges. Gives the head of its superblock.
+    pub(super) fn enter(&mut self, block: Block) -> Block {
+        let (program, others) = (self.program, self.index(block));
+        let sole_edge = match program.preds[block] {
+            [edge] if program.blocks[block].phis.is_empty() => Some(edge),
+            _ => None,
         };
-        let mut total = 0.0;
-        for pred in preds.iter().map(|pred| pred.index()) {
-            let (frequency, exit) = (self.program.regions[pred].frequency, self.state.record.trails[pred].exit.clone());
-            total += frequency;
-            for at in span(&exit) {
-                let held = self.state.sets[at];
-                if let Some(place) =
-                    self.entry_of(region, held.value).filter(|_| !self.survey.is_param(held.value, region))
-                {
-                    count(&mut self.state.joins.tallies[place], held, frequency);
-                }
-            }
-            if !self.program.regions[pred].args.is_empty() {
-                self.state.load(&exit);
-            }
-            for (param, arg) in self.program.given_by(pred) {
-                let Some(place) = self.entry_of(region, param as u32) else { continue };
-                let same_web = self.survey.webs[param] == self.survey.webs[arg];
-                self.state.joins.tallies[place].clean &= same_web;
-                if let Some(at) = self.state.place(arg as u32) {
-                    count(&mut self.state.joins.tallies[place], self.state.held[at], frequency);
-                } else if !same_web {
-                    // It must pass through a register either way.
-                    self.state.joins.tallies[place].frequency += frequency;
-                }
-            }
+        if let Some(edge) = sole_edge.filter(|&edge| self.stays_in_superblock(edge)) {
+            self.fall_through(edge, others);
+            return self.plan.blocks[program.edges[edge].from].head;
         }
-        total
+        self.release_all();
+        match sole_edge {
+            Some(edge) => self.branch_along(edge, others),
+            None => self.join(block, others),
+        }
+        block
     }
 
-    fn choose_for_join(&mut self, region: usize, edges: u32, total: f32) {
-        let joins = &mut self.state.joins;
-        let mut counts = [0; 3];
-        for (place, (entry, tally)) in (0..).zip(self.survey.entries(region).iter().zip(&joins.tallies)) {
-            if tally.frequency == 0.0 {
+    fn stays_in_superblock(&self, edge: Edge) -> bool {
+        let (EdgeData { from, to, .. }, program, zones) =
+            (self.program.edges[edge], self.program, &self.liveness.zones.of);
+        from.index() + 1 == to.index()
+            && zones[from] == zones[to]
+            && program.nodes[program.blocks[from].nodes.last()].defs.is_empty()
+    }
+
+    /// Goes on with the intervals of the block before, less those that are dead here.
+    fn fall_through(&mut self, edge: Edge, live_in: Span<LiveIn>) {
+        let exit = self.state.exits[self.program.edges[edge].from];
+        for index in 0..exit.len() {
+            let value = self.state.sets[exit][index].value;
+            match self.find(live_in, value) {
+                Some(at) => self.keep(value, self.liveness.live_ins[at].next),
+                None => _ = self.release(value),
+            }
+        }
+        self.plan.couplings[edge] = Coupling::default();
+    }
+
+    /// Couples the back edges of `block`.
+    pub(super) fn leave(&mut self, block: Block) {
+        let program = self.program;
+        for edge in program.blocks[block].succs.iter().filter(|&edge| program.edges[edge].is_backward()) {
+            let to = program.edges[edge].to;
+            let others = self.index(to);
+            self.couple(edge, others, self.plan.blocks[to].entering);
+        }
+    }
+
+    /// Starts new intervals for what the only predecessor ended with, less what is dead here.
+    fn branch_along(&mut self, edge: Edge, live_in: Span<LiveIn>) {
+        let (data, program) = (self.program.edges[edge], self.program);
+        let (start, exit) = (Point::store(program.blocks[data.to].nodes.first()), self.state.exits[data.from]);
+        for index in 0..exit.len() {
+            let held = self.state.sets[exit][index];
+            if let Some(at) = self.find(live_in, held.value) {
+                let interval = self.begin(held.value, held.bank, start, held.is_clean);
+                self.hold(interval, self.liveness.live_ins[at].next, held.has_crossed_call);
+                self.plan.sources.push(held.interval.into());
+            }
+        }
+        self.plan.couplings[edge] = Coupling { sources: self.plan.sources.close(), stores: Span::default() };
+    }
+
+    fn join(&mut self, block: Block, others: Span<LiveIn>) {
+        let (program, live_in) = (self.program, self.liveness.facts[block].live_in);
+        let (data, preds) = (&program.blocks[block], &program.preds[block]);
+        let forward = &preds[..preds.partition_point(|&edge| !program.edges[edge].is_backward())];
+        let blank = Tally { frequency: 0.0, edges: 0, is_clean: true, has_crossed_call: false };
+        refill(&mut self.state.joins.tallies, live_in.len(), blank);
+        forward.iter().for_each(|&edge| self.tally(edge, live_in, others));
+        let entering = forward.iter().map(|&edge| program.edges[edge].frequency).sum();
+        self.state.joins.chosen.clear();
+        if data.is_header {
+            self.choose_for_loop(block, entering);
+        } else {
+            self.choose_for_join(block, forward.len() as u32, entering);
+        }
+
+        let (first, start) = (self.plan.intervals.next_key(), Point::store(data.nodes.first()));
+        for index in 0..self.state.joins.chosen.len() {
+            let at = self.state.joins.chosen[index].1;
+            let (live, tally) =
+                (self.liveness.live_ins[at], self.state.joins.tallies[at.index() - live_in.first().index()]);
+            // What the back edges give to a phi is not known yet.
+            let is_clean = tally.is_clean && (forward.len() == preds.len() || others.contains(at));
+            let interval = self.begin(live.value, program.values[live.value].bank, start, is_clean);
+            self.hold(interval, live.next, tally.has_crossed_call);
+            self.state.joins.admitted[at] = interval.into();
+        }
+        let entering = Span::new(first, self.plan.intervals.next_key());
+        forward.iter().for_each(|&edge| self.couple(edge, others, entering));
+    }
+
+    /// Counts what `edge` holds.
+    fn tally(&mut self, edge: Edge, live_in: Span<LiveIn>, others: Span<LiveIn>) {
+        let data = self.program.edges[edge];
+        let count = |tally: &mut Tally, held: &Held| {
+            (tally.frequency, tally.edges) = (tally.frequency + data.frequency, tally.edges + 1);
+            tally.is_clean &= held.is_clean;
+            tally.has_crossed_call |= held.has_crossed_call;
+        };
+        for held in &self.state.sets[self.state.exits[data.from]] {
+            if let Some(at) = self.find(others, held.value) {
+                count(&mut self.state.joins.tallies[at.index() - live_in.first().index()], held);
+            }
+        }
+        for (index, (phi, arg)) in self.program.given(edge).enumerate() {
+            let (held, tally) = (self.held_at_exit(data.from, arg), &mut self.state.joins.tallies[index]);
+            let shares_home = self.liveness.webs.are_together(phi, arg);
+            tally.is_clean &= shares_home;
+            match held {
+                Some(held) => count(tally, &held),
+                // It must pass through a register either way.
+                None if !shares_home => tally.frequency += data.frequency,
+                None => {}
+            }
+        }
+    }
+
+    fn choose_for_join(&mut self, block: Block, edges: u32, total: f32) {
+        let (program, liveness, joins) = (self.program, &*self.liveness, &mut self.state.joins);
+        let (live_in, mut left) = (liveness.facts[block].live_in, self.registers);
+        for ((at, live), tally) in liveness.live_ins.each(live_in).zip(&joins.tallies) {
+            if tally.frequency == 0.0 || live.next == NextUse::NEVER {
                 continue;
             }
-            let (held, Want { ever, soon }) = (tally.frequency / total, entry.want);
-            let saved_store = if !tally.clean && self.survey.is_param(entry.value, region) { held } else { 0.0 };
+            let (held, Urgency { ever, soon }) = (tally.frequency / total, live.urgency);
+            let saved_store =
+                if !tally.is_clean && program.blocks[block].phis.contains(live.value) { held } else { 0.0 };
             let gain = soon.sqrt().max(ever * 0.4) * (1.0 + saved_store) - (1.0 - held);
+            let gain = if program.constant(live.value).is_some() { held - 0.9 } else { gain };
             if gain > 0.0 || tally.edges == edges || held > 0.99 {
-                joins.ranked.push((gain, place));
-                counts[usize::from(self.program.values[entry.value as usize].bank)] += 1;
+                joins.chosen.push((gain, at));
+                left[program.values[live.value].bank] -= 1;
             }
         }
-        if (0..3).any(|bank| counts[bank] > self.all[bank]) {
-            self.sort_ranked();
-            let mut left = self.all;
-            self.state.joins.ranked.retain(|&(_, place)| {
-                let value = self.survey.entries(region)[place as usize].value;
-                let left = &mut left[usize::from(self.program.values[value as usize].bank)];
+        if left.0.iter().any(|&left| left < 0) {
+            joins.chosen.sort_unstable_by(by_priority);
+            left = self.registers;
+            joins.chosen.retain(|&(_, at)| {
+                let left = &mut left[program.values[liveness.live_ins[at].value].bank];
                 *left -= 1;
                 *left >= 0
             });
         }
     }
 
-    fn sort_ranked(&mut self) {
-        self.state.joins.ranked.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
-    }
-
-    fn choose_for_loop(&mut self, header: usize, entering: f32) {
-        let (program, survey) = (self.program, &*self.survey);
-        let (entries, frequency) = (survey.entries(header), program.regions[header].frequency);
-        let bank_of = |place: u32| usize::from(program.values[entries[place as usize].value as usize].bank);
-        let mut live = [0; 3];
-        for (place, entry) in (0..).zip(entries) {
+    fn choose_for_loop(&mut self, header: Block, entering: f32) {
+        let (program, liveness, joins) = (self.program, &*self.liveness, &mut self.state.joins);
+        let (live_in, data) = (liveness.facts[header].live_in, &program.blocks[header]);
+        let mut counts = ByBank::<i32>::default();
+        for (at, live) in liveness
+            .live_ins
+            .each(live_in)
+            .filter(|(_, it)| it.next != NextUse::NEVER && program.constant(it.value).is_none())
+        {
             // A phi in memory costs a store as well as a load.
-            let weight = if survey.is_param(entry.value, header) { 2.0 } else { 1.0 };
-            self.state.joins.ranked.push(((entry.want.ever + 0.1 * entry.want.soon) * weight, place));
-            live[bank_of(place)] += 1;
+            let accesses = if data.phis.contains(live.value) { 2.0 } else { 1.0 };
+            joins.chosen.push(((live.urgency.ever + 0.1 * live.urgency.soon) * accesses, at));
+            counts[program.values[live.value].bank] += 1;
         }
-        self.state.joins.ranked.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
+        joins.chosen.sort_unstable_by(by_priority);
 
         // By bank and rank: the chance in one iteration of a place with room for exactly that many of these values.
-        let mut squeezes = [[0.0f32; 64]; 3];
-        let mut squeeze = |excess: [i32; 3], often: f32| {
-            for bank in (0..3).filter(|&bank| excess[bank] > 0) {
-                squeezes[bank][(live[bank] - excess[bank]).clamp(0, 63) as usize] += often / frequency;
+        let mut squeezes = ByBank([[0.0f32; 64]; 3]);
+        for (excess, frequency) in liveness.crowded_parts(program, header) {
+            for bank in BANKS.into_iter().filter(|&bank| excess[bank] > 0) {
+                squeezes[bank][(counts[bank] - excess[bank]).clamp(0, 63) as usize] += frequency / data.frequency;
             }
-        };
-        squeeze(survey.facts[header].excess, frequency);
-        let mut member = survey.facts[header].first_member as usize;
-        while let Some((facts, region)) = survey.facts.get(member).zip(program.regions.get(member)) {
-            if region.is_header {
-                squeeze(facts.loop_excess, facts.visits)
-            } else {
-                squeeze(facts.excess, region.frequency)
-            }
-            member = facts.next_member as usize;
         }
-
-        let (mut ranks, mut evicted, mut left) = ([0; 3], [0.0; 3], self.all);
-        let tallies = &self.state.joins.tallies;
-        self.state.joins.ranked.retain(|&(priority, place)| {
-            let (bank, want) = (bank_of(place), entries[place as usize].want);
+        let (mut ranks, mut evicted, mut left) = (ByBank([0; 3]), ByBank([0.0; 3]), self.registers);
+        joins.chosen.retain(|&(priority, at)| {
+            let live = liveness.live_ins[at];
+            let bank = program.values[live.value].bank;
             evicted[bank] += squeezes[bank].get(ranks[bank]).unwrap_or(&1.0);
             ranks[bank] += 1;
             // The reload before the loop is spread over its iterations.
-            let fetching = (entering - tallies[place as usize].frequency).max(0.0) / frequency;
-            let wanted = priority >= evicted[bank] + fetching * 0.9 || want.soon >= IMMINENT;
-            left[bank] -= i32::from(wanted);
-            wanted && left[bank] >= 0
+            let held = joins.tallies[at.index() - live_in.first().index()].frequency;
+            let fetching = (entering - held).max(0.0) / data.frequency;
+            let is_wanted = priority >= evicted[bank] + fetching * 0.9 || live.urgency.soon >= IMMINENT;
+            left[bank] -= i32::from(is_wanted);
+            is_wanted && left[bank] >= 0
+        });
+        self.choose_invariants(header, left);
+    }
+
+    /// Gives the loop's constants the registers that it never needs, of which `left` are not taken at its header.
+    fn choose_invariants(&mut self, header: Block, mut left: ByBank<i32>) {
+        let (program, liveness, chosen) = (self.program, &*self.liveness, &mut self.state.joins.chosen);
+        let first = chosen.len();
+        for (at, live) in liveness.live_ins.each(liveness.facts[header].live_in) {
+            chosen.extend(program.constant(live.value).map(|_| (live.urgency.ever, at)));
+        }
+        chosen[first..].sort_unstable_by(by_priority);
+        let is_worth_saving = program.blocks[header].frequency >= WORTH_SAVING;
+        for bank in BANKS {
+            let unpaid = if is_worth_saving { 0 } else { (self.registers[bank] - self.paid[bank]).max(0) };
+            // One stays for the constants that are not held, and for the copies of tied uses.
+            left[bank] = left[bank].min(-liveness.summary(header).own_excess[bank] - 1 - unpaid);
+        }
+        chosen.retain(|&(_, at)| {
+            let value = liveness.live_ins[at].value;
+            program.constant(value).is_none() || {
+                left[program.values[value].bank] -= 1;
+                left[program.values[value].bank] >= 0
+            }
         });
     }
 
-    /// Makes the end of `from` agree with the start of `to`, whose entries are indexed. `now` is the latest tick.
-    fn edge(&mut self, from: usize, to: usize, now: usize) {
-        let (program, trails) = (self.program, &self.state.record.trails);
-        let (entry, params) = (span(&trails[to].entry), span(&trails[to].params));
-        let (node, frequency) = (program.regions[from].nodes.end - 1, program.regions[from].frequency);
-        self.state.load(&trails[from].exit.clone());
-        let first_action = self.state.record.actions.len() as u32;
-        let admitted = |this: &Self, value: u32| {
-            let at = this.state.joins.admitted[value as usize] as usize;
-            entry.contains(&at).then(|| this.state.sets[at])
+    /// Makes the end of `edge` agree with its start. `others` is indexed.
+    fn couple(&mut self, edge: Edge, others: Span<LiveIn>, entering: Span<Interval>) {
+        let (program, data) = (self.program, self.program.edges[edge]);
+        let sources = self.plan.sources.close_with(entering.iter().map(|_| None.into()));
+        // Lets `held` feed the interval of a live value, and tells whether the value must be in its home as well.
+        let feed = |this: &mut Self, at: LiveIn, held: Option<Held>| {
+            let Some(interval) = this.state.joins.admitted[at].expand() else { return true };
+            this.plan.sources[sources][interval.index() - entering.first().index()] = held.map(|it| it.interval).into();
+            this.plan.intervals[interval].is_clean
         };
-        let store = |this: &mut Self, name, value, occasion| {
-            this.state.record.actions.push((node, Action::Store { name, value, occasion, frequency }))
+        let store = |this: &mut Self, to, from, held: Option<Held>, occasion| {
+            this.plan.edge_stores.push(EdgeStore { to, from, source: held.map(|it| it.interval).into(), occasion })
         };
-        let must_be_home = |this: &Self, value: u32| admitted(this, value).is_none_or(|held| held.clean);
-        let phis = program.given_by(from).map(|(param, arg)| (param as u32, arg as u32));
-
-        // First the stores that free registers.
-        for place in 0..self.state.held.len() {
-            let Held { value, name, clean, .. } = self.state.held[place];
-            if !clean
-                && must_be_home(self, value)
-                && !self.survey.is_param(value, to)
-                && self.entry_of(to, value).is_some()
-            {
-                store(self, name, value, Occasion::Eviction);
+        let exit = self.state.exits[data.from];
+        for index in 0..exit.len() {
+            let held = self.state.sets[exit][index];
+            if self.find(others, held.value).is_some_and(|at| feed(self, at, Some(held))) && !held.is_clean {
+                store(self, held.value, held.value, Some(held), Occasion::Eviction);
             }
         }
-        let mut crossing = false;
-        for (param, arg) in phis.clone() {
-            self.state.joins.sources[param as usize] = arg;
-            if self.entry_of(to, param).is_none() {
+        for (at, (phi, arg)) in self.liveness.facts[data.to].live_in.iter().zip(program.given(edge)) {
+            if self.liveness.live_ins[at].next == NextUse::NEVER && !self.liveness.is_demoted(phi) {
                 continue;
             }
-            let web = self.survey.webs[param as usize];
-            if web != self.survey.webs[arg as usize] {
-                self.state.joins.overwritten[web as usize] = from as u32;
-                crossing = true;
-            } else if let Some(Held { name, clean: false, .. }) =
-                self.state.place(arg).map(|place| self.state.held[place])
-                && must_be_home(self, param)
-            {
-                store(self, name, arg, Occasion::Eviction);
+            let held = self.held_at_exit(data.from, arg);
+            let must_be_home = feed(self, at, held);
+            if !self.liveness.webs.are_together(phi, arg) {
+                store(self, phi, arg, held, if must_be_home { Occasion::Always } else { Occasion::Def });
+            } else if must_be_home && held.is_some_and(|held| !held.is_clean) {
+                store(self, phi, arg, held, Occasion::Eviction);
             }
         }
-
-        // Then the phis that take a value of another web. All read at once, so a home is read before it is overwritten.
-        for at_risk in [true, false].into_iter().filter(|_| crossing) {
-            for (param, arg) in phis.clone() {
-                let source = self.survey.webs[arg as usize];
-                if self.entry_of(to, param).is_none() || source == self.survey.webs[param as usize] {
-                    continue;
-                }
-                if !at_risk {
-                    let name = self.name_on_edge(node, arg);
-                    store(
-                        self,
-                        name,
-                        param,
-                        if admitted(self, param).is_some() { Occasion::Def } else { Occasion::Always },
-                    );
-                } else if self.state.joins.overwritten[source as usize] == from as u32 {
-                    self.name_on_edge(node, arg);
-                }
-            }
-        }
-
-        // Last the parameters: copies for those that cannot join the group of what they are given, and then reloads.
-        let (first_arg, mut joined) = (self.state.record.lists.len() as u32, false);
-        let source_of = |this: &Self, param: u32| {
-            let value = this.state.record.names[param as usize].value;
-            if this.survey.is_param(value, to) { this.state.joins.sources[value as usize] } else { value }
-        };
-        let left = 2 * node as usize;
-        self.state.claims.mark(left, self.state.claimed);
-        for at in params.clone() {
-            let param = self.state.record.lists[at];
-            let source = source_of(self, param);
-            let mut name = self.state.place(source).map_or(NONE, |place| self.state.held[place].name);
-            if name != NONE {
-                let value = self.state.record.names[param as usize].value;
-                let is_shared =
-                    (source != value && !self.survey.is_param(source, to) && admitted(self, source).is_some())
-                        || self.state.record.lists[first_arg as usize..].contains(&name);
-                let original = name;
-                if !is_shared
-                    && !self.state.frameless.regions[to]
-                    && self.group_of(name).is_shy
-                    && let Some(place) = self.state.place(source)
-                {
-                    name = self.embolden(node, place, left + 1, std::mem::replace(&mut joined, true));
-                }
-                if is_shared || !self.try_to_join(param, name, from, left + usize::from(name != original), now) {
-                    let copy = self.state.record.new_name(source, false, left as u32 + 1);
-                    self.state.record.copy(node, copy, original, std::mem::replace(&mut joined, true));
-                    self.state.record.group(param, copy);
-                    name = copy;
-                }
-            }
-            self.state.record.lists.push(name);
-        }
-        for (at, arg) in params.zip(first_arg as usize..) {
-            let param = self.state.record.lists[at];
-            if self.state.record.lists[arg] == NONE {
-                let name = self.state.record.new_name(source_of(self, param), true, left as u32 + 1);
-                self.state.record.actions.push((node, Action::Reload { name }));
-                self.state.record.group(param, name);
-                self.state.record.lists[arg] = name;
-            }
-            self.state.record.link(param, self.state.record.lists[arg]);
-            let claim = self.group_of(param).claim;
-            self.state.claims.mark(left + 1, only(claim));
-        }
-        let record = &mut self.state.record;
-        record.trails[from].edge_actions = first_action..record.actions.len() as u32;
-        record.trails[from].args = first_arg..record.lists.len() as u32;
-    }
-
-    /// The name of `value` at the end of an edge, reloaded there if it is not held.
-    fn name_on_edge(&mut self, node: u32, value: u32) -> u32 {
-        if let Some(place) = self.state.place(value) {
-            return self.state.held[place].name;
-        }
-        let name = self.state.record.new_name(value, true, 2 * node);
-        self.state.record.actions.push((node, Action::Reload { name }));
-        self.state.hold(Held {
-            value,
-            name,
-            next: node,
-            bank: self.program.values[value as usize].bank,
-            clean: true,
-            claim: None,
-        });
-        name
+        self.plan.couplings[edge] = Coupling { sources, stores: self.plan.edge_stores.close() };
     }
 }

@@ -1,84 +1,53 @@
-//! Decides which values wait in memory, and where, before regalloc2 assigns registers.
+//! Decides which values are in registers at each point, so that they fit, and where the others wait.
 //!
-//! regalloc2's backtracking allocator knows loop depth but not frequency, splits a value twice before it gives up on
-//! it altogether, and pays for every live value in every block. Left to itself it made 1.4 times LLVM's loads and
-//! stores. So it gets a problem that already fits in the registers, and it spills only where it cannot colour that.
+//! At `-O2` this follows Braun and Hack, *Register spilling and live-range splitting for SSA-form programs*:
 //!
-//! 1. `survey` finds what is live where, how soon it will be wanted, and which of the `webs` can share a slot.
-//! 2. `walk` goes forwards with the set of values in registers, and evicts the one that is wanted least; `joins`
-//!    chooses that set where paths meet, and `claims` adds copies where demands for registers would conflict.
-//! 3. `settle` drops the reloads that proved useless, places the stores, and writes the problem.
+//! 1. `walk` goes forwards with the set of values in registers, and evicts the least urgent as Belady would. `joins`
+//!    chooses that set at the start of each block, and couples it to each predecessor's.
+//! 2. `stores` stores each web either at its defs or at its evictions, whichever runs less.
+//! 3. `trim` ends each stay in a register at its last use, and drops those that have none.
+//! 4. `slots` places the homes.
 //!
-//! `quick` and `residents` do the job for the single-pass allocator, with no liveness analysis.
+//! At `-O0`, `homes` and `residents` do the job with no liveness analysis.
 
-mod claims;
-mod frameless;
+mod homes;
 mod joins;
-mod quick;
+mod plan;
 mod residents;
-mod settle;
-mod survey;
+mod slots;
+mod stores;
+mod trim;
 mod walk;
-mod webs;
 
-pub use quick::QuickSpiller;
-use tiedown_mir::RegSet;
+pub use homes::Homes;
+pub use plan::*;
 
-use crate::problem::Problem;
-use crate::program::Program;
+use crate::input::Program;
+use crate::liveness::Liveness;
+use crate::place::SpillArea;
+use crate::registers::Supply;
 
-/// The registers on offer, by bank.
-#[derive(Clone, Copy)]
-pub struct Supply {
-    pub banks: [RegSet; 3],
-    /// Those that the function must save before it uses them.
-    pub preserved: RegSet,
-}
-
-impl Supply {
-    /// How many registers of each bank are not among `taken`.
-    #[inline]
-    fn without(&self, taken: RegSet) -> [i32; 3] {
-        self.banks.map(|bank| (bank - taken).len() as i32)
-    }
-}
-
-/// The spiller of the optimising tier.
+/// The spiller of `-O2`.
 #[derive(Default)]
 pub struct Spiller {
-    survey: survey::Survey,
     walk: walk::Walk,
-    settle: settle::Settle,
+    stores: stores::Stores,
+    trim: trim::Trim,
+    slots: slots::Slots,
 }
 
 impl Spiller {
-    /// For each region, how often it runs, and by bank the most values that are live at once and across a call.
-    pub fn pressures<'a>(&'a mut self, program: &'a Program) -> impl Iterator<Item = (f32, [i32; 3], [i32; 3])> + 'a {
-        self.survey.is_stressed = false;
-        self.survey.run(program, Supply { banks: [RegSet::EMPTY; 3], preserved: RegSet::EMPTY });
-        program
-            .regions
-            .iter()
-            .zip(&self.survey.facts)
-            .map(|(region, facts)| (region.frequency, facts.excess, facts.across_calls))
+    pub fn run(
+        &mut self,
+        program: &Program,
+        liveness: &mut Liveness,
+        supply: Supply,
+        area: &mut SpillArea,
+        plan: &mut Plan,
+    ) {
+        self.walk.run(program, liveness, supply, plan);
+        self.stores.choose(program, liveness, plan);
+        self.trim.run(program, plan);
+        self.slots.place(program, liveness, area, plan);
     }
-
-    /// Fills `problem`, which is reset.
-    pub fn run(&mut self, program: &Program, supply: Supply, is_stressed: bool, problem: &mut Problem) {
-        self.survey.is_stressed = is_stressed;
-        self.survey.run(program, supply);
-        self.walk.run(program, supply, &mut self.survey);
-        self.settle.run(program, supply.preserved, &self.survey, &mut self.walk.record, problem);
-    }
-}
-
-/// The representative of `member` in a union-find forest.
-#[inline]
-fn find(parents: &mut [u32], mut member: u32) -> u32 {
-    while parents[member as usize] != member {
-        let grandparent = parents[parents[member as usize] as usize];
-        parents[member as usize] = grandparent;
-        member = grandparent;
-    }
-    member
 }

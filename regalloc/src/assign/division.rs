@@ -6,8 +6,9 @@
 
 use tiedown_mir::{Bank, Convention, RegSet};
 
-use crate::program::{Access, Need, Program};
-use crate::registers::{Demand, Registers};
+use crate::input::{Constraint, OperandData, Program};
+use crate::liveness::Liveness;
+use crate::registers::{Registers, Usage};
 
 /// What a register that nothing calls for is worth, so that spare ones still go where the pressure is.
 const SLACK_COST: f32 = 0.02;
@@ -15,7 +16,7 @@ const SLACK_COST: f32 = 0.02;
 /// The choices for one function.
 pub struct Division<'a> {
     registers: &'a Registers,
-    bank: usize,
+    bank: Bank,
     available: RegSet,
     preserved: RegSet,
     /// The pairs that there must be, and the others that there may be.
@@ -30,24 +31,25 @@ impl<'a> Division<'a> {
         registers: &'a Registers,
         bank: Bank,
         program: &Program,
-        demand: &Demand,
+        usage: &Usage,
         available: RegSet,
         c: &Convention,
     ) -> Self {
         let pairs = registers.members(bank);
-        let mut singles = registers.overlapping(demand.fixed - pairs);
-        let required = demand.fixed & ((available & pairs) - singles);
+        let mut singles = registers.overlapping(usage.fixed - pairs);
+        let required = usage.fixed & ((available & pairs) - singles);
         // A call with every argument register taken still needs one for its callee.
-        if demand.fixed.len() > c.int_args.len() {
+        if usage.fixed.len() > c.int_args.len() {
             singles |= ((available & pairs) - singles - required).iter().last().into_iter().collect();
         }
-        let needs_register =
-            |operand: &&Access| operand.bank == bank.0 && matches!(operand.need, Need::Reg | Need::Fixed(_));
+        let needs_register = |operand: &&OperandData| {
+            operand.bank == bank && matches!(operand.constraint, Constraint::Reg | Constraint::Fixed(_))
+        };
         let at_once =
-            (0..program.nodes.len() - 1).map(|node| program.operands_of(node).iter().filter(needs_register).count());
-        let least = at_once.max().unwrap_or(0).max(usize::from(demand.bytes[usize::from(bank.0)] > 0));
+            program.nodes.values().map(|node| program.operands[node.operands()].iter().filter(needs_register).count());
+        let least = at_once.max().unwrap_or(0).max(usize::from(usage.bytes[bank] > 0));
         let optional = (available & pairs) - singles - required;
-        Division { registers, bank: bank.0.into(), available, preserved: c.preserved, required, optional, least }
+        Division { registers, bank, available, preserved: c.preserved, required, optional, least }
     }
 
     /// The file with as few pairs as will do.
@@ -57,13 +59,16 @@ impl<'a> Division<'a> {
         )
     }
 
-    /// The best file for regions with these frequencies, pressures, and pressures across calls.
-    pub fn best(&self, regions: impl Iterator<Item = (f32, [i32; 3], [i32; 3])>) -> RegSet {
+    /// The best file, given liveness for no registers at all, whose excesses are therefore pressures.
+    pub fn best(&self, program: &Program, liveness: &Liveness) -> RegSet {
         const LEVELS: usize = 40;
         // How often each pressure is met: of singles and of pairs, overall and across calls.
         let mut met = [[0.0f32; LEVELS]; 4];
-        for (frequency, overall, across) in regions {
-            for (met, pressure) in met.iter_mut().zip([overall[0], overall[self.bank], across[0], across[self.bank]]) {
+        for (block, facts) in program.blocks.values().zip(liveness.facts.values()) {
+            let (frequency, overall, across) = (block.frequency, facts.excess, facts.across_calls);
+            for (met, pressure) in
+                met.iter_mut().zip([overall[Bank(0)], overall[self.bank], across[Bank(0)], across[self.bank]])
+            {
                 met[(pressure.max(0) as usize).min(LEVELS - 1)] += frequency;
             }
         }
@@ -95,6 +100,6 @@ impl<'a> Division<'a> {
 
     fn with_pairs(&self, pairs: RegSet) -> RegSet {
         let units = pairs.iter().fold(RegSet::EMPTY, |units, pair| units | self.registers.file.units(pair));
-        (self.available - units - self.registers.members(Bank(self.bank as u8))) | pairs
+        (self.available - units - self.registers.members(self.bank)) | pairs
     }
 }

@@ -5,7 +5,7 @@
 //! never shares with a value that is not one, because the collector would change both.
 
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Block, Inst, MachineFunction, Opcode, Operand, RegOperand, Role, SubReg, VReg};
+use tiedown_mir::{Block, Flags, Inst, MachineFunction, Opcode, Operand, RegOperand, SubReg, VReg};
 
 use crate::registers::Registers;
 
@@ -17,42 +17,29 @@ const MAX_PHI_ROUNDS: usize = 8;
 pub enum Source {
     /// In this register, or in one half of it if it is a pair.
     Reg(VReg, SubReg),
-    /// Nowhere: it is the operand of this `copy`, or any value if there is none.
+    /// Nowhere: it is what this `copy` or `implicit_def` makes.
     Constant(Inst),
-}
-
-/// A def that writes one half of a pair in place of its own register.
-#[derive(Clone, Copy, Debug)]
-pub struct Half {
-    pub pair: VReg,
-    pub sub: SubReg,
-    /// The pair that holds the other half already.
-    pub partner: Option<VReg>,
 }
 
 /// The source of every virtual register of one function.
 #[derive(Default)]
 pub struct Aliases {
     sources: Table<VReg, Source>,
-    halves: Table<VReg, Option<Half>>,
-    use_counts: Table<VReg, u32>,
+    /// The phis that are no aliases.
     phis: Vec<Inst>,
-    /// Whether the function has a statepoint with roots.
-    pub has_roots: bool,
+    /// Whether some `reg_sequence` builds a pair.
+    pub builds_pairs: bool,
 }
 
 impl Aliases {
     /// Finds the aliases in `order`, which has defs before their uses.
-    pub fn compute(&mut self, f: &mut MachineFunction, order: &[Block], registers: &Registers) {
+    pub fn compute(&mut self, f: &MachineFunction, order: &[Block], registers: &Registers) {
         self.sources.fill_with(f.vregs.len(), |vreg| Source::Reg(vreg, SubReg::WHOLE));
-        self.halves.reset(0, None);
         self.phis.clear();
-        self.has_roots = false;
-        let mut sequences = false;
-        self.use_counts.reset(f.vregs.len(), 0);
+        self.builds_pairs = false;
+        let mut has_roots = false;
         order.iter().flat_map(|&block| f.insts(block)).for_each(|&inst| {
-            f.uses(inst).iter().filter_map(|operand| operand.vreg()).for_each(|vreg| self.use_counts[vreg] += 1);
-            if f.opcode(inst) > Opcode::INVOKE {
+            if f.opcode(inst).row().is_some() {
                 return;
             }
             match (f.opcode(inst), f.operands(inst)) {
@@ -70,14 +57,14 @@ impl Aliases {
                         {
                             self.sources[def.vreg] = Source::Reg(x, SubReg::WHOLE);
                         }
-                        _ => sequences = true,
+                        _ => self.builds_pairs = true,
                     }
                 }
-                (Opcode::IMPLICIT_DEF, &[Operand::Reg(def)]) => self.sources[def.vreg] = Source::Constant(Inst::NONE),
+                (Opcode::IMPLICIT_DEF, &[Operand::Reg(def)]) => self.sources[def.vreg] = Source::Constant(inst),
                 (Opcode::PHI, _) if !self.link_phi(f, registers, inst) => self.phis.push(inst),
                 (Opcode::CALL | Opcode::INVOKE, _) if f.defs(inst).last().is_some_and(|def| def.is_tied()) => {
                     let Some(call) = f.call_parts(inst) else { return };
-                    self.has_roots = true;
+                    has_roots = true;
                     for (def, root) in call.relocated.iter().zip(call.roots()) {
                         if let (Some(def), Some(pointer)) = (def.vreg(), root.pointer.vreg()) {
                             self.sources[def] = self.of(pointer);
@@ -88,23 +75,41 @@ impl Aliases {
             }
         });
         let mut phis = std::mem::take(&mut self.phis);
-        for _ in 0..if self.has_roots { MAX_PHI_ROUNDS } else { 0 } {
+        for _ in 0..if has_roots { MAX_PHI_ROUNDS } else { 0 } {
             let before = phis.len();
             phis.retain(|&phi| !self.link_phi(f, registers, phi));
             if phis.len() == before {
                 break;
             }
         }
-        phis.sort_by_key(|&phi| f[phi].block());
         self.phis = phis;
-        if sequences {
-            self.build_pairs_in_place(f, order, registers);
-        }
     }
 
-    /// The phis that are no aliases, by the id of their block and then in order.
-    pub fn phis(&self) -> &[Inst] {
-        &self.phis
+    /// Copies each value that is not a whole register in the bank of its phi into one. Tells whether that split an edge.
+    pub fn conform_phis(&self, f: &mut MachineFunction, registers: &Registers) -> bool {
+        let mut has_split = false;
+        for &phi in &self.phis {
+            let (def, bank) = (f.result(phi), registers.bank(f, f.result(phi)));
+            for at in (0..f.uses(phi).len()).step_by(2) {
+                let &[value @ Operand::Reg(reg), Operand::Block(mut pred, _), ..] = &f.uses(phi)[at..] else {
+                    continue;
+                };
+                let source = self.of(reg.vreg);
+                let is_half = registers.is_half(reg.sub) || matches!(source, Source::Reg(_, sub) if !sub.is_whole());
+                if !is_half && registers.bank(f, reg.vreg) == bank {
+                    continue;
+                }
+                if matches!(source, Source::Reg(vreg, _) if f.vregs[vreg].def == f.terminator(pred)) {
+                    (pred, has_split) = (f.split_edge(pred, f[phi].block()), true);
+                }
+                let whole = f.new_vreg_like(def);
+                f.vregs[whole].class = Some(registers.widest_class(bank));
+                let copy = f.new_inst(Opcode::COPY, &[Operand::def(whole), value], Flags::NONE, f[phi].pos);
+                f.insert(pred, f.insts(pred).len() - 1, copy);
+                f.uses_mut(phi)[at] = whole.into();
+            }
+        }
+        has_split
     }
 
     /// Where `vreg` is found.
@@ -125,22 +130,10 @@ impl Aliases {
         source
     }
 
-    /// Whether exactly one operand reads `vreg`.
-    #[inline]
-    pub fn has_sole_use(&self, vreg: VReg) -> bool {
-        self.use_counts.get(vreg) == Some(&1)
-    }
-
     /// Whether `vreg` has a register of its own.
     #[inline]
     pub fn is_own(&self, vreg: VReg) -> bool {
         self.sources.get(vreg).is_none_or(|&source| source == Source::Reg(vreg, SubReg::WHOLE))
-    }
-
-    /// The half of a pair that the def of `vreg` writes instead.
-    #[inline]
-    pub fn half(&self, vreg: VReg) -> Option<Half> {
-        self.halves.get(vreg).copied().flatten()
     }
 
     /// Where a register operand is found, unless it is half of a constant.
@@ -173,65 +166,5 @@ impl Aliases {
             }
         }
         only.is_some_and(|(_, value)| self.link(f, registers, def, value))
-    }
-
-    /// Lets the instructions that compute the halves of a `reg_sequence` write them straight into the pair.
-    fn build_pairs_in_place(&mut self, f: &mut MachineFunction, order: &[Block], registers: &Registers) {
-        self.halves.reset(f.vregs.len(), None);
-        for &block in order {
-            for index in 0..f.insts(block).len() {
-                let inst = f.insts(block)[index];
-                let (Opcode::REG_SEQUENCE, &[Operand::Reg(def), a, Operand::Sub(a_sub), b, Operand::Sub(b_sub)]) =
-                    (f.opcode(inst), f.operands(inst))
-                else {
-                    continue;
-                };
-                let age = |value| self.writer_distance(f, registers, &f.insts(block)[..index], value);
-                let mut parts = [(age(a), a, a_sub), (age(b), b, b_sub)];
-                parts.sort_by_key(|part| std::cmp::Reverse(part.0));
-                let [(Some(first_age), Operand::Reg(first), first_sub), (second_age, second, second_sub)] = parts
-                else {
-                    continue;
-                };
-                if !self.is_own(def.vreg) || !registers.is_half(first_sub) || second_age == Some(first_age) {
-                    continue;
-                }
-                let begun = f.new_vreg_like(def.vreg);
-                self.halves[first.vreg] = Some(Half { pair: begun, sub: first_sub, partner: None });
-                if let Some(second) =
-                    second.vreg().filter(|_| second_age.is_some() && !registers.is_narrow(f, def.vreg))
-                {
-                    self.halves[second] = Some(Half { pair: def.vreg, sub: second_sub, partner: Some(begun) });
-                    f.remove(inst);
-                } else {
-                    f.replace(
-                        inst,
-                        Opcode::INSERT_SUBREG,
-                        &[Operand::def(def.vreg), begun.into(), second, Operand::Sub(second_sub)],
-                    );
-                }
-            }
-        }
-    }
-
-    /// How far back in `before` the instruction is that computes `value`, if it is free to write it anywhere.
-    fn writer_distance(
-        &self,
-        f: &MachineFunction,
-        registers: &Registers,
-        before: &[Inst],
-        value: Operand,
-    ) -> Option<usize> {
-        /// A pair that is begun early is twice the pressure of a single.
-        const WINDOW: usize = 12;
-        let vreg = value.vreg().filter(|&vreg| value == vreg.into() && self.has_sole_use(vreg))?;
-        let writer = f.vregs[vreg].def;
-        let free = f.opcode(writer).row().is_some()
-            && f.defs(writer) == [Operand::def(vreg)]
-            && f.uses(writer).iter().all(|operand| !operand.role().contains(Role::TIED))
-            && !registers.is_narrow(f, vreg)
-            && !f.vregs[vreg].ty.is_ref();
-        let recent = before.iter().rev().take(WINDOW).take_while(|&&inst| !f.opcode(inst).is_call());
-        recent.copied().position(|inst| inst == writer).filter(|_| free)
     }
 }

@@ -1,0 +1,312 @@
+//! The operands of an instruction: aliases resolved, and constraints stated.
+
+use tiedown_mir::{self as mir, Bank, Error, Inst, MachineFunction, Opcode, PReg, RegOperand, RegSet, Result, SubReg};
+
+use super::aliases::Source;
+use super::{Constraint, Demands, NodeData, Operand, OperandData, Origin, Reader, Role, Value};
+use crate::ids::Span;
+
+/// What the operands of a node that is being read have asked for.
+pub(super) struct Asked {
+    first: Operand,
+    defs: usize,
+    /// The roles of all of them together.
+    roles: mir::Role,
+    fixed_defs: RegSet,
+    fixed_uses: RegSet,
+}
+
+impl Reader<'_> {
+    /// Makes a node of any instruction but a call.
+    #[inline]
+    pub(super) fn instruction(&mut self, f: &mut MachineFunction, inst: Inst) -> Result<()> {
+        let asked = self.read_operands(f, inst)?;
+        let clobbers = f.opcode(inst).desc(self.table).clobbers;
+        let is_demanding = !(clobbers | asked.fixed_defs | asked.fixed_uses).is_empty()
+            || asked.defs > 1
+            || asked.roles.intersects(mir::Role::EARLY | mir::Role::LATE);
+        if is_demanding {
+            self.outlast_defs(&asked, |_| true);
+            self.push_demanding_node(inst, &asked, clobbers);
+        } else {
+            self.push_node(inst, &asked);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn push_node(&mut self, inst: Inst, asked: &Asked) -> super::Node {
+        let (defs, uses) = Span::new(asked.first, self.program.operands.next_key()).split_at(asked.defs);
+        self.program.nodes.push(NodeData { inst, defs, uses, demands: None.into() })
+    }
+
+    pub(super) fn push_demanding_node(&mut self, inst: Inst, asked: &Asked, clobbers: RegSet) -> &mut Demands {
+        let node = self.push_node(inst, asked);
+        let demands = self.program.demands.push(Demands {
+            node,
+            destroyed: self.registers.overlapping(clobbers) | asked.fixed_defs,
+            fixed_defs: asked.fixed_defs,
+            fixed_uses: asked.fixed_uses,
+            is_call: false,
+            is_open: false,
+            is_statepoint: false,
+            bases: Span::default(),
+        });
+        self.program.nodes[node].demands = demands.into();
+        &mut self.program.demands[demands]
+    }
+
+    /// Keeps the defs out of the registers of the uses that are neither fixed nor tied to them.
+    #[inline]
+    pub(super) fn outlast_defs(&mut self, asked: &Asked, among: impl Fn(OperandData) -> bool) {
+        let all = Span::new(asked.first, self.program.operands.next_key());
+        let operands = &mut self.program.operands[all];
+        for at in asked.defs..operands.len() {
+            let reuses = |def: &OperandData| match def.constraint {
+                Constraint::Reuse(input) => {
+                    usize::from(input) == at
+                        || (operands[usize::from(input)].value == operands[at].value && !def.is(Role::EARLY))
+                }
+                _ => false,
+            };
+            if among(operands[at]) && operands[at].fixed().is_none() && !operands[..asked.defs].iter().any(reuses) {
+                operands[at].role |= Role::OUTLASTS;
+            }
+        }
+    }
+
+    /// Adds an operand for each virtual register of `inst`.
+    #[inline(always)]
+    pub(super) fn read_operands(&mut self, f: &mut MachineFunction, inst: Inst) -> Result<Asked> {
+        let partner = if self.registers.pairs.is_some() { self.name_halves(f, inst)? } else { None };
+        let f = &*f;
+        let (first, roles) = (self.program.operands.next_key(), mir::Role::empty());
+        let mut asked = Asked { first, defs: 0, roles, fixed_defs: RegSet::EMPTY, fixed_uses: RegSet::EMPTY };
+        let mut is_narrow = false;
+        for operand in f.operands(inst) {
+            let &mir::Operand::Reg(reg) = operand else { continue };
+            asked.roles |= reg.role;
+            let (mut role, mut constraint) = (Role::empty(), Constraint::Reg);
+            let (value, bank);
+            if reg.role.contains(mir::Role::DEF) {
+                (value, bank) = self.define(f, reg.vreg, Origin::Def);
+                is_narrow |= self.state.plain[reg.vreg].is_none();
+                role = Role::DEF;
+                role.set(Role::EARLY, reg.role.contains(mir::Role::EARLY));
+                role.set(Role::COPIED, f.opcode(inst) == Opcode::COPY);
+                asked.defs += 1;
+            } else {
+                if reg.role.contains(mir::Role::SLOT_OK) {
+                    constraint = Constraint::Any;
+                }
+                (value, bank) = match self.state.plain[reg.vreg] {
+                    Some(known) => known,
+                    None => {
+                        is_narrow |= self.registers.is_narrow(f, reg.vreg);
+                        self.resolve(f, reg, &mut role, &mut constraint)
+                    }
+                };
+                if reg.role.contains(mir::Role::LATE) {
+                    role |= Role::LATE | Role::OUTLASTS;
+                    role.set(Role::SHOWN, constraint == Constraint::Any && reg.fixed.is_none());
+                }
+            }
+            let operand = self.program.operands.push(OperandData { value, bank, role, constraint });
+            if let Some(fixed) = reg.fixed {
+                self.fix(f, inst, operand, fixed, &mut asked)?;
+            }
+        }
+        if is_narrow {
+            self.confine(f, inst, &mut asked)?;
+        }
+        if asked.roles.contains(mir::Role::TIED) {
+            self.tie(f, inst, &mut asked)?;
+        }
+        if let Some(partner) = partner {
+            let (value, bank) = (self.value_of(partner), self.program.operands[first].bank);
+            let input = self.program.operands.push(OperandData {
+                value,
+                bank,
+                role: Role::empty(),
+                constraint: Constraint::Reg,
+            });
+            self.program.operands[first].constraint = Constraint::Reuse((input.as_u32() - first.as_u32()) as u8);
+        }
+        if asked.roles.contains(mir::Role::TIED) || partner.is_some() {
+            self.outlast_defs(&asked, |_| true);
+        }
+        Ok(asked)
+    }
+
+    /// The value that a use reads, which may be a constant, or half of a pair.
+    fn resolve(
+        &mut self,
+        f: &MachineFunction,
+        reg: RegOperand,
+        role: &mut Role,
+        constraint: &mut Constraint,
+    ) -> (Value, Bank) {
+        let class = self.registers.class(f, reg.vreg);
+        match self.state.aliases.of(reg.vreg) {
+            Source::Reg(source, sub) => {
+                let value = self.value_of(source);
+                let found = (value, self.program.values[value].bank);
+                if sub.is_whole() && class.narrow.is_none() {
+                    self.state.plain[reg.vreg] = Some(found);
+                }
+                found
+            }
+            Source::Constant(maker) => {
+                let constant = self.constant_of(f, maker, reg.vreg);
+                let (value, gained) = self.use_constant(f, constant, class.bank, reg.fixed.is_some());
+                self.usage.bytes[class.bank] = self.usage.bytes[class.bank].max(class.bytes);
+                (*role, *constraint) = (gained, Constraint::Reg);
+                (value, class.bank)
+            }
+        }
+    }
+
+    /// Makes each operand that is half of a pair say so, and copies one that must be in a particular register into a
+    /// single. Gives the pair that the def completes, if it does.
+    fn name_halves(&mut self, f: &mut MachineFunction, inst: Inst) -> Result<Option<mir::VReg>> {
+        for at in f[inst].num_defs()..f[inst].num_operands() {
+            let mir::Operand::Reg(reg) = f.operands(inst)[at] else { continue };
+            let is_bound = reg.fixed.is_some() || reg.role.contains(mir::Role::TIED);
+            let half = match self.state.aliases.of(reg.vreg) {
+                _ if self.registers.is_half(reg.sub) && is_bound => mir::Operand::part(reg.vreg, reg.sub),
+                Source::Reg(pair, sub) if !sub.is_whole() && (is_bound || self.registers.is_narrow(f, reg.vreg)) => {
+                    mir::Operand::part(pair, sub)
+                }
+                Source::Reg(_, sub) if !sub.is_whole() => {
+                    f.operands_mut(inst)[at] = mir::Operand::Reg(RegOperand { sub, ..reg });
+                    continue;
+                }
+                _ => continue,
+            };
+            let single = self.copy_for(f, inst, reg.vreg, self.registers.bank_of_part(f, reg.vreg, reg.sub), half)?;
+            if !self.registers.is_half(reg.sub) {
+                // The class that binds this use is that of the name it had.
+                (f.vregs[single].class, self.state.plain[single]) = (f.vregs[reg.vreg].class, None);
+            }
+            f.operands_mut(inst)[at] = mir::Operand::Reg(RegOperand { vreg: single, sub: SubReg::WHOLE, ..reg });
+        }
+        let [mir::Operand::Reg(def), ..] = f.operands_mut(inst) else { return Ok(None) };
+        let Some(half) = self.state.pairs.half(def.vreg).filter(|_| def.role.contains(mir::Role::DEF)) else {
+            return Ok(None);
+        };
+        (def.vreg, def.sub) = (half.pair, half.sub);
+        Ok(half.partner)
+    }
+
+    /// Makes a node of a `reg_sequence` or an `insert_subreg` that is not an alias.
+    pub(super) fn assemble(&mut self, f: &mut MachineFunction, inst: Inst) -> Result<()> {
+        let (whole, is_insertion) = (f.result(inst), f.opcode(inst) == Opcode::INSERT_SUBREG);
+        let mut reads_half = false;
+        for at in 1..f[inst].num_operands() {
+            let (operand, next) = (f.operands(inst)[at], f.operands(inst).get(at + 1));
+            let fills_half = matches!(next, Some(&mir::Operand::Sub(sub)) if self.registers.is_half(sub));
+            match operand {
+                mir::Operand::Reg(reg) if self.registers.is_half(reg.sub) => reads_half = true,
+                mir::Operand::Reg(reg) => match self.state.aliases.of(reg.vreg) {
+                    Source::Constant(maker) if fills_half => {
+                        f.operands_mut(inst)[at] = self.constant_of(f, maker, reg.vreg)
+                    }
+                    Source::Constant(_) => {}
+                    Source::Reg(_, sub) => reads_half |= !sub.is_whole(),
+                },
+                _ if is_insertion && !fills_half && operand.is_constant() => {
+                    let made = self.copy_for(f, inst, whole, self.registers.bank(f, whole), operand)?;
+                    f.operands_mut(inst)[at] = made.into();
+                }
+                _ => {}
+            }
+        }
+        let operands = f.operands_mut(inst);
+        if is_insertion {
+            operands[..2].iter_mut().for_each(|operand| *operand = operand.with_role(mir::Role::TIED));
+        } else if reads_half {
+            // The halves are written one after the other, so the first must not overwrite the source of the second.
+            operands[0] = operands[0].with_role(mir::Role::EARLY);
+        }
+        self.instruction(f, inst)
+    }
+
+    #[inline]
+    fn fix(&mut self, f: &MachineFunction, inst: Inst, operand: Operand, reg: PReg, asked: &mut Asked) -> Result<()> {
+        let operand = &mut self.program.operands[operand];
+        if !(self.available & self.registers.members(operand.bank)).contains(reg) {
+            return Err(self.unavailable(f, inst, reg));
+        }
+        operand.constraint = Constraint::Fixed(reg);
+        let fixed = if operand.is(Role::DEF) { &mut asked.fixed_defs } else { &mut asked.fixed_uses };
+        (*fixed, self.usage.fixed) = (fixed.with(reg), self.usage.fixed.with(reg));
+        Ok(())
+    }
+
+    #[cold]
+    fn unavailable(&self, f: &MachineFunction, inst: Inst, reg: PReg) -> Error {
+        let name = self.registers.file.register(reg).name;
+        Error::new(format!("${name} is not free for allocation in this function")).at(f, inst)
+    }
+
+    /// The virtual registers of `inst`, each with its operand.
+    fn numbered<'f>(
+        &self,
+        f: &'f MachineFunction,
+        inst: Inst,
+        asked: &Asked,
+    ) -> impl Iterator<Item = (Operand, RegOperand)> + use<'f> {
+        let reg = |operand: &mir::Operand| if let mir::Operand::Reg(reg) = *operand { Some(reg) } else { None };
+        (asked.first.as_u32()..).map(Operand::from_u32).zip(f.operands(inst).iter().filter_map(reg))
+    }
+
+    /// Keeps operands within their narrow classes by picking a member for each. Such classes are rare.
+    #[cold]
+    fn confine(&mut self, f: &MachineFunction, inst: Inst, asked: &mut Asked) -> Result<()> {
+        // The runtime reads a deopt value from any register.
+        let is_deopt = |reg: RegOperand| f.opcode(inst).is_call() && reg.role.contains(mir::Role::SLOT_OK);
+        let loose = self.numbered(f, inst, asked).filter(|&(_, reg)| reg.fixed.is_none() && !is_deopt(reg));
+        let mut narrow: Vec<_> =
+            loose.filter_map(|(operand, reg)| Some((operand, self.registers.narrow(f, reg.vreg)?))).collect();
+        narrow.sort_by_key(|&(_, members)| members.len());
+        let clobbers = f.opcode(inst).desc(self.table).clobbers;
+        for (operand, members) in narrow {
+            let free = (members & self.available) - clobbers - asked.fixed_defs - asked.fixed_uses;
+            // The lowest singles and the highest pairs are the least likely to overlap.
+            let is_pair = Some(self.program.operands[operand].bank) == self.registers.pairs;
+            let Some(reg) = (if is_pair { free.iter().last() } else { free.iter().next() }) else {
+                return Err(Error::new("its operands need more registers than their classes have").at(f, inst));
+            };
+            self.fix(f, inst, operand, reg, asked)?;
+        }
+        Ok(())
+    }
+
+    /// Puts each tied def where its use is: by reuse, or in the same register if either is fixed.
+    #[inline]
+    fn tie(&mut self, f: &MachineFunction, inst: Inst, asked: &mut Asked) -> Result<()> {
+        let (mut next_def, mut next_use) = (0, asked.defs);
+        while next_def < asked.defs {
+            let tied_from =
+                |skipped| self.numbered(f, inst, asked).skip(skipped).find(|it| it.1.role.contains(mir::Role::TIED));
+            let place = |operand: Operand| (operand.as_u32() - asked.first.as_u32()) as usize;
+            let (Some((def, def_reg)), Some((input, input_reg))) = (tied_from(next_def), tied_from(next_use)) else {
+                break;
+            };
+            (next_def, next_use) = (place(def) + 1, place(input) + 1);
+            let fixed = [def, input].map(|operand| self.program.operands[operand].fixed());
+            let freedom = |reg: RegOperand| match reg.fixed {
+                Some(_) => 0,
+                None => self.registers.narrow(f, reg.vreg).map_or(usize::MAX, RegSet::len),
+            };
+            if fixed == [None; 2] {
+                self.program.operands[def].constraint = Constraint::Reuse(place(input) as u8);
+                self.program.operands[input].constraint = Constraint::Reg;
+            } else if let Some(reg) = fixed[usize::from(freedom(input_reg) < freedom(def_reg))] {
+                self.fix(f, inst, def, reg, asked)?;
+                self.fix(f, inst, input, reg, asked)?;
+            }
+        }
+        Ok(())
+    }
+}

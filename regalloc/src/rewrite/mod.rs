@@ -1,0 +1,262 @@
+//! Writes an assignment into the function: places for virtual registers, copies for moves, reloads and stores, blocks
+//! for the edges that have code, and the roots of statepoints. No other phase writes allocated MIR.
+//!
+//! Assignment drives it block by block: the nodes in order, and then the edges that leave the block.
+
+mod moves;
+mod roots;
+
+pub use moves::{Move, Source};
+use tiedown_mir::entities::Table;
+use tiedown_mir::{
+    self as mir, Bank, Effects, Error, Flags, Inst, MachineFunction, Opcode, Operand, RegOperand, Result, Role,
+    SourcePos, SpillSlot, Stage, SubReg, Target,
+};
+
+use crate::check::Trace;
+use crate::ids::{Pool, Span};
+use crate::input::{Block, Edge, Node, Program};
+use crate::place::{Place, SpillArea};
+use crate::registers::{Registers, Supply};
+
+/// The buffers of rewriting.
+#[derive(Default)]
+pub struct Rewrite {
+    /// The block at hand, and after that the edge at hand.
+    out: Vec<Inst>,
+    edge_start: usize,
+    /// The code that a block's only edge left for its start.
+    prefixes: Table<Block, Span<Inst>>,
+    deferred: Pool<Inst>,
+    layout: Vec<mir::Block>,
+    /// The successors of the block at hand whose edges got blocks, with those.
+    detours: Vec<(mir::Block, mir::Block)>,
+    /// What stands for each of those while the block's terminator is edited.
+    redirects: Table<mir::Block, mir::Block>,
+    /// The same for the successors of indirect branches, whose labels must follow.
+    relabelled: Table<mir::Block, mir::Block>,
+    moves: moves::Buffers,
+    roots: roots::Buffers,
+}
+
+/// One rewriting under way.
+pub struct Rewriter<'a> {
+    f: &'a mut MachineFunction,
+    target: &'a dyn Target,
+    registers: &'a Registers,
+    program: &'a Program,
+    supply: Supply,
+    pub area: SpillArea,
+    /// What the code does, if it is to be checked.
+    trace: Option<&'a mut Trace>,
+    state: &'a mut Rewrite,
+    word_bytes: u32,
+    pos: SourcePos,
+}
+
+impl Rewrite {
+    pub fn begin<'a>(
+        &'a mut self,
+        (f, target, registers): (&'a mut MachineFunction, &'a dyn Target, &'a Registers),
+        program: &'a Program,
+        supply: Supply,
+        area: SpillArea,
+        mut trace: Option<&'a mut Trace>,
+    ) -> Rewriter<'a> {
+        self.prefixes.reset(program.blocks.len(), Span::default());
+        self.deferred.clear();
+        self.layout.clear();
+        self.detours.clear();
+        self.redirects.fill_with(f.blocks.len(), |block| block);
+        self.relabelled.fill_with(if f.labels.is_empty() { 0 } else { f.blocks.len() }, |block| block);
+        self.moves.reset();
+        self.roots.reset();
+        trace.iter_mut().for_each(|trace| trace.reset(program));
+        let word_bytes = f.word.bytes(f.word);
+        Rewriter { f, target, registers, program, supply, area, trace, state: self, word_bytes, pos: SourcePos(0) }
+    }
+}
+
+impl Rewriter<'_> {
+    pub fn is_checked(&self) -> bool {
+        self.trace.is_some()
+    }
+
+    #[cold]
+    pub fn too_few_registers(&self, node: Node) -> Error {
+        Error::new("its operands need more registers than there are").at(self.f, self.program.nodes[node].inst)
+    }
+
+    #[inline]
+    pub fn begin_block(&mut self, block: Block) {
+        self.state.out.clear();
+        self.state.out.extend(self.state.deferred[self.state.prefixes[block]].iter().copied());
+        self.state.layout.push(self.program.blocks[block].original);
+    }
+
+    /// Writes a node whose operands are in `places`.
+    #[inline]
+    pub fn node(&mut self, node: Node, places: &[Place]) -> Result<()> {
+        let data = &self.program.nodes[node];
+        let (inst, slot_words, word_bytes) = (data.inst, self.area.slot_words, self.word_bytes);
+        self.pos = self.f[inst].pos;
+        let mut operands = places.iter().zip(&self.program.operands[data.operands()]);
+        for operand in self.f.operands_mut(inst) {
+            if let Operand::Reg(RegOperand { sub, role, .. }) = *operand
+                && let Some((&place, data)) = operands.next()
+            {
+                let role = role & (Role::DEF | Role::TIED | Role::EARLY);
+                *operand = operand_in(place, slot_words[data.bank], word_bytes, role);
+                if self.registers.pairs.is_some() && self.registers.is_half(sub) {
+                    *operand = half_of(self.registers, *operand, sub);
+                }
+            }
+        }
+        if let Some(trace) = &mut self.trace {
+            trace.node(self.program, node, places);
+        }
+        let opcode = self.f.opcode(inst);
+        if opcode.row().is_some() {
+            self.state.out.push(inst);
+            return Ok(());
+        }
+        if let Some(demands) = self.program.demands_of(data).filter(|demands| !demands.bases.is_empty()) {
+            self.attach_roots(demands, places);
+        }
+        self.pseudo(inst)
+    }
+
+    /// Writes an instruction that is not the target's own, whose operands have their places.
+    fn pseudo(&mut self, inst: Inst) -> Result<()> {
+        match (self.f.opcode(inst), self.f.operands(inst)) {
+            (Opcode::COPY, &[to, from]) if is_idle(to, from) => {}
+            (Opcode::INSERT_SUBREG, &[.., Operand::Sub(sub)]) if !self.registers.is_half(sub) => {
+                self.state.out.push(inst)
+            }
+            (opcode @ (Opcode::REG_SEQUENCE | Opcode::INSERT_SUBREG), &[whole, ..]) => {
+                for at in (1 + usize::from(opcode == Opcode::INSERT_SUBREG)..self.f[inst].num_operands()).step_by(2) {
+                    let &[part, Operand::Sub(sub), ..] = &self.f.operands(inst)[at..] else { continue };
+                    if at > 2 && !self.registers.is_half(sub) {
+                        return Err(Error::new("the parts of a reg_sequence overlap").at(self.f, inst));
+                    }
+                    self.push_copy(half_of(self.registers, whole.plain(), sub), part.plain());
+                }
+            }
+            _ => self.state.out.push(inst),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn operand(&self, place: Place, bank: Bank, role: Role) -> Operand {
+        operand_in(place, self.area.slot_words[bank], self.word_bytes, role)
+    }
+
+    #[inline]
+    fn push_copy(&mut self, to: Operand, from: Operand) {
+        if !is_idle(to, from) {
+            let inst = self.f.new_inst(Opcode::COPY, &[to.with_role(Role::DEF), from], Flags::NONE, self.pos);
+            self.state.out.push(inst);
+        }
+    }
+
+    /// Lets the copies that follow be on an edge of the block, all of whose nodes are written.
+    #[inline]
+    pub fn begin_edge(&mut self) {
+        self.state.edge_start = self.state.out.len();
+        self.trace.iter_mut().for_each(|trace| trace.end_nodes());
+    }
+
+    #[inline]
+    pub fn end_edge(&mut self, edge: Edge) {
+        self.trace.iter_mut().for_each(|trace| trace.end_edge(edge));
+        if self.state.out.len() > self.state.edge_start {
+            self.place_edge_code(edge);
+        }
+    }
+
+    /// Puts an edge's copies before its jump, or at the start of the only block that it leads to, or in a new block.
+    fn place_edge_code(&mut self, edge: Edge) {
+        let (Rewrite { out, edge_start, prefixes, deferred, .. }, edge) = (&mut *self.state, self.program.edges[edge]);
+        if self.f.opcode(out[*edge_start - 1]) == Opcode::JUMP {
+            return out[*edge_start - 1..].rotate_left(1);
+        }
+        if self.program.preds[edge.to].len() == 1 {
+            prefixes[edge.to] = deferred.close_with(out.drain(*edge_start..));
+            return;
+        }
+        let [from, to] = [edge.from, edge.to].map(|block| self.program.blocks[block].original);
+        let detour = self.f.blocks.push(Default::default());
+        self.f.blocks[detour].cold = self.f.blocks[from].cold || self.f.blocks[to].cold;
+        out.push(self.f.new_inst(Opcode::JUMP, &[Operand::block(to)], Flags::NONE, SourcePos(0)));
+        self.f.set_insts(detour, &out[*edge_start..]);
+        out.truncate(*edge_start);
+        self.state.layout.push(detour);
+        self.state.detours.push((to, detour));
+    }
+
+    #[inline]
+    pub fn end_block(&mut self, block: Block) {
+        self.trace.iter_mut().for_each(|trace| trace.end_block(block));
+        let original = self.program.blocks[block].original;
+        self.f.set_insts(original, &self.state.out);
+        if !self.state.detours.is_empty() {
+            self.redirect(self.f.terminator(original));
+        }
+    }
+
+    /// Sends the edges of `terminator` through the blocks that were made for them.
+    fn redirect(&mut self, terminator: Inst) {
+        let Rewrite { detours, redirects, relabelled, .. } = self.state;
+        detours.iter().for_each(|&(succ, detour)| redirects[succ] = detour);
+        self.f.map_successors(terminator, |succ| redirects[succ]);
+        let is_indirect =
+            self.f.opcode(terminator).desc(self.target.instructions()).effects.contains(Effects::INDIRECT);
+        for (succ, detour) in detours.drain(..) {
+            redirects[succ] = succ;
+            if is_indirect && !self.f.labels.is_empty() {
+                relabelled[succ] = detour;
+            }
+        }
+    }
+
+    pub fn finish(self) {
+        std::mem::swap(&mut self.f.layout, &mut self.state.layout);
+        for block in self.f.labels.values_mut() {
+            *block = self.state.relabelled.get(*block).copied().unwrap_or(*block);
+        }
+        (self.f.spill_bytes, self.f.stage) = (self.area.words().saturating_mul(self.word_bytes), Stage::Allocated);
+    }
+}
+
+/// Whether a copy would change nothing that matters.
+#[inline]
+fn is_idle(to: Operand, from: Operand) -> bool {
+    match (to, from) {
+        (Operand::Phys(to, _), Operand::Phys(from, _)) => to == from,
+        (_, from) => matches!(from, Operand::Undef(_)),
+    }
+}
+
+#[inline(always)]
+fn operand_in(place: Place, slot_words: u8, word_bytes: u32, role: Role) -> Operand {
+    match place.as_reg() {
+        Some(reg) => Operand::Phys(reg, role),
+        None => {
+            let offset = place.as_slot().unwrap_or(0).wrapping_mul(word_bytes);
+            Operand::Slot(SpillSlot { offset, bytes: slot_words * word_bytes as u8 }, role)
+        }
+    }
+}
+
+/// The `sub` part of a register or a slot.
+fn half_of(registers: &Registers, whole: Operand, sub: SubReg) -> Operand {
+    match (whole, registers.file.subreg(sub)) {
+        (Operand::Phys(preg, role), _) => Operand::Phys(registers.file.part_of(preg, sub).unwrap_or(preg), role),
+        (Operand::Slot(slot, role), Some(part)) => Operand::Slot(
+            SpillSlot { offset: slot.offset + u32::from(part.offset / 8), bytes: (part.bits / 8) as u8 },
+            role,
+        ),
+        _ => whole,
+    }
+}
