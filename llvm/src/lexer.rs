@@ -52,9 +52,8 @@ enum Start {
     Name(Kind),
     Sigil(Kind),
     Punct,
-    Space,
-    Line,
-    Comment,
+    /// White space or a comment.
+    Blank,
 }
 
 /// A table of `$value` for every `$byte`.
@@ -82,9 +81,7 @@ static STARTS: [Start; 256] = by_byte!(byte => match byte {
     b'$' => Start::Sigil(Kind::Comdat),
     b'!' => Start::Sigil(Kind::Meta),
     b'#' => Start::Sigil(Kind::Hash),
-    b' ' | b'\t' => Start::Space,
-    b'\n' | b'\r' => Start::Line,
-    b';' => Start::Comment,
+    b' ' | b'\t' | b'\n' | b'\r' | b';' => Start::Blank,
     _ => Start::Punct,
 });
 
@@ -115,6 +112,19 @@ fn any<const N: usize>(byte: u8, of: [u8; N]) -> bool {
     of.into_iter().fold(false, |found, other| found | (byte == other))
 }
 
+/// Most names are short, and one check of the text's length serves for eight bytes.
+#[inline(always)]
+fn name_end(bytes: &[u8], from: usize) -> usize {
+    let ends = |byte: u8| !IN_NAME[usize::from(byte)];
+    match bytes.get(from..).and_then(<[u8]>::first_chunk::<8>) {
+        Some(chunk) => {
+            chunk.iter().position(|&byte| ends(byte)).map_or_else(|| find(bytes, from + 8, ends), |len| from + len)
+        }
+        None => find(bytes, from, ends),
+    }
+}
+
+#[inline]
 fn comment_end(bytes: &[u8], at: usize) -> usize {
     find_far(bytes, at, |byte| any(byte, *b"\n\r"))
 }
@@ -142,41 +152,69 @@ impl<'a> Lexer<'a> {
         self.advance();
     }
 
+    /// Whatever is rare ends in a call of its own, so that this saves no registers.
     pub fn advance(&mut self) {
-        let bytes = self.text.as_bytes();
         self.previous = (self.line, self.start);
         // Most tokens follow one space or none.
-        let mut at = self.end + usize::from(bytes.get(self.end) == Some(&b' '));
-        let (kind, from) = loop {
-            let Some(&first) = bytes.get(at) else {
-                (self.kind, self.name, self.start, self.end) = (Kind::End, &[], at, at);
-                return;
-            };
-            match STARTS[usize::from(first)] {
-                Start::Name(kind) => break (kind, at),
-                Start::Sigil(kind) => break (kind, at + 1),
-                Start::Punct => {
-                    (self.kind, self.start, self.end) = (Kind::Punct(first), at, at + 1);
-                    return;
-                }
-                Start::Space => at = find_far(bytes, at + 1, |byte| byte != b' '),
-                Start::Line => {
-                    self.line = self.line.wrapping_add((first == self.line_end).into());
-                    at = find(bytes, at + 1, |byte| byte != b' ');
-                }
-                Start::Comment => at = comment_end(bytes, at),
-            }
+        self.token(self.end + usize::from(self.text.as_bytes().get(self.end) == Some(&b' ')));
+    }
+
+    #[inline(always)]
+    fn token(&mut self, at: usize) {
+        let bytes = self.text.as_bytes();
+        let Some(&first) = bytes.get(at) else {
+            (self.kind, self.name, self.start, self.end) = (Kind::End, &[], at, at);
+            return;
         };
-        let mut end = find(bytes, from, |byte| !IN_NAME[usize::from(byte)]);
-        (self.kind, self.start, self.name, self.quoted) = (kind, at, &bytes[from..end], false);
-        if end == from && bytes.get(end) == Some(&b'"') {
-            let close = find_far(bytes, from + 1, |byte| byte == b'"');
-            (self.name, self.quoted, end) = (&bytes[from + 1..close], true, bytes.len().min(close + 1));
+        self.start = at;
+        let (kind, from) = match STARTS[usize::from(first)] {
+            Start::Name(kind) => (kind, at),
+            Start::Sigil(kind) => (kind, at + 1),
+            Start::Punct => {
+                (self.kind, self.end) = (Kind::Punct(first), at + 1);
+                return;
+            }
+            Start::Blank => return self.token_after_blanks(at),
+        };
+        let end = name_end(bytes, from);
+        (self.kind, self.name, self.quoted) = (kind, bytes.get(from..end).unwrap_or_default(), false);
+        match bytes.get(end) {
+            Some(b'"') if end == from => self.quoted_name(from),
+            _ => self.end_name(from, end),
         }
-        if bytes.get(end) == Some(&b':') && from == at {
-            (self.kind, end) = (Kind::Label, end + 1);
+    }
+
+    #[inline(never)]
+    fn token_after_blanks(&mut self, mut at: usize) {
+        let bytes = self.text.as_bytes();
+        loop {
+            at = match bytes.get(at) {
+                Some(&end @ (b'\n' | b'\r')) => {
+                    self.line = self.line.wrapping_add((end == self.line_end).into());
+                    find(bytes, at + 1, |byte| byte != b' ')
+                }
+                Some(b' ' | b'\t') => find_far(bytes, at + 1, |byte| byte != b' '),
+                Some(b';') => comment_end(bytes, at),
+                _ => return self.token(at),
+            };
         }
+    }
+
+    #[inline(never)]
+    fn quoted_name(&mut self, from: usize) {
+        let bytes = self.text.as_bytes();
+        let close = find_far(bytes, from + 1, |byte| byte == b'"');
+        (self.name, self.quoted) = (&bytes[from + 1..close], true);
+        self.end_name(from, bytes.len().min(close + 1));
+    }
+
+    /// A colon makes a label of a name that has no sigil.
+    #[inline(always)]
+    fn end_name(&mut self, from: usize, end: usize) {
         self.end = end;
+        if self.text.as_bytes().get(end) == Some(&b':') && from == self.start {
+            (self.kind, self.end) = (Kind::Label, end + 1);
+        }
     }
 
     /// Whether the token is the first on its line.

@@ -16,7 +16,7 @@ impl Reader<'_> {
     /// A global's symbol. An import that nothing uses never gets one.
     #[inline]
     pub(crate) fn symbol(&mut self, index: usize) -> Result<Symbol> {
-        self.globals.all[index].symbol.map_or_else(|| self.new_symbol(index), Ok)
+        if let Some(symbol) = self.globals.all[index].symbol { Ok(symbol) } else { self.new_symbol(index) }
     }
 
     fn new_symbol(&mut self, index: usize) -> Result<Symbol> {

@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use tiedown_mir::{Error, Result};
 
-use super::{FunctionAttributes, Note, Request};
+use super::{FunctionAttributes, Note, Request, table};
 use crate::Reader;
 
 /// Each warning searches the text for its line.
@@ -55,6 +55,18 @@ impl<'a> Reader<'a> {
             );
         }
         Ok(())
+    }
+
+    /// For a function with no invoke, LLVM keeps the personality routine at `position` only if it does not know it.
+    pub(crate) fn check_idle_personality(&mut self, position: usize) {
+        let token = self.lex.token_at(position);
+        if !table::is_known_personality(token.name) {
+            self.warn(
+                token.name,
+                position,
+                format_args!("`{}` is not asked about a function with no invoke", token.spelling()),
+            );
+        }
     }
 
     fn is_instrumented(&mut self, prefix: &'static str) -> bool {

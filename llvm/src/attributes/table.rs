@@ -211,6 +211,14 @@ pub fn attachment(kind: &[u8]) -> Meaning {
     }
 }
 
+/// Whether a personality routine is one of those that do nothing for a function with no invoke.
+pub fn is_known_personality(name: &[u8]) -> bool {
+    matches!(
+        name,
+        b"__gxx_personality_v0" | b"__gcc_personality_v0" | b"__objc_personality_v0" | b"__gnat_eh_personality"
+    ) || name.ends_with(b"rust_eh_personality")
+}
+
 /// Whether a keyword on a parameter, an argument or a result is a hint. A call's fast-math flags stand there too.
 #[rustfmt::skip]
 #[inline]

@@ -149,7 +149,7 @@ impl Reader<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn define(&mut self, slot: u32, (ty, def): Made) -> Result<()> {
         let local = &mut self.body.locals.all[slot as usize];
         let old = *local;
@@ -207,7 +207,7 @@ impl Reader<'_> {
     }
 
     /// Takes the name of a value of type `ty`, which may be defined later.
-    #[inline]
+    #[inline(always)]
     pub(super) fn local(&mut self, ty: Ty) -> Result<Def> {
         let position = self.lex.start;
         let slot = self.slot();
@@ -215,6 +215,7 @@ impl Reader<'_> {
         if local.ty == ty && ty != Ty::VOID { Ok(local.def) } else { self.promise(slot, ty, position) }
     }
 
+    #[inline(never)]
     fn promise(&mut self, slot: u32, ty: Ty, position: usize) -> Result<Def> {
         if !matches!(self.body.locals.all[slot as usize], Local { def: Def::Nothing, defined: false, .. }) {
             return Err(self.wrong_type(slot, position, ty));

@@ -149,7 +149,7 @@ impl Reader<'_> {
         (place, self.b.ptr_add(access.base, access.offset), bytes.into())
     }
 
-    #[inline]
+    #[inline(always)]
     fn load_at(&mut self, ty: Type, access: Access) -> Value {
         if self.needs_copy(ty, access.flags) {
             let (place, address, bytes) = self.stage(ty, access);

@@ -184,6 +184,9 @@ impl Reader<'_> {
             }
             self.globals.labels.insert(symbol, labels);
         }
+        if let Some(position) = header.personality.filter(|_| self.body.thrown.is_none()) {
+            self.check_idle_personality(position);
+        }
         self.fill_phis()?;
         self.check_all_defined()?;
         self.resolve_projections()?;

@@ -79,6 +79,7 @@ fn hardening_that_is_not_added_is_reported_once_with_its_line() {
         with(r#""stack-probe-size"="1024""#),
         format!("{HEXAGON}{}", with(r#""probe-stack"="inline-asm""#)),
         flag("cf-protection-branch", 1),
+        "define void @f() personality ptr @f {\nret void\n}".into(),
         "!llvm.dependent-libraries = !{!0}\n!0 = !{!\"m\"}".into(),
         "define internal void @f(i32 from_the_future %x) {\nret void\n}".into(),
         "define void @f(<3 x i7> %v) {\nret void\n}\ndefine void @main() {\nret void\n}".into(),
