@@ -317,10 +317,16 @@ impl Reader<'_> {
                     None => Some((((sum.number as u128) << unused >> unused) as i128).into()),
                 }
             }
-            b"add" | b"sub" => {
+            b"add" | b"sub" | b"mul" | b"xor" => {
                 let a = self.typed_sum()?.1;
                 self.lex.expect(b',')?;
-                combine(a, self.typed_sum()?.1, word == b"sub")
+                let b = self.typed_sum()?.1;
+                match word {
+                    b"add" | b"sub" => combine(a, b, word == b"sub"),
+                    _ if a.plus.or(b.plus).is_some() => None,
+                    b"mul" => Some(a.number.wrapping_mul(b.number).into()),
+                    _ => Some((a.number ^ b.number).into()),
+                }
             }
             _ => None,
         };

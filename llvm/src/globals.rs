@@ -357,7 +357,7 @@ impl<'a> Reader<'a> {
             }
         }
         while self.lex.start < item.end && !(has_body && self.lex.at(b'{')) {
-            self.function_option(&mut header, name, data)?;
+            self.function_option(&mut header, name, data, has_body)?;
         }
         if let Some(note) = self.groups.find(header.attributes, Request::Align) {
             let align = decimal(note.value).and_then(|align| u32::try_from(align).ok());
@@ -370,19 +370,27 @@ impl<'a> Reader<'a> {
         Ok(header)
     }
 
-    fn function_option(&mut self, header: &mut Header, name: &Lexer<'_>, data: &mut SymbolData) -> Result<()> {
+    fn function_option(
+        &mut self,
+        header: &mut Header,
+        name: &Lexer<'_>,
+        data: &mut SymbolData,
+        has_body: bool,
+    ) -> Result<()> {
         if self.lex.eat_word("align") {
             header.align = self.alignment()?;
         } else if self.lex.eat_word("gc") {
-            if !matches!(self.lex.name, b"statepoint-example" | b"coreclr") {
+            if has_body && !matches!(self.lex.name, b"statepoint-example" | b"coreclr") {
                 return Err(self.unsupported(format_args!("the GC strategy {}", self.lex.spelling())));
             }
             header.gc = true;
             self.lex.advance();
         } else if self.lex.eat_word("personality") {
             self.ty()?;
-            header.personality = Some(self.lex.start);
-            self.lex.take(Kind::Global, "a function")?;
+            if !self.lex.eat_word("null") {
+                header.personality = Some(self.lex.start);
+                self.lex.take(Kind::Global, "a function")?;
+            }
         } else if let b"prefix" | b"prologue" = self.lex.word() {
             return Err(self.unsupported(format_args!("`{}` on a function", self.lex.spelling())));
         } else if self.lex.word() == b"addrspace" {

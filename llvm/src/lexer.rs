@@ -42,8 +42,8 @@ pub struct Lexer<'a> {
     pub line: u32,
     /// What counts as a line end: LF, or CR in a text that has none.
     line_end: u8,
-    /// The line and the start of the token before.
-    previous: (u32, usize),
+    /// The start of the token before.
+    previous: usize,
 }
 
 /// What a byte begins.
@@ -132,17 +132,8 @@ fn comment_end(bytes: &[u8], at: usize) -> usize {
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a str) -> Self {
         let line_end = if text.contains('\n') { b'\n' } else { b'\r' };
-        let mut lexer = Lexer {
-            text,
-            kind: Kind::End,
-            name: &[],
-            quoted: false,
-            start: 0,
-            end: 0,
-            line: 1,
-            line_end,
-            previous: (0, 0),
-        };
+        let mut lexer =
+            Lexer { text, kind: Kind::End, name: &[], quoted: false, start: 0, end: 0, line: 1, line_end, previous: 0 };
         lexer.seek(text.len() - text.trim_start_matches('\u{feff}').len());
         lexer
     }
@@ -154,7 +145,7 @@ impl<'a> Lexer<'a> {
 
     /// Whatever is rare ends in a call of its own, so that this saves no registers.
     pub fn advance(&mut self) {
-        self.previous = (self.line, self.start);
+        self.previous = self.start;
         // Most tokens follow one space or none.
         self.token(self.end + usize::from(self.text.as_bytes().get(self.end) == Some(&b' ')));
     }
@@ -208,24 +199,26 @@ impl<'a> Lexer<'a> {
         self.end_name(from, bytes.len().min(close + 1));
     }
 
-    /// A colon makes a label of a name that has no sigil.
+    /// A colon makes a label of a name that has no sigil, or whose `$` is part of it.
     #[inline(always)]
     fn end_name(&mut self, from: usize, end: usize) {
         self.end = end;
-        if self.text.as_bytes().get(end) == Some(&b':') && from == self.start {
+        if self.text.as_bytes().get(end) != Some(&b':') {
+            return;
+        }
+        if self.kind == Kind::Comdat {
+            self.name = self.text.as_bytes().get(self.start..end).unwrap_or_default();
+        }
+        if from == self.start || self.kind == Kind::Comdat {
             (self.kind, self.end) = (Kind::Label, end + 1);
         }
     }
 
-    /// Whether the token is the first on its line.
-    #[inline]
-    pub fn starts_line(&self) -> bool {
-        self.line != self.previous.0
-    }
-
     /// This token, or the one before if this starts a line.
+    #[cold]
     pub fn on_same_line(&self) -> Self {
-        if self.starts_line() { self.token_at(self.previous.1) } else { *self }
+        let between = self.text.as_bytes().get(self.previous..self.start).unwrap_or_default();
+        if between.contains(&self.line_end) { self.token_at(self.previous) } else { *self }
     }
 
     /// The keyword, or nothing if the token is not one.
@@ -372,29 +365,23 @@ impl<'a> Lexer<'a> {
     /// Passes one token, or a whole group if it is an opening bracket.
     #[inline]
     pub fn skip(&mut self) -> Result<()> {
-        if let Kind::Punct(b'(' | b'[' | b'{') = self.kind {
-            self.end = self.group_end(self.start)?;
+        match self.kind {
+            Kind::Punct(b'(' | b'[' | b'{') => self.end = self.group_end(self.start)?,
+            Kind::Text if self.end == self.text.len() => self.end = self.string_end(self.start)?,
+            _ => {}
         }
         self.advance();
         Ok(())
     }
 
-    /// Passes the rest of the line, and of any bracket that opens on it.
-    pub fn skip_line(&mut self) -> Result<()> {
-        let (bytes, mut at) = (self.text.as_bytes(), self.start);
-        loop {
-            at = find_far(bytes, at, |byte| any(byte, *b"\n\r;\"([{"));
-            at = match bytes.get(at) {
-                None | Some(b'\n' | b'\r' | b';') => break,
-                Some(b'"') => self.string_end(at)?,
-                Some(_) => self.group_end(at)?,
-            };
-        }
-        self.seek(at);
-        Ok(())
+    /// Whether the next token is this mark.
+    #[inline]
+    pub fn is_followed_by(&self, punct: u8) -> bool {
+        self.token_at(self.end).at(punct)
     }
 
     /// The place after the bracket that closes the one at `start`. Every function's body is passed here once.
+    #[inline(never)]
     fn group_end(&mut self, start: usize) -> Result<usize> {
         let bytes = self.text.as_bytes();
         let (open, mut at, mut depth) = (bytes[start], start + 1, 1usize);

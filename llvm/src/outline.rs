@@ -43,19 +43,34 @@ pub struct Outline<'a> {
     pub undeduplicated: HashSet<&'a [u8]>,
 }
 
+/// Line ends mean nothing, so this goes by the tokens alone.
+#[inline]
 fn starts_item(lex: &Lexer<'_>) -> bool {
-    matches!(lex.kind, Kind::Local | Kind::Global | Kind::Comdat | Kind::Meta | Kind::Punct(b'^') | Kind::End)
-        || matches!(
-            lex.word(),
+    match lex.kind {
+        Kind::Local | Kind::Global | Kind::Comdat | Kind::Meta => lex.is_followed_by(b'='),
+        // A type of this name has a bracket after it.
+        Kind::Word if lex.name == b"target" => !lex.is_followed_by(b'('),
+        Kind::Word => matches!(
+            lex.name,
             b"define"
                 | b"declare"
                 | b"attributes"
-                | b"target"
                 | b"source_filename"
                 | b"module"
                 | b"uselistorder"
                 | b"uselistorder_bb"
-        )
+        ),
+        kind => matches!(kind, Kind::Punct(b'^') | Kind::End),
+    }
+}
+
+/// Passes the item that starts here. Its parser will judge it.
+fn skip_item(lex: &mut Lexer<'_>) -> Result<()> {
+    lex.advance();
+    while !starts_item(lex) {
+        lex.skip()?;
+    }
+    Ok(())
 }
 
 impl<'a> Outline<'a> {
@@ -76,11 +91,7 @@ impl<'a> Outline<'a> {
                     continue;
                 }
             };
-            lex.skip_line()?;
-            // What starts no item continues this one, whose parser will judge it.
-            while !starts_item(&lex) {
-                lex.skip_line()?;
-            }
+            skip_item(&mut lex)?;
             list.push(Item { start: first.start, line: first.line, end: lex.start });
         }
         outline.metadata.sort_unstable();
@@ -131,7 +142,7 @@ impl<'a> Outline<'a> {
             lex.take(Kind::Text, "a string").map(drop)
         } else {
             // Summaries and the order of uses are for LLVM's own tools.
-            lex.skip_line()
+            skip_item(lex)
         }
     }
 }

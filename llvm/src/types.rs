@@ -308,7 +308,7 @@ impl Reader<'_> {
     }
 
     /// Parses a type. A function type's parameters are left for the caller.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn ty(&mut self) -> Result<Ty> {
         let ty = match self.lex.word() {
             b"ptr" => {
@@ -349,6 +349,7 @@ impl Reader<'_> {
         }
     }
 
+    #[inline(never)]
     fn rarer_type(&mut self) -> Result<Ty> {
         let ty = match (self.lex.kind, self.lex.word()) {
             (Kind::Local, _) => self.named_type()?,

@@ -196,6 +196,27 @@ fn bare_hexagon_passes_unnamed_arguments_on_the_stack() {
 
 #[test]
 #[ignore = "needs llvm-19"]
+fn va_arg_reads_registers_and_then_the_stack() {
+    let args: String = (1..=10).map(|n| format!(", i32 {n}, double {n}.0")).collect();
+    let caller = format!(
+        "declare i32 @sum(i32, ...)\ndefine i32 @main() {{\n%r = call i32 (i32, ...) @sum(i32 0{args})\nret i32 %r\n}}"
+    );
+    let step = |n| {
+        format!(
+            "%i{n} = va_arg ptr %list, i32\n%d{n} = va_arg ptr %list, double\n%e{n} = fptosi double %d{n} to i32
+             %s{n} = add i32 %i{n}, %e{n}\n%t{} = add i32 %t{n}, %s{n}\n",
+            n + 1
+        )
+    };
+    let steps: String = (0..10).map(step).collect();
+    let callee = format!(
+        "define i32 @sum(i32 %t0, ...) {{\n%list = alloca [3 x ptr]\ncall void @llvm.va_start.p0(ptr %list)\n{steps}ret i32 %t10\n}}"
+    );
+    cross([&caller, &callee], 110);
+}
+
+#[test]
+#[ignore = "needs llvm-19"]
 fn a_callee_preserves_what_its_convention_promises_and_a_caller_trusts_no_more() {
     for conv in ["coldcc", "preserve_mostcc", "preserve_allcc", "cc 9"] {
         let callee = format!(

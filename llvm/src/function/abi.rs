@@ -292,15 +292,4 @@ impl Reader<'_> {
             })
         })
     }
-
-    /// Without musl, Hexagon's `va_list` is only the last of its three pointers: the one into the stack.
-    pub(super) fn va_start(&mut self, list: Value) {
-        if !self.stacks_unnamed {
-            return self.b.va_start(list);
-        }
-        let whole = self.b.stack_object(self.target.va_list_bytes(), 4);
-        self.b.va_start(whole);
-        let next = self.b.load(Type::PTR, whole, 8);
-        self.b.store(next, list, 0);
-    }
 }

@@ -324,7 +324,7 @@ impl Reader<'_> {
         };
         let mut results = results.iter();
         let made = match address {
-            Some(address) => self.load_value(call.result, address, self.result_flags(call.result))?,
+            Some(address) => self.load_value(call.result, address, self.natural_flags(call.result))?,
             None => self.receive(call.result, |_| results.next().unwrap_or(Operand::None))?,
         };
         if let Some(normal) = after {

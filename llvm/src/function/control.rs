@@ -109,7 +109,7 @@ impl Reader<'_> {
             self.call_hook(Request::ExitHook)?;
             self.body.pieces.clear();
             match self.body.sret.filter(|_| self.body.result_in_memory) {
-                Some(address) => self.store_value(ty, start, address, self.result_flags(ty))?,
+                Some(address) => self.store_value(ty, start, address, self.natural_flags(ty))?,
                 None => self.send((ty, attributes), start, |this, index| this.b.function().signature.results[index])?,
             }
             self.body.pieces.extend(self.body.sret.filter(|_| self.target == Target::X86));

@@ -1,7 +1,7 @@
 //! LLVM's intrinsics: what each name means, and the instructions that it becomes.
 
 use tiedown_mir::builder::Value;
-use tiedown_mir::{Flags, IntCond, Opcode, Operand, Ordering, Result, Type};
+use tiedown_mir::{IntCond, Opcode, Operand, Ordering, Result, Type};
 
 use super::calls::Parsed;
 use super::locals::{Def, Made, NOTHING};
@@ -55,6 +55,7 @@ pub enum Intrinsic {
     Masked(bool),
     VaStart,
     VaCopy,
+    ClearCache,
     StackRestore,
     /// An address in this frame, or its return address.
     Frame(Opcode),
@@ -205,6 +206,7 @@ impl Intrinsic {
             "masked.store" | "masked.scatter" => Masked(false),
             "va_start" => VaStart,
             "va_copy" => VaCopy,
+            "clear_cache" => ClearCache,
             "stackrestore" => StackRestore,
             "frameaddress" => Frame(Opcode::FRAME_ADDRESS),
             "returnaddress" => Frame(Opcode::RETURN_ADDRESS),
@@ -396,10 +398,11 @@ impl Reader<'_> {
             }
             (Masked(false), &[data, place, .., mask]) => _ = self.masked_access(false, first, [data, place, mask])?,
             (VaStart, &[list]) => self.va_start(list),
-            (VaCopy, &[to, from]) => {
-                let flags = Flags::aligned(self.target.word_bits() / 8);
-                let bytes = if self.stacks_unnamed { flags.align() } else { self.target.va_list_bytes() };
-                self.b.with(flags).memcpy(to, from, i64::from(bytes));
+            (VaCopy, &[to, from]) => self.va_copy(to, from),
+            (ClearCache, &[start, end]) => {
+                let routine = self.routine("__clear_cache")?;
+                call.attributes.gc_leaf = true;
+                self.call_routine(call, routine, &[(Ty::PTR, start), (Ty::PTR, end)])?;
             }
             (StackRestore, &[mark]) => self.b.stack_restore(mark),
             (Trap(goes_on), [] | [Operand::Const(..)]) => self.trap(call, goes_on)?,

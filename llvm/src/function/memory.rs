@@ -188,8 +188,8 @@ impl Reader<'_> {
         self.store_parts(ty, start, Access { base, offset: 0, flags })
     }
 
-    /// How a result in memory is accessed.
-    pub(super) fn result_flags(&self, ty: Ty) -> Flags {
+    /// How a result or an argument in memory is accessed.
+    pub(super) fn natural_flags(&self, ty: Ty) -> Flags {
         Flags::aligned(self.types[ty].align.min(8))
     }
 

@@ -16,6 +16,7 @@ mod locals;
 mod memory;
 mod operands;
 mod tail_calls;
+mod variadic;
 mod vectors;
 mod wide;
 
@@ -107,8 +108,10 @@ impl Reader<'_> {
             if let Some(block) = self.body.block {
                 self.body.blocks[block].exit = self.b.current_block();
             }
-            while self.lex.word() == b"uselistorder" {
-                self.lex.skip_line()?;
+            while self.lex.eat_word("uselistorder") {
+                self.skip_value(item.end)?;
+                self.lex.expect(b',')?;
+                self.lex.skip()?;
             }
             if self.lex.at(b'}') {
                 break;
@@ -341,7 +344,8 @@ impl Reader<'_> {
             b"cmpxchg" => self.compare_exchange(),
             b"fence" => self.ordering().map(|ordering| self.b.fence(ordering)).map(|()| NOTHING),
             b"landingpad" => self.landing_pad(),
-            b"va_arg" | b"callbr" | b"catchswitch" | b"catchret" | b"catchpad" | b"cleanuppad" | b"cleanupret" => {
+            b"va_arg" => self.va_arg(),
+            b"callbr" | b"catchswitch" | b"catchret" | b"catchpad" | b"cleanuppad" | b"cleanupret" => {
                 let token = self.lex.token_at(keyword);
                 Err(token.unsupported(format_args!("the instruction `{}`", token.spelling())))
             }

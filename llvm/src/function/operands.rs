@@ -45,7 +45,7 @@ impl Reader<'_> {
     }
 
     /// Takes a value of any type.
-    #[inline]
+    #[inline(always)]
     pub(super) fn def(&mut self, ty: Ty) -> Result<Def> {
         if self.lex.kind == Kind::Local { self.local(ty) } else { self.constant(ty) }
     }

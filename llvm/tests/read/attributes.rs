@@ -189,4 +189,9 @@ fn rare_spellings_are_read() {
         attributes #1 = { nounwind }"#;
     assert_eq!((run(text, &[]), warnings(text).len()), (0xFD, 1));
     assert!(printed(text).contains("fence"));
+    let text = "%t = type { i8 } @n = global i8 mul (i8 xor (i8 5, i8 3), i8 7) @p = global ptr
+        @n declare void @other() gc \"erlang\" define i8
+        @f() personality ptr null
+        !dbg !0 { br label %$next $next: %p = load ptr, ptr @p %v = load i8, ptr %p ret i8 %v } !0 = !{}";
+    assert_eq!(run(text, &[]), 42);
 }

@@ -27,7 +27,7 @@ fn an_instruction_at_fault_is_named_with_its_line() {
         ("call win64cc void %p()", "`win64cc` is not supported"),
         ("call void %p(i32 inreg 1)", "`inreg` is not supported"),
         ("call void %p() [ \"ptrauth\"(i32 0) ]", "\"ptrauth\" is not supported"),
-        ("%x = va_arg ptr %p, i32", "`va_arg` is not supported"),
+        ("%x = va_arg ptr %p, i128", "`va_arg` of `i128` on x86_64 is not supported"),
         ("%x = call i8 @llvm.smax.i8(i8 1, i16 2)", "does not have these arguments"),
         ("%x = add i32 %missing, 1", "`%missing` is not defined"),
         ("%x = add i32 %p, 1", "`%p` has type `ptr`, but is used as `i32`"),
