@@ -3,7 +3,6 @@
 //! Locks nest in this order: a JIT's table, its epochs, any of the process's lists, a heap's pool. JIT code and the
 //! user's callbacks run under none of them.
 
-mod bind;
 mod callee;
 mod contract;
 mod data;
@@ -30,8 +29,8 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 
 pub(crate) use callee::{Callee, resolve};
 use contract::Party;
+use data::Data;
 pub use data::Storage;
-use data::{Data, Home};
 use exits::{Handle, Kept, Tenant};
 pub(crate) use function::Body;
 pub use function::Function;
@@ -44,14 +43,13 @@ pub use options::JitOptions;
 pub use scope::{Entry, Scope};
 use scope::{Epochs, Retired};
 use table::{Declared, Meaning, Table};
-use threads::{Source, Variable};
+
 use tiedown_codegen::{Compiled, Compiler};
 use tiedown_mir::builder::Builder;
-use tiedown_mir::{Error, MachineFunction, Reach, Result, Signature, Symbol, SymbolKind, Type};
+use tiedown_mir::{Error, MachineFunction, Reach, Result, Signature, Symbol, Type};
 
-use crate::os::loader::{self, Definition};
 use crate::os::unwinder::Unwinder;
-use crate::{arch, lock, os};
+use crate::{lock, os};
 
 /// Code and data in this process, with their names.
 ///
@@ -319,49 +317,5 @@ impl Jit {
             self.shared().retire(Retired::Memory(Hold::Code(earlier)));
         }
         Ok(())
-    }
-}
-
-impl Table {
-    fn function_named(&mut self, name: &str) -> Result<Symbol> {
-        if let Some(&known) = self.names.get(name) {
-            return self.get_mut(known)?.function().map(|_| known);
-        }
-        let symbol = self.new_function(name)?;
-        self.publish(symbol)
-    }
-
-    fn new_function(&mut self, name: &str) -> Result<Symbol> {
-        self.add(name, Reach::Near, |table, symbol| {
-            let resolver = match &mut table.resolver {
-                Some(resolver) => resolver,
-                none => none.insert(table.heap.fixed_stub(arch::trampoline as *const () as usize)?),
-            };
-            let (callee, (current, lazy, definitions, is_final, gate)) =
-                (Callee::new(resolver, symbol)?, Default::default());
-            Ok(Meaning::Function(Declared { callee, current, lazy, definitions, is_final, gate }))
-        })
-    }
-
-    /// A function whose definition may still change.
-    fn replaceable(&mut self, symbol: Symbol) -> Result<&mut Declared> {
-        let record = self.get_mut(symbol)?;
-        if let Meaning::Function(Declared { is_final: true, current: Some(_), .. }) = record.meaning {
-            return Err(Error::new(format!("@{} is final, so its definition cannot change", record.name)));
-        }
-        record.function()
-    }
-
-    /// Adds a record for what the process has under this name, as code with this handle sees it. Unless `is_local` says
-    /// whether it is a thread-local, the loader is asked.
-    fn import(&mut self, name: &str, is_local: Option<bool>, handle: Handle) -> Result<Option<Symbol>> {
-        let own = (name == "__tls_get_addr").then_some(threads::address as *const () as usize);
-        let own = own.or_else(|| os::exit::substitute(name, handle));
-        let Some(address) = own.or_else(|| loader::find(name)) else { return Ok(None) };
-        if own.is_none() && is_local.unwrap_or_else(|| Definition::of(address).kind == SymbolKind::ThreadData) {
-            let variable = Variable::new(&self.heap, Source::Host(name.to_owned()))?;
-            return self.add_data(name, Data::of_module(Home::Thread(variable), 0)).map(Some);
-        }
-        self.add(name, Reach::Far, |_, _| Ok(Meaning::Host(address))).map(Some)
     }
 }

@@ -4,17 +4,20 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use tiedown_mir::{Error, Libcall, Reach, Result, Symbol, Target};
+use tiedown_mir::{Error, Libcall, Reach, Result, Symbol, SymbolKind, Target};
 
 use super::callee::PlainPointers;
 use super::contract::Contract;
-use super::data::{Data, Orphans};
+use super::data::{Data, Home, Orphans};
+use super::exits::Handle;
 use super::heap::{Heap, Stub};
 use super::hold::{Hold, Unit};
 use super::lazy::{AroundWait, Callback};
 use super::load::Resident;
-use super::{Callee, Function, threads};
-use crate::os::loader;
+use super::threads::{self, Source, Variable};
+use super::{Callee, Function};
+use crate::os::loader::{self, Definition};
+use crate::{arch, os};
 
 /// The numbers of forgotten symbols are used again under a new stamp, this many at a time. So stamps do not run out.
 const NUMBERS_FOR_A_STAMP: usize = 1024;
@@ -192,6 +195,48 @@ impl Table {
                 Ok(address)
             }
         }
+    }
+
+    pub(super) fn function_named(&mut self, name: &str) -> Result<Symbol> {
+        if let Some(&known) = self.names.get(name) {
+            return self.get_mut(known)?.function().map(|_| known);
+        }
+        let symbol = self.new_function(name)?;
+        self.publish(symbol)
+    }
+
+    pub(super) fn new_function(&mut self, name: &str) -> Result<Symbol> {
+        self.add(name, Reach::Near, |table, symbol| {
+            let resolver = match &mut table.resolver {
+                Some(resolver) => resolver,
+                none => none.insert(table.heap.fixed_stub(arch::trampoline as *const () as usize)?),
+            };
+            let (callee, (current, lazy, definitions, is_final, gate)) =
+                (Callee::new(resolver, symbol)?, Default::default());
+            Ok(Meaning::Function(Declared { callee, current, lazy, definitions, is_final, gate }))
+        })
+    }
+
+    /// A function whose definition may still change.
+    pub(super) fn replaceable(&mut self, symbol: Symbol) -> Result<&mut Declared> {
+        let record = self.get_mut(symbol)?;
+        if let Meaning::Function(Declared { is_final: true, current: Some(_), .. }) = record.meaning {
+            return Err(Error::new(format!("@{} is final, so its definition cannot change", record.name)));
+        }
+        record.function()
+    }
+
+    /// Adds a record for what the process has under this name, as code with this handle sees it. Unless `is_local` says
+    /// whether it is a thread-local, the loader is asked.
+    pub(super) fn import(&mut self, name: &str, is_local: Option<bool>, handle: Handle) -> Result<Option<Symbol>> {
+        let own = (name == "__tls_get_addr").then_some(threads::address as *const () as usize);
+        let own = own.or_else(|| os::exit::substitute(name, handle));
+        let Some(address) = own.or_else(|| loader::find(name)) else { return Ok(None) };
+        if own.is_none() && is_local.unwrap_or_else(|| Definition::of(address).kind == SymbolKind::ThreadData) {
+            let variable = Variable::new(&self.heap, Source::Host(name.to_owned()))?;
+            return self.add_data(name, Data::of_module(Home::Thread(variable), 0)).map(Some);
+        }
+        self.add(name, Reach::Far, |_, _| Ok(Meaning::Host(address))).map(Some)
     }
 }
 

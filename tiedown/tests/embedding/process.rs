@@ -80,15 +80,17 @@ fn a_fork_gives_each_process_its_own_jit() {
 fn a_fork_may_come_while_other_threads_run_and_define() {
     let body = || {
         let (jit, done) = (&Jit::new().unwrap(), &AtomicBool::new(false));
-        let lazy = jit
-            .declare_lazy("lazy", |_, _| {
-                loop {
-                    std::thread::park()
-                }
-            })
-            .unwrap();
+        let (started, start) = std::sync::mpsc::channel();
+        let stuck = move |_: &Jit, _| {
+            started.send(()).unwrap();
+            loop {
+                std::thread::park()
+            }
+        };
+        let lazy = jit.declare_lazy("lazy", stuck).unwrap();
         let own = jit.clone();
         std::thread::spawn(move || call(&own, lazy, 0));
+        start.recv().unwrap();
         std::thread::scope(|threads| {
             let churn = move |until: &dyn Fn(i64) -> bool| {
                 let (mut compiler, f) =

@@ -1,24 +1,25 @@
-//! Loads a whole module, as the system's loader would a shared library, and unloads it.
+//! Loads a whole module, as the system's loader would a shared library.
 
-use std::alloc::Layout;
+mod bind;
+mod layout;
+mod unload;
+
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use bind::{Binder, Role, check_common};
+use layout::in_order;
 use tiedown_codegen::{Compiled, check_module};
-
 use tiedown_mir::module::Initializer;
-use tiedown_mir::{Error, FastSet, Libcall, Linkage, Module, Reach, Result, Symbol, SymbolData, SymbolKind};
+use tiedown_mir::{Error, Libcall, Linkage, Module, Reach, Result, Symbol, SymbolData, SymbolKind};
 
-use super::bind::{Binder, Role, check_common};
-use super::contract::{Contract, Party};
-use super::data::{Data, Home};
+use super::contract::Party;
 use super::exits::{Handle, Kept, Tenant};
 use super::heap::Slot;
 use super::hold::{Hold, Holds, Unit};
 use super::link::{Needs, Owner, runnable};
-use super::scope::Retired;
 use super::table::{Meaning, Table};
-use super::{Function, Jit, JitOptions, Storage};
+use super::{Function, Jit, JitOptions};
 
 /// A module in a [`Jit`]. Like a [`Function`], it keeps the code's memory.
 #[derive(Clone, Debug)]
@@ -100,65 +101,6 @@ impl Jit {
         }
         loaded
     }
-
-    /// Withdraws a module's symbols. Once the scopes that are open now have closed, the exit handlers that its code has
-    /// registered run, and its memory goes. It fails while a definition, data or another module refers to it.
-    pub fn unload(&self, module: &Loaded) -> Result<()> {
-        let mut table = self.table();
-        let index = table.modules.iter().rposition(|resident| Arc::as_ptr(&resident.id) == module.id.as_ptr());
-        let index = index.ok_or_else(|| Error::new("the module is not loaded in this JIT"))?;
-        table.check_unneeded(index)?;
-        let resident = table.modules.remove(index);
-        resident.symbols.iter().for_each(|&symbol| _ = table.remove(symbol));
-        drop(table);
-        self.shared().retire(Retired::Module(Box::new(resident)));
-        Ok(())
-    }
-}
-
-impl Table {
-    /// Fails if anything that new calls can reach refers to the module at `index`.
-    fn check_unneeded(&mut self, index: usize) -> Result<()> {
-        self.orphans.collect();
-        let Resident { unit, symbols, .. } = &self.modules[index];
-        // The resident, its tenant and its records hold it.
-        if Arc::strong_count(unit) == 2 + symbols.len() {
-            return Ok(());
-        }
-        let (mut seen, wanted) = (FastSet::default(), Arc::as_ptr(unit).addr());
-        let mut leads_there = |mut work: Vec<Hold>| {
-            while let Some(hold) = work.pop() {
-                match &hold {
-                    _ if hold.key() == wanted => return true,
-                    _ if !seen.insert(hold.key()) => {}
-                    Hold::Code(function) => work.extend(function.0.all_holds()),
-                    Hold::Module(unit) => work.extend(unit.get().into_iter().flat_map(|parts| parts.0.clone())),
-                    _ => {}
-                }
-            }
-            false
-        };
-        for record in self.records().filter(|record| !record.unit.as_ref().is_some_and(|its| Arc::ptr_eq(its, unit))) {
-            let holds = match (&record.meaning, &record.unit) {
-                (Meaning::Host(_), _) => continue,
-                (_, Some(unit)) => vec![Hold::Module(unit.clone())],
-                (Meaning::Function(function), _) => function.current.iter().cloned().map(Hold::Code).collect(),
-                (Meaning::Data(data), _) => data.holds.0.clone(),
-                _ => continue,
-            };
-            if leads_there(holds) {
-                let user = if record.unit.is_some() { "the module of @" } else { "@" };
-                return Err(Error::new(format!(
-                    "the module cannot be unloaded while {user}{} refers to it",
-                    record.name
-                )));
-            }
-        }
-        if leads_there(self.orphans.holds().cloned().collect()) {
-            return Err(Error::new("the module cannot be unloaded while forgotten data that is in use refers to it"));
-        }
-        Ok(())
-    }
 }
 
 struct Loader<'a> {
@@ -173,12 +115,6 @@ struct Loader<'a> {
     /// Every record that has been added.
     symbols: &'a mut Vec<Symbol>,
     parts: Holds,
-}
-
-/// The name of the section whose start or end a linker gives this name to, and whether it is the end.
-fn bound_of(data: &SymbolData) -> Option<(&str, bool)> {
-    let start = data.name.strip_prefix("__start_").map(|section| (section, false));
-    start.or(data.name.strip_prefix("__stop_").map(|section| (section, true))).filter(|_| data.linkage.is_import())
 }
 
 impl Loader<'_> {
@@ -300,117 +236,4 @@ impl Loader<'_> {
         let symbol = self.define(f.symbol, Meaning::Routine(slot.address))?;
         self.table.agree(symbol, Party::Definition(runnable(f)?)).map(|()| slot)
     }
-
-    fn place_data(&mut self) -> Result<()> {
-        let module = self.module;
-        // The objects of a section whose bounds are wanted lie together.
-        let mut sections: HashMap<_, Vec<_>> =
-            module.symbols.iter().filter_map(|(_, data)| Some((bound_of(data)?.0, Vec::new()))).collect();
-        let (mut constant, mut writable) = (Vec::new(), Vec::new());
-        for data in &module.data {
-            match data.section.as_deref().and_then(|name| sections.get_mut(name)) {
-                _ if module.symbols[data.symbol].kind == SymbolKind::ThreadData => {
-                    _ = self.lay_out(&[data], Storage::Thread)?
-                }
-                Some(section) => section.push(data),
-                None if data.writable => writable.push(data),
-                None => constant.push(data),
-            }
-        }
-        self.lay_out(&constant, Storage::Constant)?;
-        self.lay_out(&writable, Storage::Writable)?;
-        let mut bounds = HashMap::new();
-        for (symbol, data) in module.symbols.iter() {
-            if let Some(section) = data.section.as_ref().filter(|name| sections.contains_key(name.as_str())) {
-                return Err(Error::new(format!(
-                    "the JIT cannot give the bounds of {section}, which holds the function @{}",
-                    data.name
-                )));
-            }
-            let Some((section, is_end)) = bound_of(data) else { continue };
-            if let Some(objects) = sections.get_mut(section).map(std::mem::take).filter(|objects| !objects.is_empty()) {
-                let storage =
-                    if objects.iter().any(|data| data.writable) { Storage::Writable } else { Storage::Constant };
-                bounds.extend(self.lay_out(&objects, storage)?.map(|placed| (section, placed)));
-            }
-            if let Some((Home::Block(block, start), size)) = bounds.get(section) {
-                let home = Home::Block(block.clone(), start + if is_end { *size } else { 0 });
-                let bound = self.table.add_data(&data.name, Data::of_module(home, 0))?;
-                self.own[symbol.index()] = Some(self.adopt(bound)?);
-            }
-        }
-        Ok(())
-    }
-
-    /// Gives objects one piece of memory, unless there are none.
-    fn lay_out(&mut self, objects: &[&tiedown_mir::Data], storage: Storage) -> Result<Option<(Home, usize)>> {
-        let Some(largest) = objects.iter().max_by_key(|data| data.size) else { return Ok(None) };
-        let (mut size, mut align) = (0usize, 1);
-        let place = |data: &&tiedown_mir::Data| {
-            let offset = size.next_multiple_of(data.align as usize);
-            // Distinct objects have distinct addresses, unless they are to form an array.
-            size = offset + data.size.max(data.section.is_none().into()) as usize;
-            align = align.max(data.align as usize);
-            offset
-        };
-        let offsets: Vec<_> = objects.iter().map(place).collect();
-        let layout = Layout::from_size_align(size, align).map_err(|error| Error::new(error.to_string()));
-        let name = &self.module.symbols[largest.symbol].name;
-        let home = layout.and_then(|layout| self.table.new_home(layout, storage));
-        let home = home.map_err(|error| error.context(format_args!("@{name}")))?;
-        for (data, offset) in objects.iter().zip(offsets) {
-            let home = match &home {
-                Home::Block(block, start) => Home::Block(block.clone(), start + offset),
-                local => local.clone(),
-            };
-            self.define(data.symbol, Meaning::Data(Data::of_module(home, data.size as usize)))?;
-        }
-        Ok(Some((home, size)))
-    }
-
-    fn place_aliases(&mut self) -> Result<()> {
-        for alias in &self.module.aliases {
-            let target = self.defined[alias.target.index()].expect("the module's outline was verified");
-            let (record, moved) = (self.table.get(target)?, |at: usize| at.wrapping_add_signed(alias.offset as isize));
-            let contract = if alias.offset == 0 { record.contract.clone() } else { Contract::default() };
-            let meaning = match &record.meaning {
-                Meaning::Data(Data { home, size, .. }) => {
-                    let home = match home {
-                        Home::Block(block, start) => Home::Block(block.clone(), moved(*start)),
-                        Home::Thread(_) if alias.offset == 0 => home.clone(),
-                        Home::Thread(_) => {
-                            return Err(Error::new(format!(
-                                "the JIT cannot name a place within the thread-local @{}",
-                                record.name
-                            )));
-                        }
-                    };
-                    Meaning::Data(Data::of_module(home, size.saturating_sub(alias.offset as usize)))
-                }
-                _ => Meaning::Routine(moved(self.table.address(target)?)),
-            };
-            let symbol = self.define(alias.symbol, meaning)?;
-            self.table.get_mut(symbol)?.contract = contract;
-        }
-        Ok(())
-    }
-}
-
-/// The `listed` functions and those that data in the section `array` points to, lowest priority first. A linker adds
-/// those in the `older` kind of section, where both order and priorities are reversed.
-fn in_order(module: &Module, listed: &[Initializer], array: &str, older: Option<&str>) -> Vec<Initializer> {
-    const LAST: u32 = 65535;
-    let mut all = listed.to_vec();
-    for data in &module.data {
-        let number = |start| Some(data.section.as_ref()?.strip_prefix(start)?.trim_start_matches('.').parse().ok());
-        let entries =
-            |priority| data.relocs.iter().map(move |reloc| Initializer { function: reloc.symbol, priority, key: None });
-        if let Some(number) = number(array) {
-            all.extend(entries(number.unwrap_or(LAST)));
-        } else if let Some(number) = older.and_then(number) {
-            all.extend(entries(LAST.saturating_sub(number.unwrap_or(0))).rev());
-        }
-    }
-    all.sort_by_key(|initializer| initializer.priority);
-    all
 }
