@@ -55,6 +55,13 @@ fn a_lazy_definer_that_fails_makes_the_call_panic() {
     assert_eq!(panic_of(|| call(&jit, idle, 0)), "@idle was called, but it is not defined");
 }
 
+/// Waits for other threads, and fails rather than hang.
+fn wait_until(is_so: impl Fn() -> bool) {
+    let pause = std::time::Duration::from_millis(1);
+    let mut tries = (0..60_000).inspect(|_| std::thread::sleep(pause));
+    assert!(tries.any(|_| is_so()), "the other threads never came");
+}
+
 /// Objects of one word, which each collection moves to the next space.
 struct Heap([[AtomicUsize; 64]; 3], AtomicUsize);
 
@@ -124,9 +131,7 @@ pub fn a_collection_in_a_callback_updates_every_waiting_thread() {
         let (own, mut tries) = (heap.clone(), 0);
         let lazy = jit.declare_lazy("lazy", move |jit, symbol| {
             // Each thread has its caller's frame, and one for the arguments.
-            while gc::walk(|stack| stack.frames().count()) < 2 * (THREADS - tries) {
-                std::thread::yield_now();
-            }
+            wait_until(|| gc::walk(|stack| stack.frames().count()) == 2 * (THREADS - tries));
             gc::walk(|stack| own.collect(&[stack]))?;
             tries += 1;
             // The first thread fails, and the others go on waiting for the second.
@@ -155,9 +160,7 @@ fn a_runtime_can_park_the_threads_that_wait() {
         })
     });
     let lazy = jit.declare_lazy("lazy", move |jit, symbol| {
-        while stacks.lock().unwrap().is_empty() {
-            std::thread::yield_now();
-        }
+        wait_until(|| !stacks.lock().unwrap().is_empty());
         // SAFETY: that thread is in its walk until this callback returns.
         let other = unsafe { &*(stacks.lock().unwrap()[0] as *const gc::Stack<'_>) };
         gc::walk(|stack| own.collect(&[stack, other]))?;
@@ -230,9 +233,7 @@ fn a_call_waits_for_the_data_that_a_callback_defines_last() {
         jit.define(&mut Context::new(&checked(OptLevel::O0)), b.finish()?)?;
         let clone = jit.clone();
         let thread = std::thread::spawn(move || call(&clone, own, 0));
-        while gc::walk(|stack| stack.frames().count()) < 2 && !thread.is_finished() {
-            std::thread::yield_now();
-        }
+        wait_until(|| gc::walk(|stack| stack.frames().count()) == 2 || thread.is_finished());
         started.send(thread).unwrap();
         jit.define_data(data, &[42], &[])
     });
