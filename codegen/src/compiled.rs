@@ -3,9 +3,9 @@
 use std::ops::{Deref, DerefMut};
 
 use tiedown_mir::{Code, Error, Handler, Libcall, MachineFunction, Module, Result, Symbol, Target};
-use tiedown_statepoint::StackMaps;
 
 use crate::Interface;
+use crate::maps::StackMaps;
 
 /// A function's machine code with its tables, as plain data.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,8 +7,8 @@ use tiedown_mir::{
     CallParts, Emitter, Error, FastSet, Libcall, MachineFunction, Opcode, Operand, Options, Param, PassContext, Reach,
     Result, Signature, Stage, Symbol, Symbols, Target,
 };
-use tiedown_statepoint::MapBuilder;
 
+use crate::maps::MapBuilder;
 use crate::{Compiled, DirectCall, Image, Interface};
 
 /// More distinct signatures than this are forgotten, so that a long-lived context does not grow.

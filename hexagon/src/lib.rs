@@ -11,8 +11,8 @@ pub mod registers;
 mod reloc;
 mod select;
 
+use tiedown_codegen::Select;
 use tiedown_mir::code::Reloc;
-use tiedown_mir::lower::Select;
 use tiedown_mir::target::{Abi, Legality, Phase};
 use tiedown_mir::{
     Conv, Convention, Emitter, Error, Inst, InstDesc, MachineFunction, Opcode, Operand, OptLevel, Pass, RegClass,

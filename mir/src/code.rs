@@ -120,6 +120,19 @@ impl Frame {
     pub fn slot(&self, slot: SpillSlot) -> (PReg, i32) {
         (self.base, self.spills + slot.offset as i32)
     }
+
+    /// Every register that the prologue saves, with its offset from the CFA.
+    pub fn all_saved(&self) -> impl DoubleEndedIterator<Item = (PReg, i32)> + Clone {
+        self.saved.iter().chain(&self.saved_pinned).copied()
+    }
+
+    /// The unwind changes that say that the whole frame exists, or that none of it does, whatever was said before.
+    pub fn unwind_state(&self, abi: &Abi, framed: bool) -> impl Iterator<Item = Unwind> {
+        let (reg, offset) = if framed { self.cfa } else { (abi.stack_pointer, abi.return_address_bytes as i32) };
+        let saved =
+            self.all_saved().map(move |(reg, at)| if framed { Unwind::Saved(reg, at) } else { Unwind::Restored(reg) });
+        std::iter::once(Unwind::Cfa(reg, offset)).chain(saved)
+    }
 }
 
 /// One function's machine code. Its constants and jump tables follow its instructions, so it moves as a whole.

@@ -5,7 +5,7 @@ use crate::{PReg, RegClass, RegSet, Role};
 bitflags::bitflags! {
     /// What passes must know about an instruction that they do not understand.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub struct Effects: u16 {
+    pub struct Traits: u16 {
         /// It ends a block. Its `Block` and `Table` operands are all of the block's successors.
         const TERMINATOR = 1;
         /// It reads memory, or other state that `WRITES` changes.
@@ -70,7 +70,7 @@ pub struct InstDesc {
     /// The name in the text form. Generic names are in lower case and target names in upper case.
     pub name: &'static str,
     /// What the instruction does besides defining registers.
-    pub effects: Effects,
+    pub traits: Traits,
     /// The operands of a target instruction, defs first. Empty for a generic one.
     pub operands: &'static [Spec],
     /// Physical registers that it destroys, apart from its defs.

@@ -1,6 +1,6 @@
 //! Edits that many passes make: removing instructions, and changing edges with the phis that name them.
 
-use crate::{Block, Flags, Inst, MachineFunction, Opcode, Operand, SourcePos};
+use crate::{Block, FastMap, Flags, Inst, MachineFunction, Opcode, Operand, SourcePos};
 
 impl MachineFunction {
     /// Makes an instruction with no flags or position at the end of a block.
@@ -97,5 +97,41 @@ impl MachineFunction {
         self.retarget(from, to, middle);
         self.rename_predecessor(to, from, middle);
         middle
+    }
+
+    /// Gives each invoke two successors of its own, where its results can be unpacked. Says whether there are any.
+    pub fn split_invoke_edges(&mut self) -> bool {
+        let mut invokes = Vec::new();
+        invokes.extend(
+            self.layout.iter().map(|&block| self.terminator(block)).filter(|&inst| self.opcode(inst) == Opcode::INVOKE),
+        );
+        if invokes.is_empty() {
+            return false;
+        }
+        // Many invokes may share a pad, so its phis are rewritten in one sweep.
+        let mut middles = FastMap::default();
+        for invoke in invokes {
+            let (from, count) = (self[invoke].block(), self.uses(invoke).len());
+            for at in count - 2..count {
+                let Operand::Block(to, weight) = self.uses(invoke)[at] else { continue };
+                let middle = self.new_block();
+                self.append(middle, Opcode::JUMP, &[Operand::block(to)]);
+                self.uses_mut(invoke)[at] = Operand::Block(middle, weight);
+                middles.entry((from, to)).or_insert_with(Vec::new).push(middle);
+            }
+        }
+        let mut operands = Vec::new();
+        for block in self.layout.clone() {
+            for index in 0..self.phis(block).len() {
+                let phi = self.insts(block)[index];
+                self.defs(phi).clone_into(&mut operands);
+                for (value, pred) in self.incoming(phi) {
+                    let preds = middles.get(&(pred, block)).map_or(std::slice::from_ref(&pred), Vec::as_slice);
+                    operands.extend(preds.iter().flat_map(|&pred| [value, Operand::block(pred)]));
+                }
+                self.replace(phi, Opcode::PHI, &operands);
+            }
+        }
+        true
     }
 }

@@ -34,7 +34,6 @@ pub mod eval;
 #[cfg(feature = "tools")]
 pub mod interpret;
 pub mod limits;
-pub mod lower;
 #[cfg(feature = "tools")]
 pub mod reduce;
 pub mod ssa;
@@ -46,7 +45,8 @@ pub mod view;
 pub use call::{CallParts, CallSite, Conv, Extension, Handler, Param, Passing, Root, Safepoint, Section, Signature};
 pub use code::Code;
 pub use cond::{FloatCond, IntCond, RmwOp};
-pub use desc::{Effects, InstDesc, Spec};
+pub use desc::{InstDesc, Spec, Traits};
+pub use effects::Effects;
 pub use entities::{Block, Inst, JumpTable, Label, Site, SourcePos, StackObject, VReg};
 pub use error::{Error, Result};
 pub use function::{BlockData, MachineFunction, StackKind, StackObjectData, Stage, VRegData};

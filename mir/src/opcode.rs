@@ -5,14 +5,14 @@
 
 use std::fmt;
 
-use crate::{Effects, InstDesc, RegSet};
+use crate::{InstDesc, RegSet, Traits};
 
 /// A generic opcode, or a row of a target's instruction table.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Opcode(u16);
 
 macro_rules! opcodes {
-    ($($(#[$meta:meta])* $name:ident $text:literal $($effect:ident)*;)*) => {
+    ($($(#[$meta:meta])* $name:ident $text:literal $($trait:ident)*;)*) => {
         #[allow(non_camel_case_types, clippy::upper_case_acronyms)]
         enum Number { $($name),* }
 
@@ -23,7 +23,7 @@ macro_rules! opcodes {
         /// The descriptions of the generic opcodes, by number.
         pub const GENERIC: &[InstDesc] = &[$(InstDesc {
             name: $text,
-            effects: Effects::empty()$(.union(Effects::$effect))*,
+            traits: Traits::empty()$(.union(Traits::$trait))*,
             operands: &[],
             clobbers: RegSet::EMPTY,
         }),*];
@@ -318,7 +318,7 @@ impl Opcode {
     /// Whether its first two uses may be exchanged. It must be generic.
     #[inline]
     pub const fn commutes(self) -> bool {
-        GENERIC[self.index()].effects.contains(Effects::COMMUTES)
+        GENERIC[self.index()].traits.contains(Traits::COMMUTES)
     }
 
     /// The description, given the target's table. Generic code may pass an empty one.

@@ -1,6 +1,7 @@
 //! The `allocate` pass: takes a selected function and leaves an allocated one, whose layout keeps loops together.
 
-use tiedown_mir::{Changed, Conv, MachineFunction, OptLevel, Pass, PassContext, RegSet, Result, Stage, lower};
+use tiedown_codegen as codegen;
+use tiedown_mir::{Changed, Conv, MachineFunction, OptLevel, Pass, PassContext, RegSet, Result, Stage};
 
 use crate::assign::{Assigner, Division};
 use crate::check::{Trace, check};
@@ -39,8 +40,8 @@ impl Pass for Allocate {
         let (target, is_quick, is_stressed) = (cx.target, cx.options.level == OptLevel::O0, cx.options.few_registers);
         self.registers.take_if(|known| !std::ptr::eq(known.file, target.registers()));
         let registers = &*self.registers.get_or_insert_with(|| Registers::new(target.registers()));
-        let (c, preserved) = (target.convention(Conv::C), lower::to_preserve(f, target));
-        let mut available = target.allocatable(f) - registers.overlapping(lower::reserved(f, target.abi()));
+        let (c, preserved) = (target.convention(Conv::C), codegen::to_preserve(f, target));
+        let mut available = target.allocatable(f) - registers.overlapping(codegen::reserved(f, target.abi()));
         if let Some(pairs) = registers.pairs {
             available = available - (registers.overlapping(RegSet::of(c.int_args)) & registers.members(pairs));
         }

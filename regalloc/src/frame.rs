@@ -6,11 +6,12 @@
 //!
 //! It leaves a `prologue` and an `epilogue` on every change of state, and each block's `framed` mark.
 
+use tiedown_codegen as codegen;
 use tiedown_mir::analysis::Flow;
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
-    Block, Changed, Effects, Flags, Inst, MachineFunction, Opcode, Operand, OptLevel, Pass, PassContext, RegSet,
-    Result, SourcePos, StackKind, Stage, Target, lower,
+    Block, Changed, Flags, Inst, MachineFunction, Opcode, Operand, OptLevel, Pass, PassContext, RegSet, Result,
+    SourcePos, StackKind, Stage, Target, Traits,
 };
 
 /// What one more prologue or epilogue in the code costs, in runs of a prologue.
@@ -66,8 +67,10 @@ impl Pass for PlaceFrame {
 
     fn run(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) -> Result<Changed> {
         let target = cx.target;
-        let saves =
-            Saves { preserved: lower::to_preserve(f, target), pinned: !lower::pinned_to_save(f, target).is_empty() };
+        let saves = Saves {
+            preserved: codegen::to_preserve(f, target),
+            pinned: !codegen::pinned_to_save(f, target).is_empty(),
+        };
         let needs = |block: &Block| f.insts(*block).iter().any(|&inst| needs_frame(f, target, saves, inst));
         let everywhere = f.frame_pointer || needs(&f.entry());
         if !everywhere && !f.layout[1..].iter().any(needs) {
@@ -117,15 +120,15 @@ fn change_to(framed: bool) -> Opcode {
 
 fn needs_frame(f: &MachineFunction, target: &dyn Target, Saves { preserved, pinned }: Saves, inst: Inst) -> bool {
     let desc = f.opcode(inst).desc(target.instructions());
-    desc.effects.contains(Effects::FRAME)
-        || (pinned && desc.effects.contains(Effects::SETS_PINNED))
+    desc.traits.contains(Traits::FRAME)
+        || (pinned && desc.traits.contains(Traits::SETS_PINNED))
         || !(desc.clobbers & preserved).is_empty()
         || f.operands(inst).iter().any(|operand| match *operand {
             Operand::Slot(..) | Operand::Stack(..) => true,
             Operand::Phys(preg, _) => operand.is_def() && !(target.registers().units(preg) & preserved).is_empty(),
             _ => false,
         })
-        || lower::emitter_makes_epilogue(f, target, inst)
+        || codegen::emitter_makes_epilogue(f, target, inst)
 }
 
 fn insert_at_start(f: &mut MachineFunction, block: Block, opcode: Opcode) {
@@ -144,7 +147,7 @@ fn returns(f: &MachineFunction, block: Block) -> bool {
 }
 
 fn undo_before_return(f: &mut MachineFunction, target: &dyn Target, block: Block) {
-    if returns(f, block) && !lower::emitter_makes_epilogue(f, target, f.terminator(block)) {
+    if returns(f, block) && !codegen::emitter_makes_epilogue(f, target, f.terminator(block)) {
         insert_at_end(f, block, Opcode::EPILOGUE);
     }
 }
@@ -154,7 +157,7 @@ impl PlaceFrame {
     fn shrink_wrap(&mut self, f: &MachineFunction, cx: &mut PassContext<'_>, saves: Saves) -> Option<usize> {
         let (target, flow) = (cx.target, cx.analyses.frequencies(f));
         let is_indirect = |&block: &Block| {
-            f.opcode(f.terminator(block)).desc(target.instructions()).effects.contains(Effects::INDIRECT)
+            f.opcode(f.terminator(block)).desc(target.instructions()).traits.contains(Traits::INDIRECT)
         };
         if f.layout.iter().any(is_indirect) || f.sites.values().any(|site| site.returns_twice) {
             return None;

@@ -1,6 +1,6 @@
 //! What both passes share: whether a block may be copied, what a copy costs, and the copying itself.
 
-use tiedown_mir::{Block, Effects, Inst, InstDesc, JumpTable, MachineFunction, Opcode, Operand};
+use tiedown_mir::{Block, Inst, InstDesc, JumpTable, MachineFunction, Opcode, Operand, Traits};
 
 /// The size of a call or an epilogue, in ordinary instructions.
 const BULKY: usize = 4;
@@ -18,7 +18,7 @@ pub(crate) fn size(f: &MachineFunction, table: &[InstDesc], block: Block, limit:
             // The embedder patches one address for such a call, and `longjmp` comes back to one.
             (_, &[Operand::Site(site), ..]) if f.sites[site].patchable || f.sites[site].returns_twice => return None,
             (_, [Operand::Site(_), ..]) => BULKY,
-            _ if opcode.desc(table).effects.contains(Effects::UNIQUE) => return None,
+            _ if opcode.desc(table).traits.contains(Traits::UNIQUE) => return None,
             _ => 1,
         };
         if size > limit {
@@ -39,7 +39,7 @@ pub(crate) fn ends_in_jump(f: &MachineFunction, block: Block) -> bool {
 
 /// Whether the block ends in a jump to a computed label.
 pub(crate) fn ends_in_goto(f: &MachineFunction, table: &[InstDesc], block: Block) -> bool {
-    f.opcode(f.terminator(block)).desc(table).effects.contains(Effects::INDIRECT)
+    f.opcode(f.terminator(block)).desc(table).traits.contains(Traits::INDIRECT)
 }
 
 /// The table that the block branches through.

@@ -64,10 +64,25 @@ pub use tiedown_regalloc as regalloc;
 pub use tiedown_runtime::{
     Entry, Function, Jit, JitOptions, Loaded, Scope, Storage, gc, load_library, runtime_function,
 };
-pub use tiedown_statepoint as statepoint;
 pub use tiedown_tailduplicate as tailduplicate;
 #[cfg(feature = "x86")]
 pub use tiedown_x86 as x86;
+
+/// Polls, and the stack maps that say where references are. A front end gives values the type `ref` and writes ordinary
+/// calls; a runtime reads the compact [`StackMaps`](statepoint::StackMaps), or the section that LLVM would write.
+pub mod statepoint {
+    pub use tiedown_codegen::maps;
+    pub use tiedown_codegen::maps::{LlvmSection, MapBuilder, SectionBytes, SectionReloc, StackMaps, UNDEFINED};
+    pub use tiedown_statepoint::{MAX_ROOTS, PollFlag, Polls, thunk};
+}
+
+/// What every target shares: the selection driver, the places of arguments, frames and the assembler.
+pub mod codegen {
+    pub use tiedown_codegen::{
+        Assembler, Assigner, Encoding, Fixup, FrameStyle, Mark, Place, Relaxable, Rules, Select, Selector, Unnamed,
+        clobbers, emitter_makes_epilogue, incoming_bytes, lay_out_frame, pinned_to_save, reserved, to_preserve,
+    };
+}
 
 /// The names of the targets that this build has.
 pub const TARGETS: &[&str] = &[

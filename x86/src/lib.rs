@@ -13,8 +13,8 @@ mod table;
 pub use abi::reloc;
 pub use features::Features;
 
+use tiedown_codegen::Select;
 use tiedown_mir::code::Reloc;
-use tiedown_mir::lower::Select;
 use tiedown_mir::target::{Abi, Legality, Phase};
 use tiedown_mir::{
     Conv, Convention, Emitter, Error, InstDesc, MachineFunction, Opcode, OptLevel, Pass, RegClass, RegSet,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use tiedown_mir::lower::Assembler;
+use tiedown_codegen::Assembler;
 use tiedown_mir::{Code, MachineFunction, Symbols};
 
 /// The names of offsets in the function.

@@ -1,9 +1,9 @@
 //! Turns an allocated function into a [`Listing`]: pseudos become real instructions, and addresses get their modes.
 
+use tiedown_codegen::to_preserve;
 use tiedown_mir::code::Frame;
 use tiedown_mir::effects::Regions;
 use tiedown_mir::entities::Table;
-use tiedown_mir::lower::to_preserve;
 use tiedown_mir::{Error, FastMap, Inst, JumpTable, MachineFunction, Opcode, Operand, Result, refill};
 
 use super::frame::singles;

@@ -3,7 +3,7 @@
 //! Every frame starts with `allocframe`, which pushes the link register and the frame pointer. The stack never moves
 //! more than a page past its last access, so it cannot step over a guard page.
 
-use tiedown_mir::lower::{emitter_makes_epilogue, incoming_bytes, to_preserve};
+use tiedown_codegen::{emitter_makes_epilogue, incoming_bytes, to_preserve};
 use tiedown_mir::{Error, Opcode, Operand, PReg, RegSet, Result};
 
 use super::expand::{Expander, STACK, TEMP, number};

@@ -15,7 +15,7 @@ mod regions;
 mod schedule;
 mod write;
 
-use tiedown_mir::lower::{Assembler, FrameStyle, Mark, lay_out_frame, reserved, to_preserve};
+use tiedown_codegen::{Assembler, FrameStyle, Mark, lay_out_frame, reserved, to_preserve};
 use tiedown_mir::{Code, Emitter, Error, Inst, MachineFunction, OptLevel, PassContext, Result, Symbols};
 
 use crate::abi::ABI;

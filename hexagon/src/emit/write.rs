@@ -1,8 +1,8 @@
 //! Writes the packets, with their relocations, call records, traps, positions and unwind changes.
 
 use arrayvec::ArrayVec;
+use tiedown_codegen::{Assembler, Encoding, Fixup, Mark, Relaxable};
 use tiedown_mir::code::{CallRecord, Reloc, Unwind, Via};
-use tiedown_mir::lower::{Assembler, Encoding, Fixup, Mark, Relaxable};
 use tiedown_mir::{Code, Inst, MachineFunction, Opcode, SourcePos};
 
 use super::frame::PATCH_BYTES;

@@ -87,7 +87,7 @@ pub(crate) static INSTRUCTIONS: [InstDesc; FIRST + COUNT] = {
             None => pseudo::DESCS[index],
             Some(at) => InstDesc {
                 name: TABLE[at].name,
-                effects: TABLE[at].effects(),
+                traits: TABLE[at].traits(),
                 operands: OPERANDS[at].specs(),
                 clobbers: RegSet::EMPTY,
             },

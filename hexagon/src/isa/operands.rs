@@ -1,7 +1,7 @@
 //! How a row looks in MIR: its defs, then its other fields in the order of the text. A memory operand is an
 //! [`Address`](Spec::Address) in any mode, and a register that is read and written is a tied def and a tied use.
 
-use tiedown_mir::{Effects, Role, Spec};
+use tiedown_mir::{Role, Spec, Traits};
 
 use super::row::{Field, Kind, Letter, Row, Shape, Variant};
 use crate::registers::{PAIR, PREDICATE, SINGLE};
@@ -86,8 +86,8 @@ impl Row {
         }
     }
 
-    pub(super) const fn effects(&self) -> Effects {
-        let reads = if self.kind.loads() { Effects::READS } else { Effects::empty() };
-        if self.kind.stores() { reads.union(Effects::WRITES) } else { reads }
+    pub(super) const fn traits(&self) -> Traits {
+        let reads = if self.kind.loads() { Traits::READS } else { Traits::empty() };
+        if self.kind.stores() { reads.union(Traits::WRITES) } else { reads }
     }
 }

@@ -1,6 +1,6 @@
 //! Instructions that have no one encoding. The emitter expands them.
 
-use tiedown_mir::{Effects, InstDesc, Opcode, RegClass, RegSet, Role, Spec};
+use tiedown_mir::{InstDesc, Opcode, RegClass, RegSet, Role, Spec, Traits};
 
 use crate::registers::{ARGUMENT, LOW_SINGLE, PAIR, PREDICATE, SINGLE};
 
@@ -15,13 +15,13 @@ const COUNT: Spec = Spec::Imm(0, u32::MAX as i64);
 const RESERVED: Spec = Spec::Imm(24, 30);
 
 macro_rules! pseudos {
-    ($($(#[$meta:meta])* $name:ident [$($operand:expr),*] $($effect:ident)*;)*) => {
+    ($($(#[$meta:meta])* $name:ident [$($operand:expr),*] $($trait:ident)*;)*) => {
         #[allow(non_camel_case_types, clippy::upper_case_acronyms)]
         enum Number { $($name),* }
         $($(#[$meta])* pub(crate) const $name: Opcode = Opcode::target(Number::$name as usize);)*
         pub(super) const DESCS: &[InstDesc] = &[$(InstDesc {
             name: stringify!($name),
-            effects: Effects::empty()$(.union(Effects::$effect))*,
+            traits: Traits::empty()$(.union(Traits::$trait))*,
             operands: &[$($operand),*],
             clobbers: RegSet::EMPTY,
         }),*];

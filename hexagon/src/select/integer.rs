@@ -44,7 +44,7 @@ impl Matcher<'_, '_> {
     pub(super) fn integer(&mut self, opcode: Opcode, d: Operand, a: Operand, b: Operand, unchecked: bool) -> bool {
         use Opcode as O;
         let (ty, opcode) = (self.ty(d), if opcode == O::PTR_ADD { O::ADD } else { opcode });
-        let commutes = opcode.desc(&[]).effects.contains(tiedown_mir::Effects::COMMUTES);
+        let commutes = opcode.desc(&[]).traits.contains(tiedown_mir::Traits::COMMUTES);
         let (a, b) = if commutes && a.is_constant() && b.number().is_none() { (b, a) } else { (a, b) };
         let wide = is_wide(ty);
         let [word, pair] = match opcode {

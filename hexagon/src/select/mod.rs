@@ -11,7 +11,7 @@ mod memory;
 mod narrow;
 
 use arrayvec::ArrayVec;
-use tiedown_mir::lower::{Rules, Selector};
+use tiedown_codegen::{Rules, Selector};
 use tiedown_mir::{Error, Flags, Inst, Opcode, Operand, OptLevel, Result, Role, SubReg, Type};
 
 use crate::abi::ABI;

@@ -20,7 +20,7 @@ struct Use {
 impl Builder {
     #[cold]
     pub(super) fn carry_through_dispatch(&mut self) {
-        crate::lower::split_invoke_edges(&mut self.f);
+        self.f.split_invoke_edges();
         let (uses, mut analyses) = (undominated_uses(&self.f), Analyses::default());
         if uses.is_empty() {
             return;

@@ -49,8 +49,8 @@ pub use control::Edge;
 use crate::entities::{EntityRef, Table};
 pub use crate::ssa::Variable;
 use crate::{
-    Block, BlockData, Effects, Error, Flags, Inst, Label, Libcall, MachineFunction, Opcode, Operand, Signature,
-    SourcePos, Symbol, Type, VReg,
+    Block, BlockData, Error, Flags, Inst, Label, Libcall, MachineFunction, Opcode, Operand, Signature, SourcePos,
+    Symbol, Traits, Type, VReg,
 };
 
 /// The result of an instruction, or a constant. A constant needs no instruction and may be used anywhere.
@@ -383,7 +383,7 @@ impl Builder {
     }
 
     fn emit_diverted(&mut self, opcode: Opcode, flags: Flags, block: Block) {
-        if opcode.desc(&[]).effects.contains(Effects::TERMINATOR) {
+        if opcode.desc(&[]).traits.contains(Traits::TERMINATOR) {
             return self.fail(format_args!("a terminator cannot be diverted"));
         }
         let ended = matches!(self.blocks[block].progress, Progress::Ended | Progress::Dispatches);

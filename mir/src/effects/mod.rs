@@ -13,7 +13,7 @@ mod place;
 pub use place::Place;
 
 use crate::opcode::GENERIC;
-use crate::{Effects as Traits, Flags, Inst, InstDesc, IntCond, MachineFunction, Opcode, Operand, Ordering, Safepoint};
+use crate::{Flags, Inst, InstDesc, IntCond, MachineFunction, Opcode, Operand, Ordering, Safepoint, Traits};
 
 bitflags::bitflags! {
     /// A set of abstract regions. Two instructions are independent unless one writes a region that the other touches.
@@ -127,7 +127,7 @@ impl Effects {
 
     /// What a row of an instruction table says, before the operands and flags are known.
     const fn of_row(desc: &InstDesc) -> Effects {
-        let traits = desc.effects;
+        let traits = desc.traits;
         if traits.contains(Traits::CALL) {
             return Effects::LEAF_CALL;
         }

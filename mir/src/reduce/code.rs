@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::analysis::Cfg;
 use crate::entities::Table;
-use crate::{Block, Effects, Flags, Inst, MachineFunction, Module, Opcode, Operand, Role, Stage, Target, VReg};
+use crate::{Block, Flags, Inst, MachineFunction, Module, Opcode, Operand, Role, Stage, Target, Traits, VReg};
 
 #[derive(Clone, Copy)]
 pub(super) enum Change {
@@ -87,8 +87,8 @@ impl Editor<'_> {
         self.cfg.compute(self.f);
     }
 
-    fn effects(&self, inst: Inst) -> Effects {
-        self.f.opcode(inst).desc(self.target.map_or(&[], |target| target.instructions())).effects
+    fn traits(&self, inst: Inst) -> Traits {
+        self.f.opcode(inst).desc(self.target.map_or(&[], |target| target.instructions())).traits
     }
 
     /// The operands of `inst` that could stand for its result.
@@ -102,15 +102,15 @@ impl Editor<'_> {
     }
 
     fn applies(&self, change: Change, inst: Inst) -> bool {
-        let (f, opcode, effects) = (&*self.f, self.f.opcode(inst), self.effects(inst));
-        let (ends, succs) = (effects.contains(Effects::TERMINATOR), self.cfg.succs(f[inst].block()));
+        let (f, opcode, traits) = (&*self.f, self.f.opcode(inst), self.traits(inst));
+        let (ends, succs) = (traits.contains(Traits::TERMINATOR), self.cfg.succs(f[inst].block()));
         let removable = !ends && opcode != Opcode::PARAMS;
         let is_used = || f.defs(inst).iter().any(|def| def.vreg().is_none_or(|vreg| self.used[vreg]));
         let is_constant = opcode == Opcode::COPY && f.uses(inst)[0].is_constant() && f.stage != Stage::Generic;
         match change {
             Change::Return => ends && opcode != Opcode::RET && f.stage == Stage::Generic,
             Change::Take(choice) => ends && opcode != Opcode::JUMP && succs.len() > choice.min(2),
-            Change::Unused => removable && !is_used() && !effects.contains(Effects::WRITES),
+            Change::Unused => removable && !is_used() && !traits.contains(Traits::WRITES),
             Change::Delete(number) => removable && !is_constant && (number == 0 || is_used()),
             Change::Forward(choice) => removable && self.alike(inst).nth(choice).is_some(),
             Change::Call => opcode == Opcode::INVOKE && f.stage == Stage::Generic,

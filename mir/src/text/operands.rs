@@ -6,8 +6,8 @@ use super::lexer::{Cursor, Token};
 use super::print_inst::ROLES;
 use crate::entities::EntityRef;
 use crate::{
-    Effects, Extension, FloatCond, IntCond, Opcode, Operand, PReg, Reach, RegClass, RegOperand, RegisterFile, Result,
-    RmwOp, Role, Section, SpillSlot, SubReg, Type,
+    Extension, FloatCond, IntCond, Opcode, Operand, PReg, Reach, RegClass, RegOperand, RegisterFile, Result, RmwOp,
+    Role, Section, SpillSlot, SubReg, Traits, Type,
 };
 
 impl Body<'_, '_> {
@@ -172,7 +172,7 @@ impl Body<'_, '_> {
         }
         let local = if token == Token::Word { self.locals.get(text).copied() } else { None };
         let branches =
-            opcode == Opcode::PHI || opcode.row().is_some() || opcode.desc(&[]).effects.contains(Effects::TERMINATOR);
+            opcode == Opcode::PHI || opcode.row().is_some() || opcode.desc(&[]).traits.contains(Traits::TERMINATOR);
         let ends = matches!(self.p.cursor.token_at(self.p.cursor.at + 1), (Token::Attribute | Token::Newline, _))
             || matches!(self.p.cursor.token_at(self.p.cursor.at + 1).1, "," | "(" | "}");
         let operand = match (token, local) {

@@ -3,8 +3,8 @@
 use super::{Verifier, fault};
 use crate::text::Printer;
 use crate::{
-    Effects, Inst, InstDesc, MachineFunction, Opcode, Operand, PReg, RegClass, RegSet, RegisterFile, Result, Role,
-    Spec, Stage, SubReg, Target,
+    Inst, InstDesc, MachineFunction, Opcode, Operand, PReg, RegClass, RegSet, RegisterFile, Result, Role, Spec, Stage,
+    SubReg, Target, Traits,
 };
 
 /// Answers about one register file, worked out once.
@@ -37,9 +37,9 @@ impl Classes {
 
 /// Follows whether the condition flags hold what a target instruction put there.
 pub(super) fn follow_flags(f: &MachineFunction, opcode: Opcode, desc: &InstDesc, ready: &mut bool) -> Result<()> {
-    let reads = desc.effects.contains(Effects::READS_FLAGS);
+    let reads = desc.traits.contains(Traits::READS_FLAGS);
     ensure!(*ready || !reads, "`{}` reads flags, but more than copies part it from what sets them", desc.name);
-    if desc.effects.contains(Effects::SETS_FLAGS) {
+    if desc.traits.contains(Traits::SETS_FLAGS) {
         *ready = opcode.row().is_some();
     } else if f.stage == Stage::Selected {
         *ready &= reads || opcode <= Opcode::IMPLICIT_DEF;

@@ -23,7 +23,7 @@ mod stale;
 mod traps;
 
 pub use module::module_outline;
-pub use native::native_boundaries;
+pub use native::{narrow_arguments, native_boundaries};
 pub use stale::StaleAddresses;
 
 use crate::analysis::{Analyses, Epochs};
@@ -31,8 +31,8 @@ use crate::collections::SparseSet;
 use crate::entities::Table;
 use crate::opcode::GENERIC;
 use crate::{
-    Block, Effects, Error, Inst, InstDesc, JumpTable, MachineFunction, Module, Opcode, Operand, Reach, Result, Role,
-    Stage, Target, VReg, limits,
+    Block, Error, Inst, InstDesc, JumpTable, MachineFunction, Module, Opcode, Operand, Reach, Result, Role, Stage,
+    Target, Traits, VReg, limits,
 };
 
 #[cold]
@@ -196,7 +196,7 @@ impl Verifier {
         let (defs, uses) = f.operands(inst).split_at(f[inst].num_defs());
         // Whatever the entry defines reaches everywhere, unless an invoke defines it.
         let everywhere = if self.has_invoke { block } else { f.entry() };
-        let branches = desc.effects.contains(Effects::TERMINATOR);
+        let branches = desc.traits.contains(Traits::TERMINATOR);
         ensure!(u32::from(f[inst].flags.align_log2) <= limits::MAX_ALIGN.ilog2(), "the alignment is past the limit");
         if f[inst].flags.trap.is_some() {
             traps::check(stage, opcode, desc)?;
@@ -237,7 +237,7 @@ impl Verifier {
                     } else {
                         f.tables[table].iter().try_for_each(|&to| self.successor(f, to))?;
                     }
-                    if desc.effects.contains(Effects::INDIRECT) {
+                    if desc.traits.contains(Traits::INDIRECT) {
                         self.indirect_branches.push(inst);
                     }
                 }
@@ -305,7 +305,7 @@ fn description<'a>(f: &MachineFunction, opcode: Opcode, rows: &'a [InstDesc]) ->
 
 #[inline]
 fn position(f: &MachineFunction, desc: &InstDesc, op: Opcode, previous: Opcode, first: bool, last: bool) -> Result<()> {
-    let ends = desc.effects.contains(Effects::TERMINATOR);
+    let ends = desc.traits.contains(Traits::TERMINATOR);
     ensure!(ends || !last, "the block does not end with a terminator");
     ensure!(last || !ends, "`{}` is a terminator, but more follows it", desc.name);
     ensure!(op != Opcode::PHI || previous == Opcode::PHI && !first, "phis come first in a block, and not in the entry");

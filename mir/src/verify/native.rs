@@ -1,7 +1,6 @@
 //! The narrow values that may reach native code. A whole module shows more of them than selection sees in one function.
 
-use crate::lower::check_narrow_arguments;
-use crate::{Error, Linkage, MachineFunction, Module, Operand, Result, Stage, Symbol, Target};
+use crate::{CallParts, Error, Linkage, MachineFunction, Module, Operand, Passing, Result, Stage, Symbol, Target};
 
 /// Checks that an `i8` or `i16` says how it is extended if it is an argument or a result that native code may rely on.
 /// The module's [outline](super::module_outline) and its functions have been verified.
@@ -34,10 +33,26 @@ fn arguments(module: &Module, f: &MachineFunction) -> Result<()> {
         if let Some(call) = f.call_parts(inst)
             && f.sites.get(call.site).is_some_and(|site| site.may_reach_native_code(call.symbol().filter(is_own)))
         {
-            check_narrow_arguments(f, call).map_err(|error| error.at(f, inst))?;
+            narrow_arguments(f, call).map_err(|error| error.at(f, inst))?;
         }
     }
     Ok(())
+}
+
+/// Refuses an `i8` or `i16` argument that does not say how it is extended, unless both ways give the same.
+pub fn narrow_arguments(f: &MachineFunction, call: CallParts<'_>) -> Result<()> {
+    let is_unclear = |(value, passing): (Operand, Passing)| {
+        f.type_of(value).is_narrow()
+            && passing == Passing::Value
+            && !matches!(value, Operand::Const(_, 0..) | Operand::Undef(_))
+    };
+    call.arguments().find(|&argument| is_unclear(argument)).map_or(Ok(()), |(value, _)| {
+        Err(Error::new(format!(
+            "an {} argument may reach native code, which relies on how it is extended: write `zext`, `sext` or `anyext` \
+             before it (`Param::extended` or `Call::extend`)",
+            f.type_of(value)
+        )))
+    })
 }
 
 /// By symbol, whether code outside the module may come to have its address.

@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 
 use tiedown_mir::analysis::Flow;
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Block, BlockData, Effects, FastHasher, Inst, InstDesc, MachineFunction, Opcode, Operand};
+use tiedown_mir::{Block, BlockData, FastHasher, Inst, InstDesc, MachineFunction, Opcode, Operand, Traits};
 
 /// A block that runs less often than this, for each entry to the function, may pay a jump to save size.
 const RARE: f32 = 1.0 / 8.0;
@@ -173,8 +173,8 @@ fn common_tail(f: &MachineFunction, table: &[InstDesc], keeper: Block, block: Bl
     let (mut best, mut size, mut reads_flags) = (None, 0, false);
     for (index, (_, &inst)) in pairs.take_while(|&(&a, &b)| interchangeable(f, a, b)).enumerate() {
         let opcode = f.opcode(inst);
-        let effects = opcode.desc(table).effects;
-        if effects.contains(Effects::UNIQUE) || opcode == Opcode::PROLOGUE {
+        let traits = opcode.desc(table).traits;
+        if traits.contains(Traits::UNIQUE) || opcode == Opcode::PROLOGUE {
             break;
         }
         size += match opcode {
@@ -182,7 +182,7 @@ fn common_tail(f: &MachineFunction, table: &[InstDesc], keeper: Block, block: Bl
             _ => usize::from(index > 0),
         };
         // A reader of the condition flags stays in the block of their setter.
-        reads_flags = effects.contains(Effects::READS_FLAGS) || (reads_flags && !effects.contains(Effects::SETS_FLAGS));
+        reads_flags = traits.contains(Traits::READS_FLAGS) || (reads_flags && !traits.contains(Traits::SETS_FLAGS));
         if !reads_flags && (size >= MIN_SAVING || index + 1 == f.insts(block).len()) {
             best = Some(index + 1);
         }

@@ -1,7 +1,7 @@
 //! Removes the blocks that only jump, which edge splitting leaves wherever allocation needed no move.
 
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Block, Effects, Inst, InstDesc, MachineFunction, Opcode, Operand};
+use tiedown_mir::{Block, Inst, InstDesc, MachineFunction, Opcode, Operand, Traits};
 
 /// What to do with an empty cold block that leads to a warm one.
 #[derive(Clone, Copy, PartialEq)]
@@ -93,8 +93,8 @@ fn drop_needless_choice(f: &mut MachineFunction, table: &[InstDesc], terminator:
     if let &[.., Operand::Block(first, _), Operand::Block(second, _)] = f.uses(terminator)
         && first == second
         && f.defs(terminator).is_empty()
-        && (Effects::TERMINATOR | Effects::READS_FLAGS | Effects::SETS_FLAGS)
-            .contains(f.opcode(terminator).desc(table).effects)
+        && (Traits::TERMINATOR | Traits::READS_FLAGS | Traits::SETS_FLAGS)
+            .contains(f.opcode(terminator).desc(table).traits)
     {
         f.replace(terminator, Opcode::JUMP, &[Operand::block(first)]);
     }

@@ -4,8 +4,9 @@
 //! becomes an operand that is only shown, and the ties are written again once it is known where the roots are.
 
 use cranelift_entity::{SparseMap, SparseMapValue};
+use tiedown_codegen as codegen;
 use tiedown_mir::{
-    self as mir, Bank, Error, Inst, MachineFunction, Opcode, RegOperand, RegSet, Result, Safepoint, Section, lower,
+    self as mir, Bank, Error, Inst, MachineFunction, Opcode, RegOperand, RegSet, Result, Safepoint, Section,
 };
 
 use super::aliases::Source;
@@ -38,7 +39,7 @@ pub struct Buffers {
 impl Reader<'_> {
     /// Makes a node of a call or a return.
     pub(super) fn call(&mut self, f: &mut MachineFunction, inst: Inst) -> Result<()> {
-        let clobbers = lower::clobbers(f, self.target, inst);
+        let clobbers = codegen::clobbers(f, self.target, inst);
         let mut is_statepoint = false;
         self.state.calls.listed.clear();
         if let Some(call) = f.call_parts(inst) {

@@ -9,8 +9,8 @@ mod roots;
 pub use moves::{Move, Source};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
-    self as mir, Bank, Effects, Error, Flags, Inst, MachineFunction, Opcode, Operand, RegOperand, Result, Role,
-    SourcePos, SpillSlot, Stage, SubReg, Target,
+    self as mir, Bank, Error, Flags, Inst, MachineFunction, Opcode, Operand, RegOperand, Result, Role, SourcePos,
+    SpillSlot, Stage, SubReg, Target, Traits,
 };
 
 use crate::check::Trace;
@@ -210,8 +210,7 @@ impl Rewriter<'_> {
         let Rewrite { detours, redirects, relabelled, .. } = self.state;
         detours.iter().for_each(|&(succ, detour)| redirects[succ] = detour);
         self.f.map_successors(terminator, |succ| redirects[succ]);
-        let is_indirect =
-            self.f.opcode(terminator).desc(self.target.instructions()).effects.contains(Effects::INDIRECT);
+        let is_indirect = self.f.opcode(terminator).desc(self.target.instructions()).traits.contains(Traits::INDIRECT);
         for (succ, detour) in detours.drain(..) {
             redirects[succ] = succ;
             if is_indirect && !self.f.labels.is_empty() {

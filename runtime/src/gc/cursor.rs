@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use tiedown_statepoint::maps::{Address, FrameLayout, Place, Register};
+use tiedown_codegen::maps::{Address, FrameLayout, Place, Register};
 
 use crate::arch::{self, CALLEE_SAVED, REGISTERS, STACK_POINTER, Saved};
 

@@ -1,7 +1,7 @@
 //! One JIT frame: its roots and its deopt values.
 
+use tiedown_codegen::maps::{self, DeoptValue, Derived, Location, Place, StackMap};
 use tiedown_mir::{Conv, Error, Result, Type};
-use tiedown_statepoint::maps::{self, DeoptValue, Derived, Location, Place, StackMap};
 
 use super::cursor::{Cursor, read, write};
 use super::frames::{Site, Stop};

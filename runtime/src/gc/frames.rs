@@ -1,7 +1,7 @@
 //! Going from one JIT frame to the next.
 
+use tiedown_codegen::maps::{Register, StackMap, Table};
 use tiedown_mir::{Error, Result};
-use tiedown_statepoint::maps::{Register, StackMap, Table};
 
 use super::cursor::Cursor;
 use super::native::{self, Rule, Rules};

@@ -29,8 +29,8 @@ pub use frame::{Frame, Root, Value};
 pub use frames::Frames;
 use frames::Until;
 pub use throw::{Throw, catch, or_throw, return_or_throw};
+use tiedown_codegen::maps::Register;
 use tiedown_mir::Result;
-use tiedown_statepoint::maps::Register;
 
 use crate::Function;
 

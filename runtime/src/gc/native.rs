@@ -9,9 +9,9 @@ use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameOffset, NativeEndian, Operation, RegisterRule, UnwindContext,
     UnwindExpression, UnwindSection,
 };
+use tiedown_codegen::maps::{Address, Register};
 use tiedown_codegen::unwind;
 use tiedown_mir::{Error, FastMap, Result};
-use tiedown_statepoint::maps::{Address, Register};
 
 use super::cursor::{Cursor, read};
 use crate::arch::{CALLEE_SAVED, RETURN_ADDRESS, RETURN_ADDRESS_OFFSET};

@@ -4,8 +4,8 @@ use std::fmt;
 use std::io::Write;
 use std::sync::{Arc, Mutex, Weak};
 
+use tiedown_codegen::maps::Place;
 use tiedown_mir::{Error, Result, Symbol};
-use tiedown_statepoint::maps::Place;
 
 use super::heap::Stub;
 use super::{Function, Jit, Shared};

@@ -3,10 +3,10 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use tiedown_codegen::maps::{Address, Place};
+use tiedown_codegen::{self as codegen, Assigner};
 use tiedown_codegen::{DirectCall, Interface};
-use tiedown_mir::lower::{self, Assigner};
 use tiedown_mir::{Conv, Param, Passing, Signature, Target, Type};
-use tiedown_statepoint::maps::{Address, Place};
 
 use crate::arch;
 
@@ -151,11 +151,11 @@ impl Contract {
             target.class_for(ty).ok_or(UNKNOWN)?;
             match assigner.next(ty, passing) {
                 _ if !ty.is_ref() => {}
-                lower::Place::Reg(reg) => places.push(Place::Register(target.registers().register(reg).dwarf)),
-                lower::Place::Stack(offset) => {
+                codegen::Place::Reg(reg) => places.push(Place::Register(target.registers().register(reg).dwarf)),
+                codegen::Place::Stack(offset) => {
                     places.push(Place::Memory(Address { register: arch::STACK_POINTER, offset: offset as i32 }));
                 }
-                lower::Place::Pair(..) => unreachable!("a reference is one word"),
+                codegen::Place::Pair(..) => unreachable!("a reference is one word"),
             }
         }
         Ok(places)

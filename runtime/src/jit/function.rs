@@ -6,11 +6,11 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 
 use tiedown_codegen::DirectCall;
+use tiedown_codegen::maps::Register;
+use tiedown_codegen::maps::StackMaps;
 use tiedown_mir::code::Reloc;
 use tiedown_mir::entities::EntityRef;
 use tiedown_mir::{Conv, Label, RegSet, SourcePos, Symbol, Target, TrapCode};
-use tiedown_statepoint::StackMaps;
-use tiedown_statepoint::maps::Register;
 
 use super::Callee;
 use super::exits::Handle;

@@ -9,10 +9,10 @@ use std::collections::BTreeMap;
 
 use object::elf;
 use tiedown_codegen::check_module;
+use tiedown_codegen::maps::{LlvmSection, SectionBytes};
 use tiedown_mir::entities::EntityRef;
 use tiedown_mir::module::{Alias, Initializer};
 use tiedown_mir::{Data, Error, Linkage, Module, Result, Symbol, SymbolKind, Target, Type};
-use tiedown_statepoint::{LlvmSection, SectionBytes};
 
 use crate::Compiled;
 use file::{File, Home, Reloc, SectionId, SymbolId};

@@ -1,6 +1,6 @@
 //! Branches, their relaxation, and padding.
 
-use tiedown_mir::lower::{Encoding, Fixup, Mark, Relaxable};
+use tiedown_codegen::{Encoding, Fixup, Mark, Relaxable};
 use tiedown_mir::{Block, Operand};
 
 use super::{Emit, at, reg};

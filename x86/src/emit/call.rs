@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
+use tiedown_codegen::{Encoding, emitter_makes_epilogue, incoming_bytes};
 use tiedown_mir::code::{CallRecord, Unwind, Via};
-use tiedown_mir::lower::{Encoding, emitter_makes_epilogue, incoming_bytes};
 use tiedown_mir::{Block, CallSite, Conv, Error, Inst, MachineFunction, Opcode, Operand, PReg, Reach, Result};
 
 use super::branch::{Branches, JMP};

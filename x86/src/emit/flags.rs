@@ -1,7 +1,7 @@
 //! What the flags hold, so that a test or comparison that would set them the same way again can be dropped.
 
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Block, Effects, Inst, MachineFunction, Opcode, Operand, PReg};
+use tiedown_mir::{Block, Inst, MachineFunction, Opcode, Operand, PReg, Traits};
 
 use super::Emit;
 use crate::table::{Cond, Op, ROWS, Row, Width};
@@ -77,11 +77,11 @@ impl Emit<'_> {
         let defined = operands.first().and_then(|first| first.preg()).filter(|_| row.defines);
         self.known = match (defined, self.known) {
             (Some(reg), _) if row.tests_result => Known::Result(reg, row.width),
-            _ if row.effects.contains(Effects::SETS_FLAGS) => Known::Nothing,
+            _ if row.traits.contains(Traits::SETS_FLAGS) => Known::Nothing,
             (Some(reg), Known::Result(of, _)) if reg == of => Known::Nothing,
             (Some(reg), Known::Comparison(.., terms)) if terms.contains(&Term::Reg(reg)) => Known::Nothing,
             (_, Known::Comparison(.., [Term::Slot(_), _] | [_, Term::Slot(_)]))
-                if row.effects.contains(Effects::WRITES) =>
+                if row.traits.contains(Traits::WRITES) =>
             {
                 Known::Nothing
             }
@@ -94,7 +94,7 @@ impl Emit<'_> {
         let others = self.rest.iter().copied().filter(|&inst| self.f.opcode(inst) != Opcode::COPY);
         others.map_while(|inst| {
             let row = &ROWS[self.f.opcode(inst).row()?];
-            row.effects.contains(Effects::READS_FLAGS).then_some((inst, row.op))
+            row.traits.contains(Traits::READS_FLAGS).then_some((inst, row.op))
         })
     }
 

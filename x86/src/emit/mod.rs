@@ -11,9 +11,9 @@ mod pseudo;
 
 use std::ops::Range;
 
+use tiedown_codegen::{Assembler, Fixup, FrameStyle, Mark, lay_out_frame};
 use tiedown_mir::code::{Reloc, Via};
 use tiedown_mir::entities::Table;
-use tiedown_mir::lower::{Assembler, Fixup, FrameStyle, Mark, lay_out_frame};
 use tiedown_mir::{
     Block, Code, Conv, Emitter, Error, Inst, MachineFunction, Opcode, Operand, OptLevel, PReg, PassContext, RegSet,
     Result, Role, SourcePos, Stage, Symbol, Symbols, Target, TrapCode,

@@ -2,7 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, OpKind, Register, RflagsBits};
 use tiedown_mir::code::Frame;
-use tiedown_mir::{Effects, Label, Operand, PReg, Role, Spec};
+use tiedown_mir::{Label, Operand, PReg, Role, Spec, Traits};
 
 use super::encode;
 use crate::registers::{FR64, RSP, VR128};
@@ -131,8 +131,8 @@ fn check(row: &Row, chosen: &[&Vec<Operand>]) {
 
     // A shift by zero is the one form that leaves the flags alone.
     if !operands.contains(&Operand::Imm(0)) && row.op != Op::CALL_RM {
-        assert_eq!(decoded.rflags_modified() != 0, row.effects.contains(Effects::SETS_FLAGS), "{name}");
-        assert_eq!(decoded.rflags_read() != 0, row.effects.contains(Effects::READS_FLAGS), "{name}");
+        assert_eq!(decoded.rflags_modified() != 0, row.traits.contains(Traits::SETS_FLAGS), "{name}");
+        assert_eq!(decoded.rflags_read() != 0, row.traits.contains(Traits::READS_FLAGS), "{name}");
         let zero_and_sign = RflagsBits::ZF | RflagsBits::SF;
         assert!(!row.tests_result || decoded.rflags_undefined() & zero_and_sign == 0, "{name}");
     }

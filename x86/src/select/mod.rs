@@ -13,7 +13,7 @@ mod stores;
 mod survey;
 mod zeros;
 
-use tiedown_mir::lower::{Rules, Selector};
+use tiedown_codegen::{Rules, Selector};
 use tiedown_mir::{
     Error, Flags, Inst, IntCond, MachineFunction, Opcode, Operand, OptLevel, PReg, PassContext, Result, Role,
     StackKind, StackObjectData, Type, VRegData,

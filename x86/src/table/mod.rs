@@ -9,7 +9,7 @@ mod row;
 pub(crate) use cond::Cond;
 pub(crate) use row::{ABSENT, Arg, Family, Field, Kind, Row, Sizing, Width};
 
-use tiedown_mir::{Effects, InstDesc, Opcode, RegSet, Role, Spec};
+use tiedown_mir::{InstDesc, Opcode, RegSet, Role, Spec, Traits};
 
 use crate::abi;
 use crate::registers::*;
@@ -117,9 +117,9 @@ const BITS_THREE: &[Arg] = &[DST.xmm(), VVVV.xmm(), RM_REG.xmm()];
 const TO_INT: &[Arg] = &[DST, RM.xmm()];
 const FROM_INT: &[Arg] = &[DST.xmm(), RM];
 
-const READS_FLAGS: Effects = Effects::READS_FLAGS;
-const ENDS: Effects = Effects::TERMINATOR;
-const FRAME: Effects = Effects::FRAME;
+const READS_FLAGS: Traits = Traits::READS_FLAGS;
+const ENDS: Traits = Traits::TERMINATOR;
+const FRAME: Traits = Traits::FRAME;
 
 macro_rules! table {
     ($($(#[$meta:meta])* $name:ident = $family:expr;)*) => {
@@ -195,8 +195,8 @@ table! {
     IMUL_RI = int(WIDE, 0x69, &[DST, RM, SHORT_IMM]).flags();
     MUL_WIDE = int(WIDE, 0xF7, WIDE_PRODUCT).digit(4).flags();
     IMUL_WIDE = int(WIDE, 0xF7, WIDE_PRODUCT).digit(5).flags();
-    DIV = int(WIDE, 0xF7, DIVISION).digit(6).flags().with(Effects::MAY_TRAP);
-    IDIV = int(WIDE, 0xF7, DIVISION).digit(7).flags().with(Effects::MAY_TRAP);
+    DIV = int(WIDE, 0xF7, DIVISION).digit(6).flags().with(Traits::MAY_TRAP);
+    IDIV = int(WIDE, 0xF7, DIVISION).digit(7).flags().with(Traits::MAY_TRAP);
     CDQ = int(ONLY_32, 0x99, &[DST.fixed(RDX), SRC.fixed(RAX)]);
     CQO = int(ONLY_64, 0x99, &[DST.fixed(RDX), SRC.fixed(RAX)]);
     CDQE = int(ONLY_64, 0x98, &[DST.fixed(RAX), SRC.width(W32).fixed(RAX)]);
@@ -210,7 +210,7 @@ table! {
     POP = fixed(ONLY_64, 0x58, &[DST.field(Field::Opcode)]).writes();
     POP_M = fixed(ONLY_64, 0x8F, &[MEM]).writes();
     CALL_RM = fixed(ONLY_64, 0xFF, &[RM]).digit(2).flags().writes();
-    JMP_RM = fixed(ONLY_64, 0xFF, &[RM, TABLE]).digit(4).with(ENDS).with(Effects::INDIRECT);
+    JMP_RM = fixed(ONLY_64, 0xFF, &[RM, TABLE]).digit(4).with(ENDS).with(Traits::INDIRECT);
     UD2 = fixed(ONLY_32, 0x0F0B, &[]).writes();
 
     MOVS = scalar(0x0F10, &[DST.xmm(), MEM]);
@@ -258,22 +258,22 @@ table! {
     /// The second byte of a register, zero-extended.
     MOVZX_HIGH = pseudo(ONLY_32, &[DST.class(GR32_NOREX), SRC.class(GR32_ABCD)]);
     /// The quotient and the remainder. It fills `rdx` itself.
-    UDIVREM = pseudo(WIDE, WHOLE_DIVISION).flags().with(Effects::MAY_TRAP);
-    SDIVREM = pseudo(WIDE, WHOLE_DIVISION).flags().with(Effects::MAY_TRAP);
+    UDIVREM = pseudo(WIDE, WHOLE_DIVISION).flags().with(Traits::MAY_TRAP);
+    SDIVREM = pseudo(WIDE, WHOLE_DIVISION).flags().with(Traits::MAY_TRAP);
     /// A conditional move of a float, as a branch over a move.
     FCMOV = pseudo(ONLY_64, &[TIED_DST.xmm(), TIED.xmm(), SRC.xmm(), ANY_COND]).with(READS_FLAGS);
     VCMOV = pseudo(ONLY_64, &[TIED_DST.class(VR128), TIED.class(VR128), SRC.class(VR128), ANY_COND]).with(READS_FLAGS);
     /// `d = bytes, log2 of the alignment`.
     ALLOCA = pseudo(ONLY_64, &[EARLY, SRC, number(31)]).flags().writes().with(FRAME);
     /// Reads the reserved register with this number.
-    GET_RESERVED = pseudo(ONLY_64, &[DST, number(15)]).with(Effects::READS);
-    SET_RESERVED = pseudo(ONLY_64, &[SRC, number(15)]).writes().with(Effects::SETS_PINNED);
+    GET_RESERVED = pseudo(ONLY_64, &[DST, number(15)]).with(Traits::READS);
+    SET_RESERVED = pseudo(ONLY_64, &[SRC, number(15)]).writes().with(Traits::SETS_PINNED);
     /// The same for the stack and frame pointers.
-    GET_FRAME = pseudo(ONLY_64, &[DST, number(15)]).with(Effects::READS).with(FRAME);
+    GET_FRAME = pseudo(ONLY_64, &[DST, number(15)]).with(Traits::READS).with(FRAME);
     SET_FRAME = pseudo(ONLY_64, &[SRC, number(15)]).writes().with(FRAME);
     /// The general dynamic sequence, which a linker may shorten.
     THREAD_LOCAL = pseudo(ONLY_64, &[DST.fixed(RAX), Arg::other(Field::Implied, Spec::Constant)])
-        .flags().with(Effects::READS).with(FRAME)
+        .flags().with(Traits::READS).with(FRAME)
         .clobbers(GENERAL.union(XMM).without(abi::C.preserved).without(RegSet::of(&[RAX, RSP])));
     /// `condition, if_true, if_false`.
     JCC = pseudo(ONLY_32, &[ANY_COND, BLOCK, BLOCK]).with(READS_FLAGS).with(ENDS);
@@ -321,7 +321,7 @@ static TEXTS: [Text; COUNT_OF_ROWS] =
 pub(crate) static DESCS: [InstDesc; COUNT_OF_ROWS] = for_each_row!(|family, width| {
     let row = FAMILIES[family].0.index(width);
     let (text, clobbers) = (&TEXTS[row], FAMILIES[family].2.clobbers);
-    InstDesc { name: text.name(), effects: ROWS[row].effects, operands: text.specs(), clobbers }
+    InstDesc { name: text.name(), traits: ROWS[row].traits, operands: text.specs(), clobbers }
 });
 
 impl Op {

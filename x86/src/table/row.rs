@@ -1,6 +1,6 @@
 //! What a row of the instruction table says, and the vocabulary that rows are written in.
 
-use tiedown_mir::{Effects, PReg, RegClass, RegSet, Role, Spec, Type};
+use tiedown_mir::{PReg, RegClass, RegSet, Role, Spec, Traits, Type};
 
 use super::Op;
 use crate::registers::{FR64, GR8, GR16, GR32, GR64};
@@ -192,13 +192,13 @@ pub(crate) struct Family {
     /// The zero and sign flags describe the result.
     pub tests_result: bool,
     pub args: &'static [Arg],
-    pub effects: Effects,
+    pub traits: Traits,
     pub clobbers: RegSet,
 }
 
 impl Family {
     pub const fn new(sizing: Sizing, widths: (Width, Width), opcode: u32, args: &'static [Arg]) -> Family {
-        let (effects, clobbers) = (Effects::empty(), RegSet::EMPTY);
+        let (traits, clobbers) = (Traits::empty(), RegSet::EMPTY);
         Family {
             widths,
             sizing,
@@ -209,7 +209,7 @@ impl Family {
             vex: false,
             tests_result: false,
             args,
-            effects,
+            traits,
             clobbers,
         }
     }
@@ -230,12 +230,12 @@ impl Family {
         Family { vex: true, ..self }
     }
 
-    pub const fn with(self, effects: Effects) -> Family {
-        Family { effects: self.effects.union(effects), ..self }
+    pub const fn with(self, traits: Traits) -> Family {
+        Family { traits: self.traits.union(traits), ..self }
     }
 
     pub const fn flags(self) -> Family {
-        self.with(Effects::SETS_FLAGS)
+        self.with(Traits::SETS_FLAGS)
     }
 
     pub const fn tests_result(self) -> Family {
@@ -243,7 +243,7 @@ impl Family {
     }
 
     pub const fn writes(self) -> Family {
-        self.with(Effects::WRITES)
+        self.with(Traits::WRITES)
     }
 
     pub const fn clobbers(self, clobbers: RegSet) -> Family {
@@ -302,7 +302,7 @@ pub(crate) struct Row {
     /// The first operand is a def.
     pub defines: bool,
     pub tests_result: bool,
-    pub effects: Effects,
+    pub traits: Traits,
 }
 
 impl Row {
@@ -343,7 +343,7 @@ impl Row {
             byte_rm: false,
             defines: matches!(family.args, [first, ..] if first.role.contains(Role::DEF)),
             tests_result: family.tests_result,
-            effects: family.effects,
+            traits: family.traits,
         };
         let mut index = 0;
         while index < family.args.len() {
@@ -362,7 +362,7 @@ impl Row {
             row.byte_reg |= byte && matches!(arg.field, Field::Reg);
             row.byte_rm |= byte && matches!(arg.field, Field::Rm);
             if matches!(arg.kind, Kind::Memory | Kind::Either) {
-                row.effects = row.effects.union(Effects::READS);
+                row.traits = row.traits.union(Traits::READS);
             }
             index += 1;
         }

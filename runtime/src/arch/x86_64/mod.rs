@@ -5,8 +5,8 @@ pub(crate) mod stubs;
 mod trampoline;
 
 pub(crate) use registers::{Saved, jump, with_saved};
+use tiedown_codegen::maps::Register;
 use tiedown_codegen::unwind::OnEntry;
-use tiedown_statepoint::maps::Register;
 pub(crate) use trampoline::{WaitingCall, trampoline};
 
 /// The name of the target whose code runs here.

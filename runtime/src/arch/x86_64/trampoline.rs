@@ -4,7 +4,7 @@ use std::arch::naked_asm;
 use std::cell::Cell;
 use std::mem::offset_of;
 
-use tiedown_statepoint::maps::Register;
+use tiedown_codegen::maps::Register;
 
 use super::{STACK_POINTER, stubs};
 

@@ -2,16 +2,27 @@
 //!
 //! It visits uses before defs, so a rule may fold the instruction that defines an operand into its own. Use counts
 //! follow what the rules emit, and an instruction that is left with no user is dropped without being selected.
-//! What may be folded or dropped is for [`effects`](crate::effects) to say.
+//! What may be folded or dropped is for [`effects`](tiedown_mir::effects) to say.
 
-use super::calls::CallState;
-use crate::analysis::{Epoch, Epochs};
-use crate::effects::Regions;
-use crate::entities::Table;
-use crate::{
-    Block, Changed, Error, Flags, Inst, InstData, InstDesc, MachineFunction, Opcode, Operand, Options, PReg, Pass,
-    PassContext, RegClass, RegOperand, RegisterFile, Result, Role, SourcePos, Spec, Stage, SubReg, Target, Type, VReg,
+mod bulk;
+mod calls;
+mod narrow;
+
+use arrayvec::ArrayVec;
+use tiedown_mir::analysis::{Epoch, Epochs};
+use tiedown_mir::effects::Regions;
+use tiedown_mir::entities::Table;
+use tiedown_mir::{
+    Block, Changed, Error, Flags, Inst, InstDesc, MachineFunction, Opcode, Operand, Options, PReg, Pass, PassContext,
+    RegClass, RegOperand, RegisterFile, Result, Role, Scalar, SourcePos, Spec, Stage, SubReg, Target, Type, VReg,
+    VRegData,
 };
+
+use calls::CallState;
+pub use calls::Unnamed;
+
+/// The most operands that a target instruction may have. An address counts as three.
+const MAX_OPERANDS: usize = 12;
 
 /// A target's patterns.
 pub trait Rules {
@@ -44,7 +55,7 @@ pub struct Select<R> {
 }
 
 #[derive(Default)]
-pub(super) struct State {
+struct State {
     uses: Table<VReg, u32>,
     /// Instructions with the same number are in one block with no write between them.
     stretches: Table<Inst, u32>,
@@ -54,12 +65,12 @@ pub(super) struct State {
     /// The block's old instructions.
     generic: Vec<Inst>,
     /// The block's new instructions: finished groups in reverse, then the current instruction's in order.
-    pub(super) out: Vec<Inst>,
+    out: Vec<Inst>,
     /// By scalar.
     classes: [Option<RegClass>; 10],
     /// For each class, a bit for each class that it is a subclass of.
     supers: Vec<u64>,
-    pub(super) calls: CallState,
+    calls: CallState,
 }
 
 /// What [`Rules`] see of the function, and how they emit.
@@ -70,14 +81,14 @@ pub struct Selector<'a> {
     pub target: &'a dyn Target,
     /// The settings.
     pub options: &'a Options,
-    pub(super) file: &'static RegisterFile,
+    file: &'static RegisterFile,
     table: &'static [InstDesc],
-    pub(super) state: &'a mut State,
+    state: &'a mut State,
     block: Block,
     /// Where the current instruction is. Without references there are no epochs.
     stretch: u32,
     epoch: Option<Epoch>,
-    pub(super) pos: SourcePos,
+    pos: SourcePos,
 }
 
 impl<R: Rules> Select<R> {
@@ -97,7 +108,7 @@ impl<R: Rules> Pass for Select<R> {
     }
 
     fn run(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) -> Result<Changed> {
-        let reshaped = cx.analyses.cfg(f).remove_unreachable(f) | super::calls::split_invoke_edges(f);
+        let reshaped = cx.analyses.cfg(f).remove_unreachable(f) | f.split_invoke_edges();
         if reshaped {
             cx.analyses.invalidate();
         }
@@ -143,7 +154,7 @@ impl Selector<'_> {
             state
                 .supers
                 .extend(file.all_classes().map(|inner| supers(inner).map(|outer| 1u64 << outer.0).sum::<u64>()));
-            state.classes = std::array::from_fn(|index| self.target.class_for(Type::of(crate::Scalar::ALL[index])));
+            state.classes = std::array::from_fn(|index| self.target.class_for(Type::of(Scalar::ALL[index])));
         }
         let mut all_legal = true;
         for data in f.vregs.values_mut() {
@@ -201,7 +212,7 @@ impl Selector<'_> {
 
     /// Counts the uses of what was emitted from `start` on.
     #[inline]
-    pub(super) fn count_uses(&mut self, start: usize) {
+    fn count_uses(&mut self, start: usize) {
         let State { uses, out, .. } = self.state;
         uses.grow(self.f.vregs.len(), 0);
         for &inst in &out[start..] {
@@ -282,13 +293,13 @@ impl Selector<'_> {
     #[inline]
     pub fn temp(&mut self, ty: Type) -> Operand {
         let class = if ty.is_vector() { self.target.class_for(ty) } else { self.state.classes[ty.scalar() as usize] };
-        self.f.vregs.push(crate::VRegData { ty, class, def: Inst::NONE }).into()
+        self.f.vregs.push(VRegData { ty, class, def: Inst::NONE }).into()
     }
 
     /// A new register in `class`, as a plain use.
     #[inline]
     pub fn temp_in(&mut self, ty: Type, class: RegClass) -> Operand {
-        self.f.vregs.push(crate::VRegData { ty, class: Some(class), def: Inst::NONE }).into()
+        self.f.vregs.push(VRegData { ty, class: Some(class), def: Inst::NONE }).into()
     }
 
     /// `value` as a plain use of a register, made here if it is a constant.
@@ -326,40 +337,32 @@ impl Selector<'_> {
     /// row. A constant where a register is needed is put in one, a register that is too wide is read through its low
     /// part, and one of another class is copied.
     pub fn emit_with(&mut self, opcode: Opcode, operands: &[Operand], flags: Flags) -> Inst {
-        let first = self.f.operands.len();
-        self.f.operands.extend_from_slice(operands);
-        let (inst, mut at, mut defs, mut is_renamed) = (self.f.insts.next_key(), 0, 0, false);
-        let (pos, start, len) = (self.pos, first as u32, operands.len() as u32);
-        self.f.insts.push(InstData { opcode, flags, pos, block: Block::NONE, start, len, defs: 0 });
+        let mut fitted = ArrayVec::<_, MAX_OPERANDS>::new();
+        let mut renamed_defs = 0;
         for &spec in opcode.desc(self.table).operands {
-            match (spec, &operands[at]) {
+            let at = fitted.len();
+            let operand = match (spec, operands[at]) {
                 (Spec::Reg(class, role, fixed), value) => {
-                    let vreg = self.fit(first + at, value, class, role, fixed);
-                    if role.contains(Role::DEF) {
-                        defs += 1;
-                        if let Some(vreg) = vreg {
-                            self.f.vregs[vreg].def = inst;
-                            is_renamed |= value.vreg() != Some(vreg);
-                        }
+                    let operand = self.fit(value, class, role, fixed);
+                    if role.contains(Role::DEF) && operand.vreg() != value.vreg() {
+                        renamed_defs = at + 1;
                     }
+                    operand
                 }
-                (Spec::Address(class) | Spec::RegOrAddress(_, class), Operand::Address { .. }) => {
-                    let (base, index) = (&operands[at + 1], &operands[at + 2]);
-                    if !base.is_constant() {
-                        self.fit(first + at + 1, base, class, Role::empty(), None);
-                    }
-                    self.fit(first + at + 2, index, class, Role::empty(), None);
-                    at += 2;
+                (Spec::Address(class) | Spec::RegOrAddress(_, class), address @ Operand::Address { .. }) => {
+                    let base = operands[at + 1];
+                    fitted.push(address);
+                    fitted.push(if base.is_constant() { base } else { self.fit(base, class, Role::empty(), None) });
+                    self.fit(operands[at + 2], class, Role::empty(), None)
                 }
-                (Spec::RegOrAddress(class, _), value) => _ = self.fit(first + at, value, class, Role::SLOT_OK, None),
-                _ => {}
-            }
-            at += 1;
+                (Spec::RegOrAddress(class, _), value) => self.fit(value, class, Role::SLOT_OK, None),
+                (_, other) => other,
+            };
+            fitted.push(operand);
         }
-        self.f.insts[inst].defs = defs as u32;
-        self.state.out.push(inst);
-        for (at, &asked) in operands.iter().enumerate().take(if is_renamed { defs } else { 0 }) {
-            let made = self.f.operands[first + at];
+        debug_assert_eq!(fitted.len(), operands.len(), "operands of {}", opcode.desc(self.table).name);
+        let inst = self.push(opcode, &fitted, flags);
+        for (&asked, &made) in operands.iter().zip(&fitted[..renamed_defs]) {
             if made.vreg() != asked.vreg() {
                 self.copy(asked, made);
             }
@@ -367,10 +370,10 @@ impl Selector<'_> {
         inst
     }
 
-    /// Makes the operand at `place` in the function's pool hold `value` as the row asks. Gives its virtual register.
+    /// The operand that holds `value` as a row asks.
     #[inline(always)]
-    fn fit(&mut self, place: usize, value: &Operand, class: RegClass, role: Role, fixed: Option<PReg>) -> Option<VReg> {
-        let (vreg, sub) = match *value {
+    fn fit(&mut self, value: Operand, class: RegClass, role: Role, fixed: Option<PReg>) -> Operand {
+        let (vreg, sub) = match value {
             Operand::Reg(RegOperand { vreg, sub: SubReg::WHOLE, .. })
                 if self.f.vregs[vreg]
                     .class
@@ -378,15 +381,11 @@ impl Selector<'_> {
             {
                 (vreg, SubReg::WHOLE)
             }
-            Operand::None => return None,
-            Operand::Phys(preg, _) => {
-                self.f.operands[place] = Operand::Phys(preg, role - Role::SLOT_OK);
-                return None;
-            }
-            _ => self.convert(*value, class, role),
+            Operand::None => return value,
+            Operand::Phys(preg, _) => return Operand::Phys(preg, role - Role::SLOT_OK),
+            _ => self.convert(value, class, role),
         };
-        self.f.operands[place] = Operand::Reg(RegOperand { vreg, sub, role, fixed });
-        Some(vreg)
+        Operand::Reg(RegOperand { vreg, sub, role, fixed })
     }
 
     /// A register and part of it that serves as `class`, holding `value` unless it is for a def.
@@ -405,7 +404,7 @@ impl Selector<'_> {
             }
         }
         let ty = self.f.type_of(value);
-        let vreg = self.f.vregs.push(crate::VRegData { ty, class: Some(class), def: Inst::NONE });
+        let vreg = self.f.vregs.push(VRegData { ty, class: Some(class), def: Inst::NONE });
         if !role.contains(Role::DEF) {
             self.copy(vreg.into(), value);
         }
@@ -413,7 +412,7 @@ impl Selector<'_> {
     }
 
     /// The subregister index of these bits.
-    pub(super) fn part(&self, offset: u16, bits: u16) -> Option<SubReg> {
+    fn part(&self, offset: u16, bits: u16) -> Option<SubReg> {
         let index = self.file.subregs.iter().position(|sub| sub.offset == offset && sub.bits == bits)?;
         Some(SubReg(index as u8 + 1))
     }
@@ -433,7 +432,7 @@ impl Selector<'_> {
     /// Selects a generic operation with one result, and gives that.
     pub fn compute(&mut self, rules: &mut impl Rules, opcode: Opcode, ty: Type, uses: &[Operand]) -> Result<Operand> {
         let result = self.temp(ty);
-        let mut operands = arrayvec::ArrayVec::<_, 4>::from_iter([result.with_role(Role::DEF)]);
+        let mut operands = ArrayVec::<_, 4>::from_iter([result.with_role(Role::DEF)]);
         operands.extend(uses.iter().copied());
         self.generic(rules, opcode, &operands, Flags::NONE)?;
         Ok(result)

@@ -4,8 +4,8 @@
 //! draft in the other lists of [`Code`]. [`Assembler::finish`] grows the branches that do not reach, adds padding, and
 //! corrects all of those offsets.
 
-use crate::entities::{EntityRef, Table};
-use crate::{Block, Code, FastMap, JumpTable, MachineFunction, refill};
+use tiedown_mir::entities::{EntityRef, Table};
+use tiedown_mir::{Block, Code, FastMap, JumpTable, MachineFunction, refill};
 
 /// Rounds of growing after which every branch is made long, so that a chain of them stays linear.
 const MAX_ROUNDS: u32 = 12;
@@ -215,7 +215,7 @@ impl Assembler {
         self.correct(code.traps.iter_mut().map(|(offset, _)| offset));
         self.correct(code.positions.iter_mut().map(|(offset, _)| offset));
         self.correct(code.calls.iter_mut().flat_map(|call| [&mut call.start, &mut call.end]));
-        for call in code.calls.iter_mut().filter(|call| f.opcode(call.inst) == crate::Opcode::INVOKE) {
+        for call in code.calls.iter_mut().filter(|call| f.opcode(call.inst) == tiedown_mir::Opcode::INVOKE) {
             let pad = f.uses(call.inst).last().and_then(|operand| operand.as_block());
             call.pad = pad.and_then(|pad| self.offset(pad.into()));
         }

@@ -1,7 +1,7 @@
 //! Where arguments and results go.
 
-use crate::target::Abi;
-use crate::{Conv, Convention, PReg, Passing, Signature, Target, Type};
+use tiedown_mir::target::Abi;
+use tiedown_mir::{Conv, Convention, PReg, Passing, Signature, Target, Type};
 
 /// Where one argument or result goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,19 +53,7 @@ impl Assigner {
     }
 
     /// The place of the next value.
-    #[inline]
     pub fn next(&mut self, ty: Type, passing: Passing) -> Place {
-        let is_word = matches!(ty, Type::PTR | Type::I32) || ty == self.abi.word;
-        match self.ints.get(self.ints_used) {
-            Some(&reg) if is_word && passing == Passing::Value && !self.follow_to_stack => {
-                self.ints_used += 1;
-                Place::Reg(reg)
-            }
-            _ => self.next_of_any_kind(ty, passing),
-        }
-    }
-
-    fn next_of_any_kind(&mut self, ty: Type, passing: Passing) -> Place {
         let (bytes, word) = (ty.bytes(self.abi.word), self.abi.word.bytes(self.abi.word));
         if let Passing::ByVal { size, align } = passing {
             return self.take(size.max(8), align, self.abi.by_value_align);
@@ -78,8 +66,7 @@ impl Assigner {
             self.floats_used += 1;
             return Place::Reg(reg);
         }
-        let words = bytes.div_ceil(word) as usize;
-        let first = self.ints_used.next_multiple_of(words);
+        let (words, first) = if bytes <= word { (1, self.ints_used) } else { (2, self.ints_used.next_multiple_of(2)) };
         let together = if passing == Passing::Split { 2 } else { 1 };
         if first + words * together > self.ints.len() {
             self.follow_to_stack = passing == Passing::Split;

@@ -1,11 +1,14 @@
 //! Lowering of calls, parameters and returns: values in registers become fixed operands, and those on the stack
 //! become generic loads and stores, which the target's rules then select.
 
-use super::{Assigner, Place, Rules, Selector, check_narrow_arguments, incoming_bytes};
-use crate::{
-    Block, CallParts, CallSite, Conv, Error, Flags, Inst, Libcall, MachineFunction, Opcode, Operand, PReg, Passing,
-    RegSet, Result, Role, Safepoint, StackKind, StackObject, StackObjectData, SubReg, Type,
+use tiedown_mir::{
+    Block, CallParts, CallSite, Conv, Error, Flags, Inst, Libcall, Opcode, Operand, PReg, Passing, RegSet, Result,
+    Role, Safepoint, StackKind, StackObject, StackObjectData, SubReg, Type, verify,
 };
+
+use super::{Rules, Selector};
+use crate::arguments::{Assigner, Place, incoming_bytes};
+use crate::frame;
 
 /// Where a variadic function's unnamed arguments are, for `va_start`.
 #[derive(Clone, Copy, Debug)]
@@ -58,40 +61,6 @@ struct Received {
 const FLOAT_SAVE_BYTES: u32 = 16;
 /// Results on the stack lie above the arguments, and a variadic function does not know where those end.
 const VARIADIC_RESULTS: &str = "a variadic function's results must all fit in registers";
-
-/// Gives each invoke two successors of its own, where its results can be unpacked.
-pub(crate) fn split_invoke_edges(f: &mut MachineFunction) -> bool {
-    let mut invokes = Vec::new();
-    invokes.extend(f.layout.iter().map(|&block| f.terminator(block)).filter(|&inst| f.opcode(inst) == Opcode::INVOKE));
-    if invokes.is_empty() {
-        return false;
-    }
-    // Many invokes may share a pad, so its phis are rewritten in one sweep.
-    let mut middles = crate::FastMap::default();
-    for invoke in invokes {
-        let (from, count) = (f[invoke].block(), f.uses(invoke).len());
-        for at in count - 2..count {
-            let Operand::Block(to, weight) = f.uses(invoke)[at] else { continue };
-            let middle = f.new_block();
-            f.append(middle, Opcode::JUMP, &[Operand::block(to)]);
-            f.uses_mut(invoke)[at] = Operand::Block(middle, weight);
-            middles.entry((from, to)).or_insert_with(Vec::new).push(middle);
-        }
-    }
-    let mut operands = Vec::new();
-    for block in f.layout.clone() {
-        for index in 0..f.phis(block).len() {
-            let phi = f.insts(block)[index];
-            f.defs(phi).clone_into(&mut operands);
-            for (value, pred) in f.incoming(phi) {
-                let preds = middles.get(&(pred, block)).map_or(std::slice::from_ref(&pred), Vec::as_slice);
-                operands.extend(preds.iter().flat_map(|&pred| [value, Operand::block(pred)]));
-            }
-            f.replace(phi, Opcode::PHI, &operands);
-        }
-    }
-    true
-}
 
 impl Selector<'_> {
     /// Emits a call to a routine that is not a safepoint.
@@ -191,7 +160,7 @@ impl Selector<'_> {
             CallParts::parse(opcode, defs, uses).ok_or_else(|| Error::new("the call's operands are malformed"))?;
         let CallSite { conv, variadic, .. } = self.f.sites[call.site];
         if self.f.sites[call.site].may_reach_native_code(call.symbol()) {
-            check_narrow_arguments(self.f, call)?;
+            verify::narrow_arguments(self.f, call)?;
         }
 
         // Memory first: it may take calls of its own, and the argument registers are then held no longer than need be.
@@ -468,9 +437,9 @@ impl Selector<'_> {
     /// Decides whether the function keeps a frame pointer, now that its stack objects are known.
     pub(super) fn settle_frame(&mut self) -> Result<()> {
         let (f, abi) = (&mut *self.f, self.target.abi());
-        f.frame_pointer |= f.dynamic_stack || super::frame::realignment(f, abi).is_some();
-        let needed = super::frame::frame_registers(f, abi);
-        let pinned: RegSet = abi.pinned.iter().copied().take(f.pinned.into()).collect();
+        f.frame_pointer |= f.dynamic_stack || frame::realignment(f, abi).is_some();
+        let needed = frame::frame_registers(f, abi);
+        let pinned = frame::pinned(f, abi);
         let destroys =
             |site: &&CallSite| !needed.is_subset(self.target.convention(site.conv).preserved.with(abi.frame_pointer));
         if let Some(site) = f.sites.values().find(destroys) {

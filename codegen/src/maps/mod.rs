@@ -81,6 +81,9 @@ mod kind {
     pub const VECTOR: u8 = 128;
 }
 
+/// How an undefined deopt value reads. An undefined reference is null instead, since any other bits may be an address.
+pub const UNDEFINED: i64 = 0xfefe_fefe;
+
 /// A register, by its DWARF number.
 pub type Register = u16;
 

@@ -2,24 +2,9 @@
 //!
 //! clang and rustc read all 32 bits of such an argument. Tiedown's own code reads only the value's.
 
-use super::{Rules, Selector};
-use crate::{CallParts, Error, Extension, MachineFunction, Opcode, Operand, Passing, Result, Type};
+use tiedown_mir::{Extension, Opcode, Operand, Result, Type};
 
-/// Refuses an `i8` or `i16` argument that does not say how it is extended, unless both ways give the same.
-pub(crate) fn check_narrow_arguments(f: &MachineFunction, call: CallParts<'_>) -> Result<()> {
-    let is_unclear = |(value, passing): (Operand, Passing)| {
-        f.type_of(value).is_narrow()
-            && passing == Passing::Value
-            && !matches!(value, Operand::Const(_, 0..) | Operand::Undef(_))
-    };
-    call.arguments().find(|&argument| is_unclear(argument)).map_or(Ok(()), |(value, _)| {
-        Err(Error::new(format!(
-            "an {} argument may reach native code, which relies on how it is extended: write `zext`, `sext` or `anyext` \
-             before it (`Param::extended` or `Call::extend`)",
-            f.type_of(value)
-        )))
-    })
-}
+use super::{Rules, Selector};
 
 impl Selector<'_> {
     /// `value` as it leaves the function: an `i32` if it is to be extended, and otherwise itself.

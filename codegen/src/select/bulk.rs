@@ -1,9 +1,9 @@
 //! Lowering of `memcpy`, `memmove` and `memset`: a few loads and stores where the size is small, and a call otherwise.
 
 use arrayvec::ArrayVec;
+use tiedown_mir::{Extension, Flags, Inst, Libcall, Opcode, Operand, Result, Role, Type};
 
 use super::{Rules, Selector};
-use crate::{Extension, Flags, Inst, Libcall, Opcode, Operand, Result, Role, Type};
 
 const MAX_PIECES: usize = 16;
 /// A move holds all of its pieces in registers at once.

@@ -6,13 +6,14 @@
 
 use std::cmp::Reverse;
 
-use super::{Assigner, Place, incoming_bytes};
-use crate::code::{Frame, Unwind};
-use crate::entities::EntityRef;
-use crate::target::Abi;
-use crate::{
-    Effects, Error, Inst, MachineFunction, Opcode, Operand, PReg, Passing, RegSet, Result, Role, StackKind, Target,
+use tiedown_mir::code::Frame;
+use tiedown_mir::entities::EntityRef;
+use tiedown_mir::target::Abi;
+use tiedown_mir::{
+    Error, Inst, MachineFunction, Opcode, Operand, PReg, Passing, RegSet, Result, Role, StackKind, Target, Traits,
 };
+
+use crate::arguments::{Assigner, Place, incoming_bytes};
 
 /// The largest frame, in bytes.
 const MAX_FRAME: u64 = 1 << 30;
@@ -28,18 +29,18 @@ pub struct FrameStyle {
     pub scratch: RegSet,
 }
 
-pub(super) fn realignment(f: &MachineFunction, abi: &Abi) -> Option<u32> {
+pub(crate) fn realignment(f: &MachineFunction, abi: &Abi) -> Option<u32> {
     let own = f.stack.values().filter(|object| object.kind != StackKind::Incoming);
     own.map(|object| object.align).max().filter(|&align| align > abi.stack_align)
 }
 
 /// The registers besides the stack pointer that address the frame.
-pub(super) fn frame_registers(f: &MachineFunction, abi: &Abi) -> RegSet {
+pub(crate) fn frame_registers(f: &MachineFunction, abi: &Abi) -> RegSet {
     let based = f.dynamic_stack && realignment(f, abi).is_some();
     f.frame_pointer.then_some(abi.frame_pointer).into_iter().chain(based.then_some(abi.base_pointer)).collect()
 }
 
-fn pinned(f: &MachineFunction, abi: &Abi) -> RegSet {
+pub(crate) fn pinned(f: &MachineFunction, abi: &Abi) -> RegSet {
     abi.pinned.iter().copied().take(f.pinned.into()).collect()
 }
 
@@ -49,7 +50,7 @@ pub fn pinned_to_save(f: &MachineFunction, target: &dyn Target) -> RegSet {
     let expected = pinned(f, target.abi()) & target.convention(f.signature.conv).preserved;
     let may_change = |&inst: &Inst| match f.opcode(inst) {
         Opcode::CALL | Opcode::INVOKE => f.signature.conv.is_native(),
-        opcode => opcode.desc(target.instructions()).effects.contains(Effects::SETS_PINNED),
+        opcode => opcode.desc(target.instructions()).traits.contains(Traits::SETS_PINNED),
     };
     let mut insts = f.layout.iter().flat_map(|&block| f.insts(block));
     if !expected.is_empty() && insts.any(may_change) { expected } else { RegSet::EMPTY }
@@ -75,7 +76,7 @@ pub fn clobbers(f: &MachineFunction, target: &dyn Target, inst: Inst) -> RegSet 
             let mut preserved = target.convention(f.sites[*site].conv).preserved - hidden;
             if f.opcode(inst) == Opcode::INVOKE {
                 // An unwinder restores no more than C preserves.
-                preserved = preserved & target.convention(crate::Conv::C).preserved;
+                preserved = preserved & target.convention(tiedown_mir::Conv::C).preserved;
             }
             all - preserved - kept
         }
@@ -186,7 +187,7 @@ pub fn lay_out_frame(f: &MachineFunction, target: &dyn Target, style: FrameStyle
     let mut aligned = calls || f.dynamic_stack || style.link_register.is_some() || u64::from(f.spill_bytes) > word;
     let mut locals: Vec<_> = of_kind(StackKind::Local).collect();
     locals.sort_unstable_by_key(|&(id, object)| (object.size, Reverse(object.align), id));
-    crate::refill(&mut frame.objects, f.stack.len(), (abi.stack_pointer, 0));
+    tiedown_mir::refill(&mut frame.objects, f.stack.len(), (abi.stack_pointer, 0));
     for (id, object) in locals {
         bottom = bottom.next_multiple_of(object.align.into());
         frame.objects[id.index()].1 = bottom as i32;
@@ -216,19 +217,4 @@ pub fn lay_out_frame(f: &MachineFunction, target: &dyn Target, style: FrameStyle
         }
     }
     Ok(())
-}
-
-impl Frame {
-    /// Every register that the prologue saves, with its offset from the CFA.
-    pub fn all_saved(&self) -> impl DoubleEndedIterator<Item = (PReg, i32)> + Clone {
-        self.saved.iter().chain(&self.saved_pinned).copied()
-    }
-
-    /// The unwind changes that say that the whole frame exists, or that none of it does, whatever was said before.
-    pub fn unwind_state(&self, abi: &Abi, framed: bool) -> impl Iterator<Item = Unwind> {
-        let (reg, offset) = if framed { self.cfa } else { (abi.stack_pointer, abi.return_address_bytes as i32) };
-        let saved =
-            self.all_saved().map(move |(reg, at)| if framed { Unwind::Saved(reg, at) } else { Unwind::Restored(reg) });
-        std::iter::once(Unwind::Cfa(reg, offset)).chain(saved)
-    }
 }

@@ -11,8 +11,9 @@ use tiedown_mir::{
 };
 
 use super::bytes::{put, put_signed};
-use super::{DERIVED_FOLLOW, GROUP, HAS_OFFSET, Register, StackMaps, VERSION, VERSION_WITH_SLOTS, flag, kind, shape};
-use crate::UNDEFINED;
+use super::{
+    DERIVED_FOLLOW, GROUP, HAS_OFFSET, Register, StackMaps, UNDEFINED, VERSION, VERSION_WITH_SLOTS, flag, kind, shape,
+};
 
 /// Makes [`StackMaps`], keeping its buffers between functions.
 #[derive(Debug, Default)]
