@@ -34,9 +34,10 @@ impl Sparse {
 
     /// Replaces the contents of a regular file, leaving holes for the zeros.
     pub fn write_file(&self, mut file: &File) -> io::Result<()> {
-        file.set_len(0)?;
         let mut offset = 0;
         for (bytes, zeros) in self.runs() {
+            // A file that is open for appending ignores its position.
+            file.set_len(offset)?;
             file.seek(SeekFrom::Start(offset))?;
             file.write_all(bytes)?;
             offset += bytes.len() as u64 + zeros;
