@@ -173,7 +173,7 @@ impl<'a> Reader<'a> {
         data.name = string(&name)?.trim_start_matches('\u{1}').to_owned();
         if name.numbered().is_some() {
             data.name.insert_str(0, "__unnamed_");
-        } else if data.linkage == Linkage::Local && Libcall::from_name(&data.name).is_some() {
+        } else if data.linkage == Linkage::Local && (Libcall::from_name(&data.name).is_some() || data.name == "raise") {
             // Compiled code that calls the library's routine must not get this one.
             data.name.push_str(".local");
         }

@@ -94,7 +94,9 @@ impl Reader<'_> {
 
     /// The same, and whether its address may be null, which it is where `may_lack` and nothing supplies it.
     pub(crate) fn optional_routine(&mut self, name: &str, may_lack: bool) -> Result<(Symbol, bool)> {
-        if let Some(index) = self.globals.find(name.as_bytes()) {
+        if let Some(index) =
+            self.globals.find(name.as_bytes()).filter(|&index| self.globals.all[index].data.name == name)
+        {
             return Ok((self.symbol(index)?, false));
         }
         let linkage = if may_lack { Linkage::WeakImport } else { Linkage::Import };

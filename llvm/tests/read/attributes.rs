@@ -115,6 +115,7 @@ fn what_can_be_done_is_done() {
         ),
         (calls("", "call void @llvm.trap() \"trap-func-name\"=\"die\""), "call @die()"),
         (calls("", "call void @llvm.debugtrap()"), "call @raise(i32 5)"),
+        (printed("define internal void @raise() { call void @llvm.debugtrap() ret void }"), "import function @raise\n"),
         (calls("", "call void @llvm.x86.sse2.pause()"), "fence"),
         (calls("", "call float @llvm.powi.f32.i16(float 1.0, i16 -1)"), "call @__powisf2(f32 1.0, i32 -1)"),
         (calls("", "call void asm \"# note\", \"~{rbx}\"()"), "!conv(preserve_none)"),
