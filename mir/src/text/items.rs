@@ -80,21 +80,17 @@ impl<'a> Parser<'a> {
     /// Declares every symbol before any is used, since a use carries the symbol's reach.
     fn declare_all(&mut self) -> Result<()> {
         let start = self.cursor.at;
-        let mut depth = 0u32;
         while self.cursor.peek().0 != Token::End {
             // A bad header is reported when the items are read, so that errors come in the order of the text.
             let line = self.cursor.at;
             let word = self.cursor.peek().1;
             let starts_header = Linkage::from_name(word).is_some() || SymbolKind::from_name(word).is_some();
-            if depth == 0 && (starts_header || HEADER_WORDS.contains(&word)) {
+            if starts_header || HEADER_WORDS.contains(&word) {
                 let Ok(data) = self.symbol_header() else { break };
                 self.module.symbols.declare(data).map_err(|error| self.cursor.place(self.cursor.at - 1, error))?;
             }
             self.cursor.at = line;
-            while self.cursor.take(Token::Newline).is_none() && self.cursor.peek().0 != Token::End {
-                depth = (depth + u32::from(self.cursor.sees("{"))).saturating_sub(self.cursor.sees("}").into());
-                self.cursor.at += 1;
-            }
+            self.cursor.skip_item();
         }
         self.cursor.at = start;
         Ok(())

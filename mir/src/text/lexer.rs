@@ -70,9 +70,18 @@ impl Literal {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Lexeme {
+    token: Token,
+    /// Its first byte, which tells most marks and words apart with no look at the text.
+    first: u8,
+    start: u32,
+    end: u32,
+}
+
 pub(super) struct Cursor<'a> {
     pub text: &'a str,
-    tokens: Vec<(Token, u32, u32)>,
+    tokens: Vec<Lexeme>,
     pub at: usize,
 }
 
@@ -91,21 +100,17 @@ impl<'a> Cursor<'a> {
                 };
                 return Err(Error::new(message).in_text(text, span.start..span.start + found.len_utf8()));
             };
-            let mark = match token {
-                Token::Mark => text.as_bytes()[span.start],
-                Token::Newline => b'\n',
-                _ => 0,
-            };
-            match mark {
+            let first = if token == Token::Newline { b'\n' } else { text.as_bytes()[span.start] };
+            match first {
                 b'\n' if continued || depth > 0 => continue,
                 b'(' | b'[' => depth += 1,
                 b')' | b']' => depth = depth.saturating_sub(1),
                 _ => {}
             }
-            continued = matches!(mark, b',' | b'\n');
-            tokens.push((token, span.start as u32, span.end as u32));
+            continued = matches!(first, b',' | b'\n');
+            tokens.push(Lexeme { token, first, start: span.start as u32, end: span.end as u32 });
         }
-        tokens.push((Token::End, end, end));
+        tokens.push(Lexeme { token: Token::End, first: 0, start: end, end });
         Ok(Cursor { text, tokens, at: 0 })
     }
 
@@ -116,13 +121,13 @@ impl<'a> Cursor<'a> {
 
     #[inline(always)]
     pub fn span_at(&self, index: usize) -> Range<usize> {
-        let (_, start, end) = self.tokens[index.min(self.len() - 1)];
+        let Lexeme { start, end, .. } = self.tokens[index.min(self.len() - 1)];
         start as usize..end as usize
     }
 
     #[inline(always)]
     pub fn token_at(&self, index: usize) -> (Token, &'a str) {
-        (self.tokens[index.min(self.len() - 1)].0, &self.text[self.span_at(index)])
+        (self.tokens[index.min(self.len() - 1)].token, &self.text[self.span_at(index)])
     }
 
     #[inline(always)]
@@ -132,15 +137,28 @@ impl<'a> Cursor<'a> {
 
     #[inline(always)]
     pub fn kind_at(&self, index: usize) -> Token {
-        self.tokens.get(index).map_or(Token::End, |token| token.0)
+        self.tokens.get(index).map_or(Token::End, |lexeme| lexeme.token)
     }
 
     /// Whether the token at `index` is this mark or word.
     #[inline(always)]
     pub fn is_at(&self, index: usize, text: &str) -> bool {
-        self.tokens.get(index).is_some_and(|&(_, start, end)| {
-            (end - start) as usize == text.len() && self.text.as_bytes()[start as usize..].starts_with(text.as_bytes())
+        self.tokens.get(index).is_some_and(|&Lexeme { first, start, end, .. }| {
+            let rest = || self.text.as_bytes()[start as usize..].starts_with(text.as_bytes());
+            text.as_bytes().first() == Some(&first)
+                && (end - start) as usize == text.len()
+                && (text.len() == 1 || rest())
         })
+    }
+
+    /// Passes the rest of the line, and of any braces that open on it.
+    pub fn skip_item(&mut self) {
+        let mut depth = 0u32;
+        let ends = |lexeme: &Lexeme| {
+            depth = (depth + u32::from(lexeme.first == b'{')).saturating_sub((lexeme.first == b'}').into());
+            lexeme.first == b'\n' && depth == 0
+        };
+        self.at = self.tokens[self.at..].iter().position(ends).map_or(self.len() - 1, |index| self.at + index + 1);
     }
 
     /// Whether the next token is this mark or word.
