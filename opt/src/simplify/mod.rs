@@ -280,8 +280,7 @@ impl Simplifier<'_> {
             // A copy of `undef` is one value, and `undef` itself is a new one at each use.
             return Some(op.a).filter(|value| !matches!(value, Operand::Undef(_)));
         }
-        // A constant is no root, and a cast to `ref` must make one.
-        if matches!(op.a, Operand::Const(_, bits) if bits == 0 || op.opcode != Opcode::BITCAST || !ty.is_ref())
+        if matches!(op.a, Operand::Const(..))
             && let Some((value, _)) = fold(op.opcode, ty, self.f.uses(inst), self.f.word)
         {
             return Some(value);

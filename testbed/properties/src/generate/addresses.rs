@@ -20,6 +20,7 @@ enum Probe {
     /// The same through a field.
     StoredNeighbour,
     Slot,
+    ListedSlot,
     Tagged,
     Compressed(Flags),
     Boxed(Flags),
@@ -45,10 +46,12 @@ impl Generator<'_> {
             [order, order, Probe::Bits, Probe::Distance, Probe::RoundTrip, Probe::Neighbour, Probe::StoredNeighbour];
         let probe = match self.choose.within(0..=7) {
             0..=2 if self.has_jit => self.choose.pick(&[Probe::Compressed(field), Probe::Boxed(field), Probe::Tagged]),
+            3 if self.has_jit && self.choose.one_in(2) => Probe::ListedSlot,
             3 => Probe::Slot,
             _ => self.choose.pick(&anywhere),
         };
-        let objects = [self.object(Type::REF, 1), self.object(Type::REF, 1)];
+        let is_fresh = self.choose.one_in(2) && self.can_afford(super::references::NEW_COST);
+        let objects = [self.object(Type::REF, 1), if is_fresh { self.new_object() } else { self.object(Type::REF, 1) }];
         let trial = Trial { probe, objects, wrong: self.b.variable(Type::I32), secret: probe == order };
         self.b.set(trial.wrong, 0);
         let first = self.probe(trial);
@@ -113,6 +116,14 @@ impl Generator<'_> {
                 }
             }
             Probe::Slot => (self.through_private_slot(trial), a),
+            Probe::ListedSlot => {
+                let object = self.b.stack_object(16, 8);
+                let place = self.b.ptr_add(object, self.choose.pick(&[0, 8]));
+                self.b.store(a, place, 0);
+                self.scope.collects = true;
+                self.b.call_with(Call::new(self.hosts.collect, &Signature::default(), &[]).keep_alive(&[place]));
+                (self.b.load(Type::REF, place, 0), a)
+            }
             Probe::Tagged => {
                 let tagged = self.recast(a, |this, bits| this.b.or(bits, POINTER_TAG as i64));
                 self.perhaps_collect(trial);

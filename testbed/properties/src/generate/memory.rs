@@ -187,6 +187,28 @@ impl Generator<'_> {
         self.b.store(self.b.constant(Type::I8, 2), page, 101);
     }
 
+    /// A loop that only reads, and has two ways in, of which one writes.
+    pub(super) fn read_after_two_ways_in(&mut self) {
+        let (region, condition) = (self.lasting_region(), self.condition_for(Type::I1, 1));
+        let (value, sum) = (self.expression(Type::I32, 0), self.b.variable(Type::I32));
+        self.b.set(sum, 0);
+        let enter = |this: &mut Self, top| {
+            let side = this.b.block();
+            this.branch(condition, side, top);
+            this.b.switch_to(side);
+            this.b.store(value, region, DATA.start as i32);
+            this.b.jump(top);
+        };
+        self.repeat_from(enter, |this| {
+            let flags = Flags { dereferenceable: true, ..Flags::aligned(4) };
+            let (read, before) = (this.b.with(flags).load(Type::I32, region, DATA.start as i32), this.b.get(sum));
+            let after = this.b.add(before, read);
+            this.b.set(sum, after);
+        });
+        let sum = self.b.get(sum);
+        self.observe(sum);
+    }
+
     /// A loop in which a pointer steps through an array, and ends outside it.
     pub(super) fn walk(&mut self) {
         let ty = self.choose.pick(&[Type::I32, Type::I64, Type::I8, Type::I16]);

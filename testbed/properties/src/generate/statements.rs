@@ -1,7 +1,7 @@
 //! What blocks do: assignments, effects, and small structured branches and loops.
 
 use tiedown::mir::builder::{Call, Value};
-use tiedown::mir::{Flags, IntCond, Opcode, Signature, SourcePos, TrapCode, Type};
+use tiedown::mir::{Block, Flags, IntCond, Opcode, Signature, SourcePos, TrapCode, Type};
 
 use super::Generator;
 use super::expressions::is_number;
@@ -106,6 +106,7 @@ impl Generator<'_> {
             Statement::Either => self.either(),
             Statement::Loop if nests && self.can_afford(40) => self.counted_loop(),
             Statement::While if nests && self.can_afford(40) => self.while_loop(),
+            Statement::Walk if self.choose.one_in(4) => self.read_after_two_ways_in(),
             Statement::Walk if nests && self.can_afford(40) => self.walk(),
             Statement::GuardedDivision => self.guarded_division(),
             Statement::Trap => self.perhaps_trap(),
@@ -208,7 +209,7 @@ impl Generator<'_> {
     }
 
     /// Fills a block whose values may not be used after it.
-    fn arm(&mut self, block: tiedown::mir::Block, next: tiedown::mir::Block, body: impl FnOnce(&mut Self)) {
+    fn arm(&mut self, block: Block, next: Block, body: impl FnOnce(&mut Self)) {
         let recent = self.scope.recent.len();
         self.b.switch_to(block);
         body(self);
@@ -254,9 +255,14 @@ impl Generator<'_> {
 
     /// Runs `body` three times, in a loop that adds nothing else.
     pub(super) fn repeat(&mut self, body: impl FnOnce(&mut Self)) {
+        self.repeat_from(|this, top| this.b.jump(top), body);
+    }
+
+    /// The same, where `enter` goes to the loop's first block.
+    pub(super) fn repeat_from(&mut self, enter: impl FnOnce(&mut Self, Block), body: impl FnOnce(&mut Self)) {
         let (left, top, next) = (self.b.variable(Type::I32), self.b.block(), self.b.block());
         self.b.set(left, 3);
-        self.b.jump(top);
+        enter(self, top);
         self.b.switch_to(top);
         self.scope.repeats *= 3;
         body(self);
