@@ -31,8 +31,22 @@ pub struct Program {
     pub name: String,
     /// The argument that asks for about half a second of work.
     scale: u32,
-    /// Nothing is tuned on it.
-    pub held_out: bool,
+    pub group: Group,
+}
+
+/// The programs whose figures are averaged together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Group {
+    Corpus,
+    /// Nothing is tuned on these.
+    HeldOut,
+    /// Written for Tiedown, and small enough to flatter a mean.
+    Own,
+}
+
+impl Group {
+    /// Those that goals are set for.
+    pub const JUDGED: [Group; 2] = [Group::Corpus, Group::HeldOut];
 }
 
 impl Program {
@@ -60,7 +74,14 @@ pub fn manifest(folder: &Path) -> Result<Vec<Program>> {
     let path = folder.join("manifest.tsv");
     let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
     let row = |line: &str| match line.split('\t').collect::<Vec<_>>()[..] {
-        [name, scale, kind] => Ok(Program { name: name.into(), scale: scale.parse()?, held_out: kind == "held-out" }),
+        [name, scale, kind] => {
+            let group = match kind {
+                "held-out" => Group::HeldOut,
+                "own" => Group::Own,
+                _ => Group::Corpus,
+            };
+            Ok(Program { name: name.into(), scale: scale.parse()?, group })
+        }
         _ => bail!("{} has the row {line:?}", path.display()),
     };
     text.lines().map(row).collect()

@@ -101,9 +101,11 @@ impl Bench {
         for name in wanted {
             ensure!(programs.iter().any(|program| program.name == *name), "the corpus has no program named {name}");
         }
-        programs
-            .retain(|it| (wanted.is_empty() || wanted.contains(&it.name)) && !(it.held_out && self.args.no_held_out));
-        programs.sort_by_key(|program| program.held_out);
+        programs.retain(|it| {
+            (wanted.is_empty() || wanted.contains(&it.name))
+                && !(it.group == corpus::Group::HeldOut && self.args.no_held_out)
+        });
+        programs.sort_by_key(|program| program.group);
         Ok(programs)
     }
 

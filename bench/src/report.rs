@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::backend::Backend;
-use crate::corpus::Program;
+use crate::corpus::{Group, Program};
 
 /// A table whose first column is text and whose others are figures.
 pub struct Table {
@@ -115,19 +115,19 @@ impl Comparison {
         Some(figure(over)? / figure(under)?)
     }
 
-    fn ratios(&self, held_out: bool, pair: (Backend, Backend)) -> impl Iterator<Item = Option<f64>> {
-        let rows = self.rows.iter().filter(move |(program, _)| program.held_out == held_out);
+    fn ratios(&self, group: Group, pair: (Backend, Backend)) -> impl Iterator<Item = Option<f64>> {
+        let rows = self.rows.iter().filter(move |(program, _)| program.group == group);
         rows.map(move |(_, figures)| self.ratio(figures, pair))
     }
 
     /// The geometric mean of `over / under`, for the corpus and for the held-out programs.
     pub fn mean(&self, over: Backend, under: Backend) -> [Option<f64>; 2] {
-        [false, true].map(|held_out| geometric_mean(self.ratios(held_out, (over, under))))
+        Group::JUDGED.map(|group| geometric_mean(self.ratios(group, (over, under))))
     }
 
     /// The same for the largest ratio.
     pub fn worst(&self, over: Backend, under: Backend) -> [Option<f64>; 2] {
-        [false, true].map(|held_out| self.ratios(held_out, (over, under)).reduce(|a, b| Some(a?.max(b?))).flatten())
+        Group::JUDGED.map(|group| self.ratios(group, (over, under)).reduce(|a, b| Some(a?.max(b?))).flatten())
     }
 
     /// Prints the figures, and the ratios of these pairs with their geometric means.
@@ -136,14 +136,18 @@ impl Comparison {
         let titles = self.backends.iter().map(|backend| backend.title().to_string());
         let ratio_titles = pairs.clone().map(|(over, under)| format!("{} / {}", over.title(), under.title()));
         let mut table = Table::new([unit.to_string()].into_iter().chain(titles).chain(ratio_titles));
-        for group in self.rows.chunk_by(|a, b| a.0.held_out == b.0.held_out) {
+        for group in self.rows.chunk_by(|a, b| a.0.group == b.0.group) {
             for (program, figures) in group {
                 let ratios = pairs.clone().map(|pair| self.ratio(figures, pair));
                 table.figures(&program.name, figures.iter().copied().chain(ratios));
             }
-            let held_out = group[0].0.held_out;
-            let name = if held_out { "**held-out mean**" } else { "**corpus mean**" };
-            let means = pairs.clone().map(|pair| number(geometric_mean(self.ratios(held_out, pair))));
+            let group = group[0].0.group;
+            let name = match group {
+                Group::Corpus => "**corpus mean**",
+                Group::HeldOut => "**held-out mean**",
+                Group::Own => continue,
+            };
+            let means = pairs.clone().map(|pair| number(geometric_mean(self.ratios(group, pair))));
             table.row([name.into()].into_iter().chain(self.backends.iter().map(|_| String::new())).chain(means));
         }
         println!("{table}");

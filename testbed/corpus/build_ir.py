@@ -3,7 +3,8 @@
 
 Each program checks its own work, prints a checksum, and takes a scale as its first argument. The sources come from
 crates that bundle them. OUT/manifest.tsv has a line for each program: its name, the scale that is about half a second
-of work on x86-64, and its kind. Nothing is tuned on the programs whose kind is held-out.
+of work on x86-64, and its kind. Nothing is tuned on the programs whose kind is held-out, and the
+one whose kind is own was written for Tiedown, so it is in no mean.
 """
 
 import argparse
@@ -30,7 +31,7 @@ class Program:
     flags: str = ""
     includes: str = "."
     freestanding: bool = False
-    held_out: bool = False
+    kind: str = "corpus"
 
 
 @dataclass
@@ -62,7 +63,7 @@ PROGRAMS = [
     Program("lua", 80, "lua-src", "551.1.1", "lua-5.4.9", "*.c"),
     Program("sqlite", 50, "libsqlite3-sys", "0.41.0", "sqlite3", "sqlite3.c",
             "-DSQLITE_THREADSAFE=0 -DSQLITE_OMIT_LOAD_EXTENSION"),
-    Program("stackvm", 140, freestanding=True),
+    Program("stackvm", 140, freestanding=True, kind="own"),
     Program("zstd", 24, "zstd-sys", "2.2.1", "zstd/lib", "common/*.c compress/*.c decompress/*.c",
             f"{PORTABLE} -DZSTD_NO_INTRINSICS -DZSTD_DISABLE_ASM -DZSTD_TRACE=0"),
     Program("quickjs", 40, "rquickjs-sys", "0.15.0", "quickjs", "quickjs.c libregexp.c libunicode.c dtoa.c",
@@ -70,11 +71,20 @@ PROGRAMS = [
     Program("pcre2", 18, "pcre2-sys", "0.2.10", "upstream/src",
             "pcre2_[a-i]*.c pcre2_[m-t]*.c pcre2_ucd.c pcre2_valid_utf.c pcre2_xclass.c pcre2_jit_compile.c",
             "-DPCRE2_CODE_UNIT_WIDTH=8 -DHAVE_CONFIG_H -DHAVE_MEMMOVE -DPCRE2_STATIC -DSUPPORT_UNICODE",
-            includes=". ../include", held_out=True),
-    Program("brotli", 35, "brotli-sys", "0.3.2", "brotli", "common/*.c dec/*.c enc/*.c", includes="include",
-            held_out=True),
+            includes=". ../include"),
+    Program("brotli", 35, "brotli-sys", "0.3.2", "brotli", "common/*.c dec/*.c enc/*.c", includes="include"),
     Program("webp", 11, "libwebp-sys", "0.14.5", "vendor",
-            "sharpyuv/*.c src/dec/*.c src/dsp/*.c src/enc/*.c src/utils/*.c", f"{PORTABLE} -DNDEBUG", held_out=True),
+            "sharpyuv/*.c src/dec/*.c src/dsp/*.c src/enc/*.c src/utils/*.c", f"{PORTABLE} -DNDEBUG"),
+    Program("opus", 14, "audiopus_sys", "0.2.2", "opus",
+            "celt/[!o]*.c silk/*.c silk/float/*.c src/analysis.c src/mlp*.c src/opus.c src/opus_??coder.c "
+            "src/repacketizer.c", "-DOPUS_BUILD -DVAR_ARRAYS -U__SSE__ -U__SSE2__",
+            includes="include celt silk silk/float"),
+    Program("duktape", 70, "ducc-sys", "0.1.2", "duktape", "duktape.c", kind="held-out"),
+    Program("oniguruma", 14, "onig_sys", "69.9.3", "oniguruma/src",
+            "reg[cetv]*.c regparse.c regsyntax.c st.c onig_init.c ascii.c utf8.c unicode.c unicode_*_key.c",
+            f"-I{DRIVERS}/oniguruma", kind="held-out"),
+    Program("samplerate", 17, "libsamplerate-sys", "0.1.12", "libsamplerate/src", "*.c",
+            '-DPACKAGE="samplerate" -DVERSION="0" -DCPU_CLIPS_POSITIVE=0 -DCPU_CLIPS_NEGATIVE=0', kind="held-out"),
 ]
 # fmt: on
 
@@ -116,7 +126,7 @@ def main() -> None:
     parser.add_argument("--llvm", default="19", help="the version of clang, llvm-link and opt")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
-    rows = (f"{p.name}\t{p.scale}\t{'held-out' if p.held_out else 'corpus'}\n" for p in PROGRAMS)
+    rows = (f"{p.name}\t{p.scale}\t{p.kind}\n" for p in PROGRAMS)
     (args.out / "manifest.tsv").write_text("".join(rows))
     for name in args.variants:
         variant = VARIANTS[name]

@@ -27,9 +27,10 @@ fn compare_sizes(bench: &Bench, backends: &[Backend]) -> Result<Comparison> {
 pub fn run_times(bench: &Bench) -> Result<()> {
     let times = compare_run_times(bench, Input::Optimised, &Backend::RIVALS)?;
     times.print("ms", &[(O2, LlcO2), (O2, Speed), (O0, LlcO0), (O0, NoneSinglePass)]);
-    bench.goal("`-O2` run time against `llc -O2`", Goal::AtMost(1.10), times.mean(O2, LlcO2));
-    bench.goal("The same, worst program", Goal::AtMost(1.25), times.worst(O2, LlcO2));
-    bench.goal("`-O0` run time against `llc -O0`", Goal::AtMost(0.90), times.mean(O0, LlcO0));
+    bench.goal("`-O2` run time against `llc -O2`", Goal::AtMost(0.98), times.mean(O2, LlcO2));
+    bench.goal("The same, worst program", Goal::AtMost(1.05), times.worst(O2, LlcO2));
+    bench.goal("`-O0` run time against `llc -O0`", Goal::AtMost(0.68), times.mean(O0, LlcO0));
+    bench.goal("The same, worst program", Goal::AtMost(0.90), times.worst(O0, LlcO0));
     bench.goal("`-O2` run time against CL speed", Goal::AtMost(0.87), times.mean(O2, Speed));
     bench.goal("`-O2` run time against CL none", Goal::None, times.mean(O2, NoneBacktracking));
     bench.goal("`-O0` run time against CL single-pass", Goal::AtMost(1.0), times.mean(O0, NoneSinglePass));
@@ -48,7 +49,7 @@ pub fn unoptimised(bench: &Bench) -> Result<()> {
 pub fn sizes(bench: &Bench) -> Result<()> {
     let sizes = compare_sizes(bench, &Backend::RIVALS)?;
     sizes.print("KiB", &[(O2, LlcO2), (O2, Speed), (O0, LlcO0)]);
-    bench.goal("`-O2` code size against `llc -O2`", Goal::AtMost(1.15), sizes.mean(O2, LlcO2));
+    bench.goal("`-O2` code size against `llc -O2`", Goal::AtMost(1.08), sizes.mean(O2, LlcO2));
     Ok(())
 }
 
@@ -72,7 +73,7 @@ pub fn accesses(bench: &Bench) -> Result<()> {
     })?;
     instructions.print("Instructions, millions", &[(O2, LlcO2), (O2, Speed)]);
     accesses.print("Loads and stores, millions", &[(O2, LlcO2), (O2, Speed)]);
-    bench.goal("`-O2` executed loads and stores against `llc -O2`", Goal::AtMost(1.10), accesses.mean(O2, LlcO2));
+    bench.goal("`-O2` executed loads and stores against `llc -O2`", Goal::AtMost(0.98), accesses.mean(O2, LlcO2));
     Ok(())
 }
 

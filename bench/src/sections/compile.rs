@@ -103,11 +103,11 @@ pub fn times(bench: &Bench) -> Result<()> {
     shared.print("ms", &[(Speed, O2), (NoneBacktracking, O2), (NoneSinglePass, O0)]);
     println!("{sizes}\nAgainst `llc`, without its time to start and to read:\n");
     whole.print("ms", &[(LlcO2, O2), (LlcO0, O0)]);
-    bench.goal("`-O2` compile speed against CL speed", Goal::AtLeast(2.0), shared.mean(Speed, O2));
+    bench.goal("`-O2` compile speed against CL speed", Goal::AtLeast(2.5), shared.mean(Speed, O2));
     bench.goal("`-O2` compile speed against CL none", Goal::None, shared.mean(NoneBacktracking, O2));
-    bench.goal("`-O0` compile speed against CL single-pass", Goal::AtLeast(2.0), shared.mean(NoneSinglePass, O0));
-    bench.goal("`-O2` compile speed against `llc -O2`", Goal::AtLeast(15.0), whole.mean(LlcO2, O2));
-    bench.goal("`-O0` compile speed against `llc -O0`", Goal::AtLeast(6.0), whole.mean(LlcO0, O0));
+    bench.goal("`-O0` compile speed against CL single-pass", Goal::AtLeast(4.0), shared.mean(NoneSinglePass, O0));
+    bench.goal("`-O2` compile speed against `llc -O2`", Goal::AtLeast(28.0), whole.mean(LlcO2, O2));
+    bench.goal("`-O0` compile speed against `llc -O0`", Goal::AtLeast(16.0), whole.mean(LlcO0, O0));
     Ok(())
 }
 

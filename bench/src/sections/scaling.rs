@@ -10,7 +10,7 @@ use tiedown::{Batch, OptLevel, Pipeline, Stats};
 
 use super::shapes;
 use crate::backend::{self, Backend, Family};
-use crate::corpus::Input;
+use crate::corpus::{Group, Input};
 use crate::harness::Bench;
 use crate::measure;
 use crate::report::{Goal, Table, geometric_mean, number};
@@ -38,28 +38,31 @@ pub fn size(bench: &Bench) -> Result<()> {
             "MiB at n",
             "at 10n",
             "ratio",
+            "Code ratio",
             "Most superlinear pass",
         ];
-        let (mut table, mut worst) = (Table::new(header), [0.0f64; 2]);
+        let (mut table, mut worst) = (Table::new(header), [0.0f64; 3]);
         let floor = cost(bench, level, &shapes::diamonds(1))?.memory;
         for shape in shapes::ALL {
             eprintln!("scaling {}", shape.name);
             let [small, large] = [1, FACTOR].map(|factor| cost(bench, level, &(shape.text)(factor * shape.size)));
             let (small, large) = (small?, large?);
             let (least, most) = (small.memory - floor, large.memory - floor);
-            let figures = [small.time, large.time, large.time / small.time, least, most, most / least];
+            let code = large.stats.code_bytes as f64 / small.stats.code_bytes as f64;
+            let figures = [small.time, large.time, large.time / small.time, least, most, most / least, code];
             let passes = small.stats.passes.iter().zip(&large.stats.passes);
             let excess =
                 passes.map(|(&(name, little), &(_, much))| (much.saturating_sub(little * FACTOR as u32), name));
             let culprit = excess.max().filter(|_| figures[2] > NEARLY_LINEAR).map(|(_, name)| format!("`{name}`"));
             let cells = [shape.name.into(), shape.size.to_string()].into_iter().chain(figures.map(number));
             table.row(cells.chain([culprit.unwrap_or_default()]));
-            worst = [worst[0].max(figures[2]), worst[1].max(figures[5])];
+            worst = [worst[0].max(figures[2]), worst[1].max(figures[5]), worst[2].max(code)];
         }
         println!("{table}");
         let goal = |what| format!("{} {what} for ten times the size, worst shape", backend.title());
-        bench.goal(&goal("time"), Goal::AtMost(15.0), [Some(worst[0]), None]);
-        bench.goal(&goal("memory"), Goal::AtMost(12.0), [Some(worst[1]), None]);
+        for (what, worst) in ["time", "memory", "code"].into_iter().zip(worst) {
+            bench.goal(&goal(what), Goal::AtMost(15.0), [Some(worst), None]);
+        }
     }
     Ok(())
 }
@@ -123,11 +126,11 @@ pub fn resources(bench: &Bench) -> Result<()> {
         }
         let figures = [read, llvm, llvm / read, walls[0], walls[1], walls[0] / walls[1], peak];
         table.figures(&program.name, figures.map(Some).into_iter().chain([rival]));
-        ratios.push((program.held_out, [figures[2], figures[5]]));
+        ratios.push((program.group, [figures[2], figures[5]]));
     }
     println!("{table}");
     let mean = |column: usize| {
-        [false, true].map(|held| geometric_mean(ratios.iter().filter(|it| it.0 == held).map(|it| Some(it.1[column]))))
+        Group::JUDGED.map(|group| geometric_mean(ratios.iter().filter(|it| it.0 == group).map(|it| Some(it.1[column]))))
     };
     bench.goal("Reading speed against LLVM's parser", Goal::AtLeast(3.0), mean(0));
     bench.goal("Compile speed with two threads against one", Goal::AtLeast(1.8), mean(1));

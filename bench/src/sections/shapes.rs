@@ -18,6 +18,13 @@ pub const ALL: &[Shape] = &[
     Shape { name: "many phis in one block", size: 1000, text: phis },
     Shape { name: "many safepoints", size: 1000, text: safepoints },
     Shape { name: "many small functions", size: 1000, text: functions },
+    Shape { name: "interpreter with many locals", size: 400, text: interpreter_with_locals },
+    Shape { name: "values live across a switch", size: 600, text: values_across_a_switch },
+    Shape { name: "values live across many blocks", size: 600, text: |n| live_across_blocks(n, "i32", STORE) },
+    Shape { name: "references live across many blocks", size: 600, text: |n| live_across_blocks(n, "ref", STORE) },
+    Shape { name: "values live across many `setjmp`s", size: 300, text: |n| live_across_blocks(n, "i32", SETJMP) },
+    Shape { name: "locals set in many blocks", size: 900, text: locals_across_blocks },
+    Shape { name: "references that rotate", size: 600, text: rotating_references },
 ];
 
 fn each(count: usize, line: impl Fn(usize) -> String) -> String {
@@ -111,4 +118,67 @@ pub fn safepoints(n: usize) -> String {
 
 pub fn functions(n: usize) -> String {
     each(n, |i| diamonds(1).replace("@f(", &format!("@f{i}(")))
+}
+
+const STORE: &str = "store i32 1, %p";
+const SETJMP: &str = "call @setjmp(%p) !returns_twice";
+
+/// `n` branches in a row, each around `body`.
+fn optional(n: usize, body: impl Fn(usize) -> String) -> String {
+    each(n, |i| {
+        format!("%c{i}:i1 = load %p, {i} !volatile\nbranch %c{i}, t{i}, e{i}\nt{i}:\n{}\njump e{i}\ne{i}:", body(i))
+    })
+}
+
+fn load_values(n: usize, ty: &str) -> String {
+    each(n, |i| format!("%v{i}:{ty} = load %p, {}", 8 * i))
+}
+
+fn store_values(n: usize) -> String {
+    each(n, |i| format!("store %v{i}, %p, {} !volatile", 8 * i))
+}
+
+/// A function around `body` whose `n` locals start as its parameter, and are all read at the end.
+fn with_locals(n: usize, body: &str) -> String {
+    let (set, get) = (each(n, |i| format!("store %x0, s{i}")), each(n, |i| format!("%v{i}:i32 = load s{i}")));
+    let objects = each(n, |i| format!("s{i} = stack 4 align(4)"));
+    function("f", &format!("{set}{body}{get}{}ret %x0", store_values(n))).replacen("entry:", &(objects + "entry:"), 1)
+}
+
+/// A loop around a switch with `n` cases.
+fn dispatch_loop(n: usize, handler: impl Fn(usize) -> String) -> String {
+    let (cases, handlers) =
+        (list(n, |i| format!("{i}, h{i}")), each(n, |i| format!("h{i}:\n{}\njump top", handler(i))));
+    format!("jump top\ntop:\n%op:i32 = load %p !volatile\nswitch %op, done, {cases}\n{handlers}done:\n")
+}
+
+fn interpreter_with_locals(n: usize) -> String {
+    let locals = n / 4;
+    let handler = |i| {
+        let (to, from) = (i % locals, (5 * i + 2) % locals);
+        format!("%a{i}:i32 = load s{to}\n%b{i}:i32 = load s{from}\n%r{i} = sub %a{i}, %b{i}\nstore %r{i}, s{to}")
+    };
+    with_locals(locals, &dispatch_loop(n, handler))
+}
+
+fn values_across_a_switch(n: usize) -> String {
+    function("f", &format!("{}{}ret %x0", load_values(n, "i32"), dispatch_loop(n, |i| format!("store %v{i}, %p, 4"))))
+}
+
+fn live_across_blocks(n: usize, ty: &str, body: &str) -> String {
+    let (loads, blocks) = (load_values(n, ty), optional(n, |_| body.into()));
+    function("f", &format!("{loads}{blocks}call @collect()\n{}ret %x0", store_values(n)))
+}
+
+fn locals_across_blocks(n: usize) -> String {
+    with_locals(n, &optional(n, |i| format!("store i32 {i}, s{i}")))
+}
+
+/// One of the references is derived, so each needs a base that rotates with it.
+fn rotating_references(n: usize) -> String {
+    let first = |i| if i + 1 == n { "%inner" } else { "%object" };
+    let phis = each(n, |i| format!("%v{i}:ref = phi [{}, entry], [%v{}, top]", first(i), (i + 1) % n));
+    let start = "%object:ref = load %p\n%offset:i64 = zext %x0\n%inner = ptr_add %object, %offset";
+    let latch = "store %x0, %v0\n%again:i1 = call @collect()\nbranch %again, top, done";
+    function("f", &format!("{start}\njump top\ntop:\n{phis}{latch}\ndone:\nret %x0"))
 }
