@@ -90,7 +90,7 @@ impl Promoter {
         if self.fields.len() <= room {
             return;
         }
-        let index_of = |access: &StackAccess| self.fields.binary_search(&access.field()?).ok();
+        let index_of = |access: &StackAccess| access.field_among(&self.fields);
         let reachable = self.survey.accesses().iter().filter(|access| cfg.is_reachable(f[access.inst].block()));
         let mut places: Vec<_> =
             reachable.filter_map(|it| Some((index_of(it)?, f[it.inst].block(), it.writes))).collect();
@@ -127,20 +127,26 @@ impl Promoter {
                 own.for_each(|(index, field)| define(index, Operand::Const(field.ty, 0)));
                 continue;
             }
-            let Some(index) = access.field().and_then(|field| fields.binary_search(&field).ok()) else {
+            let Some(index) = access.field_among(fields) else {
                 in_memory[access.object] = true;
                 continue;
             };
-            let first = f.operands(inst)[0];
+            let (first, ty) = (f.operands(inst)[0], fields[index].ty);
+            let opcode = if f.type_of(first) == ty { Opcode::COPY } else { Opcode::BITCAST };
+            f[inst].flags = Flags::NONE;
             if access.writes {
-                define(index, first);
-                f.remove(inst);
+                if opcode == Opcode::COPY {
+                    define(index, first);
+                    f.remove(inst);
+                } else {
+                    let cast = f.new_vreg(ty);
+                    define(index, cast.into());
+                    f.replace(inst, opcode, &[Operand::def(cast), first]);
+                }
                 continue;
             }
             let (stored_in, value) = latest[index];
-            let value = if stored_in == block { value } else { Operand::Undef(fields[index].ty) };
-            f.replace(inst, Opcode::COPY, &[first, value]);
-            f[inst].flags = Flags::NONE;
+            f.replace(inst, opcode, &[first, if stored_in == block { value } else { Operand::Undef(ty) }]);
             if stored_in != block {
                 ssa.rewrite_use(f, Variable::new(index), inst, 1);
             }

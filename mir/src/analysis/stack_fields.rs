@@ -7,7 +7,8 @@ use crate::{Inst, MachineFunction, Opcode, Operand, StackObject, Type, VReg};
 /// Zeroing a larger object counts as any other write, so that it cannot multiply the work by the number of fields.
 const MAX_CLEARED_BYTES: u32 = 1024;
 
-/// Bytes of a private object that are only loaded and stored whole, as one type.
+/// Bytes of a private object that are only loaded and stored whole, as one type. A reference may instead be
+/// stored as a number or loaded as one, but not both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Field {
     /// The object.
@@ -132,24 +133,34 @@ impl StackFields {
                 overlaps
             };
             let (overlapping, later) = rest.split_at(1 + rest[1..].iter().take_while(overlaps).count());
-            if let Touch::Plain(ty) = first.touch
-                && overlapping.iter().all(|other| (other.start, other.touch) == (first.start, first.touch))
-            {
-                self.fields.push(Field { object: first.object, offset: first.start, ty });
+            if overlapping.iter().all(|other| (other.start, other.end) == (first.start, first.end)) {
+                let field = |ty| Field { object: first.object, offset: first.start, ty };
+                self.fields.extend(common_type(overlapping).map(field));
             }
             rest = later;
         }
     }
 }
 
+/// The type of the field that these accesses of one place make, if they make one.
+fn common_type(accesses: &[StackAccess]) -> Option<Type> {
+    let Touch::Plain(ty) = accesses[0].touch else { return None };
+    if accesses.iter().all(|access| access.touch == accesses[0].touch) {
+        return Some(ty);
+    }
+    let is_scalar = |access: &StackAccess| matches!(access.touch, Touch::Plain(ty) if !ty.is_vector());
+    let all_references = |writes: bool| {
+        let mut side = accesses.iter().filter(|access| access.writes == writes).peekable();
+        side.peek().is_some() && side.all(|access| access.touch == Touch::Plain(Type::REF))
+    };
+    (accesses.iter().all(is_scalar) && (all_references(true) || all_references(false))).then_some(Type::REF)
+}
+
 impl StackAccess {
-    /// The field that it loads or stores, if its place is one.
-    pub fn field(&self) -> Option<Field> {
-        if let Touch::Plain(ty) = self.touch {
-            Some(Field { object: self.object, offset: self.start, ty })
-        } else {
-            None
-        }
+    /// Which of `fields`, which are in order, it loads or stores.
+    pub fn field_among(&self, fields: &[Field]) -> Option<usize> {
+        let found = fields.binary_search_by_key(&(self.object, self.start), |field| (field.object, field.offset));
+        found.ok().filter(|_| matches!(self.touch, Touch::Plain(_)))
     }
 }
 

@@ -20,6 +20,7 @@ impl Builder {
         self.check_blocks()?;
         let dispatch = self.build_dispatch();
         self.fill_phis(dispatch);
+        super::funnel::narrow_joins(&mut self.f, self.variables.count());
         self.variables.ssa.solve(&mut self.f);
         self.replace_standins()?;
         if self.gotos.len() > 1 && !self.goto_targets.is_empty() {

@@ -37,6 +37,7 @@ mod calls;
 mod control;
 mod dispatch;
 mod finish;
+mod funnel;
 mod memory;
 mod operations;
 #[cfg(test)]

@@ -46,6 +46,10 @@ impl Variables {
         self.visit = 0;
     }
 
+    pub fn count(&self) -> usize {
+        self.locals.len()
+    }
+
     pub fn resume(&mut self, block: Block) {
         for (variable, value) in self.parked.remove(&block).unwrap_or_default() {
             self.write(variable, value);

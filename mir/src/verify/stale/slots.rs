@@ -31,7 +31,7 @@ impl StaleSlots {
         let is_left = |access: &&StackAccess| {
             f.opcode(access.inst) == Opcode::LOAD
                 && f.type_of(f.defs(access.inst)[0]).is_ref()
-                && access.field().is_none_or(|field| survey.fields().binary_search(&field).is_err())
+                && access.field_among(survey.fields()).is_none()
                 && cfg.is_reachable(f[access.inst].block())
         };
         loads.clear();

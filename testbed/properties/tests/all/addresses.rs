@@ -174,6 +174,9 @@ fn a_parameter_is_cast_before_the_poll_at_the_entry() {
 fn a_reference_in_a_private_stack_object_is_a_root() {
     let stores = [
         "store %a, slot+8",
+        "store i64 0, slot+8\nstore %a, slot+8",
+        "%bits:i64 = bitcast %a\nstore %bits, slot+8",
+        "store %a, slot+8\ncall @collect()\n%now:ptr = load slot+8\nstore i64 7, %now, 16",
         "store i64 1, slot\nstore i8 2, slot+1\nstore %a, slot, 8",
         "memset slot, 0, 16\n%place = ptr_add slot, 8\nstore %a, %place",
     ];
@@ -187,7 +190,7 @@ fn a_reference_in_a_private_stack_object_is_a_root() {
 #[test]
 fn a_private_stack_object_that_cannot_be_promoted_holds_no_reference_at_a_safepoint() {
     let indexed = "%n:i64 = load @cell\n%place = ptr_add slot, %n\nstore %a, %place";
-    for store in [indexed, "store %a, slot !volatile", "store i64 0, slot\nstore %a, slot"] {
+    for store in [indexed, "store %a, slot !volatile", "store i8 0, slot\nstore %a, slot"] {
         let read = "%back:ref = load slot\n%number:i64 = load %back, 16\ncall @observe(%number)";
         is_refused(false, &test(&format!("{store}\ncall @collect()\n{read}")), "where no collector can find it");
         observes(false, &test(&format!("call @collect()\n{store}\n{read}")), &[7]);
