@@ -212,7 +212,7 @@ pub struct CallParts<'a> {
     pub objects: &'a [Operand],
     /// In a statepoint, a tied use for each relocated reference; a derived one is followed by its base, untied. Every
     /// base and every deopt reference that is a register is also among the tied uses, and none is there twice. After
-    /// allocation there is an entry for each place that holds a live copy.
+    /// allocation there is an entry for each place that holds a copy which may be read.
     ///
     /// In an implicit safepoint, references to keep alive during the call even if nothing uses them later.
     pub gc: &'a [Operand],
