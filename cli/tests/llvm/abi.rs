@@ -16,8 +16,11 @@ const X86_VECTORS: &[(usize, &str)] = &[
     (3, "double"), (4, "double"), (2, "i8"), (4, "i8"), (8, "i8"), (32, "i8"), (2, "i16"), (2, "i32"), (5, "i32"), (6, "float"), (2, "i1"),
     (4, "i1"), (8, "i1"), (16, "i1"),
 ];
-const HEXAGON_VECTORS: &[(usize, &str)] =
-    &[(1, "i32"), (1, "double"), (4, "i8"), (8, "i8"), (2, "i16"), (4, "i16"), (2, "i32")];
+#[rustfmt::skip]
+const HEXAGON_VECTORS: &[(usize, &str)] = &[
+    (1, "i32"), (1, "double"), (4, "i8"), (8, "i8"), (16, "i8"), (2, "i16"), (4, "i16"), (8, "i16"), (2, "i32"), (4, "i32"),
+    (8, "i32"), (2, "i64"), (2, "float"), (4, "float"), (2, "double"),
+];
 
 #[derive(Clone)]
 enum Ty {

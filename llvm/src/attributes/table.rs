@@ -19,7 +19,7 @@ pub enum Meaning {
     NoTailCalls,
     NoBuiltin,
     NoMerge,
-    /// LLVM passes vectors in registers of more than 128 bits.
+    /// LLVM passes vectors in the registers of AVX or HVX.
     WideVectors,
     Request(Request),
 }
@@ -182,7 +182,7 @@ pub fn feature(name: &[u8]) -> Meaning {
         b"+tagged-globals" | b"+tinycore" | b"-v67" => BODY,
         _ if starts(&["+reserve-", "+reserved-"]) => BODY,
         _ if starts(&["+retpoline", "+lvi-", "+seses", "+harden-sls-"]) => SPECULATION,
-        _ if starts(&["+avx", "+fma", "+f16c", "+xop", "+vaes", "+vpclmulqdq"]) => Meaning::WideVectors,
+        _ if starts(&["+avx", "+fma", "+f16c", "+xop", "+vaes", "+vpclmulqdq", "+hvx"]) => Meaning::WideVectors,
         _ => Meaning::Hint,
     }
 }

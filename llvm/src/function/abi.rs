@@ -35,8 +35,14 @@ enum Returned {
     Memory,
 }
 
+/// Whether a piece only fills a register before those of a value of type `machine`.
+#[inline]
+fn is_padding(piece: Type, machine: Type) -> bool {
+    piece == Type::I32 && machine.is_float()
+}
+
 impl Reader<'_> {
-    /// The type and number of the pieces in which LLVM passes a vector when it has no registers wider than 128 bits.
+    /// The type and number of the pieces in which LLVM passes a vector when it has neither AVX nor HVX.
     fn vector_pieces(&self, ty: Ty) -> Option<(Type, u32)> {
         let (Shape::Vector(_, lanes), Some(machine)) = (self.types[ty].shape, self.types[ty].machine) else {
             return None;
@@ -53,8 +59,9 @@ impl Reader<'_> {
                 Some((register(lane, bits), total.div_ceil(128)))
             }
             (Target::X86, ..) => Some((lane, lanes)),
-            (Target::Hexagon, _, total @ (32 | 64)) if lane.is_int() => Some((Type::int(total)?, 1)),
-            (Target::Hexagon, ..) => None,
+            (Target::Hexagon, _, total) if !lanes.is_power_of_two() || total < 32 || lane.is_pointer() => None,
+            (Target::Hexagon, ..) if lane.is_float() => Some((lane, lanes)),
+            (Target::Hexagon, _, total) => Some((Type::int(total.min(64))?, total.div_ceil(64))),
         }
     }
 
@@ -121,7 +128,9 @@ impl Reader<'_> {
         }
         let differs = |&(part, _): &(Ty, u64)| {
             let is_vector = self.types[part].machine.is_some_and(Type::is_vector);
-            is_vector && (self.vector_pieces(part).is_none() || wide_vectors && self.total_bits(part) > 128)
+            is_vector
+                && (self.vector_pieces(part).is_none()
+                    || wide_vectors && self.total_bits(part) > 2 * self.target.word_bits())
         };
         let mut types = params.clone().chain([result]).filter(|&ty| !self.is_simple(ty));
         let vector = types.find_map(|ty| self.parts_of(ty).ok()?.into_iter().find(differs));
@@ -197,6 +206,14 @@ impl Reader<'_> {
         self.each_part(ty, |this, part, machine, _| {
             let taken = this.body.signature.params.iter().map(|param| param.ty);
             let (ty, count) = this.pieces(part, machine, attributes.extension, taken);
+            // Hexagon starts a split value in an even register.
+            if ty == Type::F32 && count > 1 && this.target == Target::Hexagon {
+                let taken = this.target.words_taken(&this.body.signature.params);
+                this.body
+                    .signature
+                    .params
+                    .extend((taken % 2 == 1 && taken < ARGUMENT_WORDS).then_some(Param::from(Type::I32)));
+            }
             this.body.signature.params.extend(std::iter::repeat_n(Param { ty, passing }, count as usize));
             Ok(())
         })?;
@@ -223,6 +240,9 @@ impl Reader<'_> {
         piece: impl Fn(&Self, usize) -> Type,
     ) -> Result<()> {
         self.each_part(ty, |this, part, machine, _| {
+            if is_padding(piece(this, this.body.pieces.len()), machine) {
+                this.body.pieces.push(Operand::Undef(Type::I32));
+            }
             let (mut value, piece) = (this.body.stack[at], piece(this, this.body.pieces.len()));
             at += 1;
             if machine.is_vector() && piece != machine {
@@ -243,12 +263,22 @@ impl Reader<'_> {
         })
     }
 
+    /// The type whose lanes `piece` holds, when a vector of type `ty` crosses a call.
+    fn crossing_type(&self, ty: Type, piece: Type) -> Type {
+        if piece.lane() == ty.lane() || piece.is_vector() {
+            return ty.with_lane(piece.lane());
+        }
+        match ty.bytes(self.b.word()) / piece.bytes(self.b.word()) {
+            1 => piece,
+            count => piece.vector(count as u16),
+        }
+    }
+
     fn send_vector(&mut self, vector: Value, piece: Type) {
-        let ty = self.b.type_of(vector);
-        if piece.lane() != ty.lane() {
-            let value =
-                if piece.is_vector() { self.resize(vector, 1, piece, true) } else { self.bitcast(piece, vector) };
-            return self.body.pieces.push(value);
+        let (own, ty) = (self.b.type_of(vector), self.crossing_type(self.b.type_of(vector), piece));
+        let vector = if own.lane() == Type::I1 { self.resize(vector, 1, ty, true) } else { self.bitcast(ty, vector) };
+        if ty == piece {
+            return self.body.pieces.push(vector);
         }
         for first in (0..ty.lanes()).step_by(piece.lanes() as usize) {
             let value = if piece.is_vector() {
@@ -271,7 +301,8 @@ impl Reader<'_> {
     #[inline]
     pub(super) fn receive(&mut self, ty: Ty, mut next: impl FnMut(&mut Self) -> Value) -> Result<Made> {
         self.gather(ty, |this, _, machine, _| {
-            let value = next(this);
+            let first = next(this);
+            let value = if is_padding(this.b.type_of(first), machine) { next(this) } else { first };
             let piece = this.b.type_of(value);
             Ok(match piece {
                 _ if piece == machine => value,
@@ -279,15 +310,15 @@ impl Reader<'_> {
                     let high = next(this);
                     this.b.concat(value, high)
                 }
-                _ if piece.lane() != machine.lane() && piece.lanes() == machine.lanes() => this.b.trunc(machine, value),
-                _ if piece.lane() != machine.lane() => this.bitcast(machine, value),
+                _ if piece.lanes() == machine.lanes() && piece.lane() != machine.lane() => this.b.trunc(machine, value),
                 _ => {
-                    let (mut value, mut lanes) = (value, Vec::new());
-                    for index in 0..machine.lanes() {
+                    let (ty, mut value, mut lanes) = (this.crossing_type(machine, piece), value, Vec::new());
+                    for index in 0..ty.lanes() {
                         value = if index > 0 && index % piece.lanes() == 0 { next(this) } else { value };
                         lanes.push(this.lane(value, index % piece.lanes()));
                     }
-                    this.b.build_vector(&lanes)
+                    let whole = if ty.is_vector() { this.b.build_vector(&lanes) } else { value };
+                    this.bitcast(machine, whole)
                 }
             })
         })
