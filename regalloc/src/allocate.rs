@@ -74,14 +74,14 @@ impl Pass for Allocate {
                 available - registers.kept_for_locals(local, &usage)
             };
             let local = local - self.homes.choose(program, registers.supply(spare, preserved), &mut area);
-            let mut out = self.rewrite.begin((f, target, registers), program, supply, area, trace);
+            let mut out = self.rewrite.begin(f, target, registers, program, supply, area).traced(trace);
             self.assigner
                 .assign_runs(program, &self.homes, registers.supply(local, preserved), &mut out)
                 .map(|()| out.finish())
         } else {
             self.liveness.compute(program, supply, is_stressed);
             self.spiller.run(program, &mut self.liveness, supply, &mut area, &mut self.plan);
-            let mut out = self.rewrite.begin((f, target, registers), program, supply, area, trace);
+            let mut out = self.rewrite.begin(f, target, registers, program, supply, area).traced(trace);
             self.assigner.assign_intervals(program, &self.liveness, &self.plan, supply, &mut out).map(|()| out.finish())
         };
         result.map_err(|error| error.in_function(f))?;

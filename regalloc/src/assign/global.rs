@@ -10,7 +10,8 @@ use tiedown_mir::{Bank, Error, PReg, RegSet, Result};
 
 use super::problem::{Problem, Request, Solver, fixed_in, register};
 use super::ranges::{Range, Ranges, Segment, SegmentData};
-use crate::input::{Demanding, Demands, Node, Program};
+use crate::ids::Arena;
+use crate::input::{Constraint, Demanding, Demands, Node, Program};
 use crate::registers::{BANKS, ByBank, Supply, only};
 use crate::spill::{Interval, Plan, Point};
 
@@ -49,7 +50,8 @@ pub struct Global {
     pub registers: Table<Segment, Option<PReg>>,
     /// In order.
     pub tied_defs: Vec<TiedDef>,
-    defs: Vec<Request>,
+    /// The def that opened each segment.
+    defs: Arena<Segment, Request>,
     variables: Table<Range, Option<Variable>>,
     open: Vec<Open>,
 }
@@ -79,11 +81,11 @@ struct Writer<'a> {
 impl Global {
     pub fn assign(
         &mut self,
-        (program, plan): (&Program, &Plan),
+        program: &Program,
+        plan: &Plan,
         ranges: &mut Ranges,
         supply: Supply,
-        (problem, solver): (&mut Problem, &mut Solver),
-        check: bool,
+        solver: &mut Solver,
     ) -> Result<()> {
         self.defs.clear();
         self.tied_defs.clear();
@@ -91,16 +93,15 @@ impl Global {
         if ranges.segments.is_empty() {
             return Ok(());
         }
-        let (offered, (counts, peaks)) = (RegSet::EMPTY, Default::default());
+        let (problem, offered, (counts, peaks)) = (&mut solver.problem, RegSet::EMPTY, Default::default());
         let offered =
             Writer { state: self, ranges, problem, supply, offered, has_defs: false, counts, peaks }.run(program, plan);
-        solver.solve(problem, offered, Algorithm::Ion, check)?;
-        self.registers
-            .fill_with(self.defs.len(), |segment| register(solver.answer(self.defs[segment.as_u32() as usize])));
+        solver.solve(offered, Algorithm::Ion)?;
+        self.registers.fill_with(self.defs.len(), |segment| register(solver.answer(self.defs[segment])));
         for tied in &mut self.tied_defs {
             tied.register = register(solver.answer(tied.request)).expect("it asked for a register");
         }
-        if check && self.tied_defs.iter().map(|tied| tied.request).any(problem.is_precoloured()) {
+        if solver.is_checked && self.tied_defs.iter().map(|tied| tied.request).any(solver.problem.is_precoloured()) {
             return Err(Error::new("the register of a tied def was chosen before regalloc2 ran"));
         }
         Ok(())
@@ -126,7 +127,7 @@ impl Writer<'_> {
             self.offer(bank, self.peaks.all[bank], RegSet::EMPTY);
         }
         for (range, variable) in self.ranges.ranges.values().zip(self.state.variables.values()) {
-            if let (Some((reg, _)), Some(variable)) = (range.hint, variable)
+            if let (Some((reg, _)), Some(variable)) = (range.wish(), variable)
                 && !variable.excluded.contains(reg)
             {
                 self.problem.constrain(variable.first_def, fixed_in(reg, range.bank));
@@ -139,7 +140,8 @@ impl Writer<'_> {
     fn start(&mut self, SegmentData { range, start, end, .. }: SegmentData) {
         if let Some(open) = self.state.open.iter_mut().find(|open| open.range == range) {
             open.end = open.end.max(end);
-            return self.state.defs.push(open.def);
+            self.state.defs.push(open.def);
+            return;
         }
         self.close_before(start);
         let (bank, def) = (self.ranges.ranges[range].bank, self.problem.next_request());
@@ -154,21 +156,24 @@ impl Writer<'_> {
             self.problem.end_instruction(RegSet::EMPTY);
         }
         self.problem.request(variable.register, OperandConstraint::Any, OperandKind::Def, OperandPos::Late);
-        // A hint is a constraint to Ion, so of two that would conflict only the weightier is kept.
-        for other in self.state.open.iter().take(if self.ranges.ranges[range].hint.is_some() { usize::MAX } else { 0 })
-        {
-            if let (Some(own), Some(rival)) = (self.ranges.ranges[range].hint, self.ranges.ranges[other.range].hint)
-                && own.0 == rival.0
-            {
-                self.ranges.ranges[if own.1 > rival.1 { other.range } else { range }].hint = None;
-            }
-        }
+        self.settle_hints(range);
         self.state.open.push(Open { range, bank, end, def });
         self.state.defs.push(def);
         self.has_defs = true;
         self.count(range, 1);
         self.peaks.all[bank] = self.peaks.all[bank].max(self.counts.all[bank]);
         self.peaks.between_calls[bank] = self.peaks.between_calls[bank].max(self.counts.between_calls[bank]);
+    }
+
+    /// A hint is a constraint to Ion, so of two that would conflict only the weightier is kept.
+    #[inline]
+    fn settle_hints(&mut self, range: Range) {
+        let ranges = &mut self.ranges.ranges;
+        let Some((reg, weight)) = ranges[range].wish() else { return };
+        let same = |open: &Open| ranges[open.range].wish().filter(|it| it.0 == reg).map(|it| (open.range, it.1));
+        if let Some((rival, against)) = self.state.open.iter().find_map(same) {
+            ranges[if weight > against { rival } else { range }].hint = None;
+        }
     }
 
     #[inline]
@@ -211,13 +216,18 @@ impl Writer<'_> {
     /// Keeps the ranges that live through a node out of the registers that it takes.
     fn cross(&mut self, program: &Program, plan: &Plan, id: Demanding, demands: &Demands) {
         let (point, mut taken) = (Point::write(demands.node), demands.taken());
-        // A value may stay in the register that it is fixed in.
         let uses = program.nodes[demands.node].uses;
-        for at in uses.iter().filter(|_| !demands.fixed_uses.is_subset(demands.destroyed)) {
-            if let (Some(reg), Some(interval)) = (program.operands[at].fixed(), plan.bindings[at].expand())
-                && plan.intervals[interval].end >= point
-            {
-                taken = taken - (only(reg) - demands.destroyed);
+        for (at, operand) in program.operands.each(uses).filter(|_| !demands.is_open) {
+            let Some(interval) = plan.bindings[at].expand() else { continue };
+            let lives_on = plan.intervals[interval].end >= point;
+            match (operand.constraint, self.ranges.range_of(interval)) {
+                // A value may stay in the register that it is fixed in.
+                (Constraint::Fixed(reg), _) if lives_on => taken = taken - (only(reg) - demands.destroyed),
+                // A tied use is in its def's register.
+                (Constraint::Reg, Some(range)) if !lives_on => {
+                    self.state.open.iter_mut().filter(|it| it.range == range).for_each(|it| it.end = it.end.max(point))
+                }
+                _ => {}
             }
         }
         let (mut news, mut counts) = (RegSet::EMPTY, ByBank::<i32>::default());

@@ -14,9 +14,10 @@ mod single_pass;
 mod tests;
 
 pub use division::Division;
-use tiedown_mir::{RegSet, Result};
+use regalloc2::Algorithm;
+use tiedown_mir::Result;
 
-use self::problem::{Problem, Solver};
+use self::problem::Solver;
 use crate::input::Program;
 use crate::liveness::Liveness;
 use crate::registers::Supply;
@@ -29,8 +30,8 @@ pub struct Assigner {
     ranges: ranges::Ranges,
     global: global::Global,
     local: local::Local,
-    single_pass: single_pass::SinglePass,
-    problem: Problem,
+    requests: single_pass::Requests,
+    answers: single_pass::Answers,
     solver: Solver,
 }
 
@@ -45,15 +46,9 @@ impl Assigner {
         out: &mut Rewriter<'_>,
     ) -> Result<()> {
         self.ranges.build(program, liveness, plan);
-        self.problem.reset(supply, out.area.slot_words);
-        self.global.assign(
-            (program, plan),
-            &mut self.ranges,
-            supply,
-            (&mut self.problem, &mut self.solver),
-            out.is_checked(),
-        )?;
-        self.local.assign(program, plan, (&self.ranges, &self.global), supply, out)
+        self.pose(supply, out);
+        self.global.assign(program, plan, &mut self.ranges, supply, &mut self.solver)?;
+        self.local.assign(program, plan, &self.ranges, &self.global, supply, out)
     }
 
     /// Assigns the `local` registers to values on their ways between `homes`.
@@ -64,9 +59,14 @@ impl Assigner {
         local: Supply,
         out: &mut Rewriter<'_>,
     ) -> Result<()> {
-        self.problem.reset(local, out.area.slot_words);
-        self.single_pass.state(program, homes, &mut self.problem);
-        let regs: RegSet = local.all();
-        self.single_pass.assign((program, homes), (&mut self.problem, &mut self.solver), regs, out.is_checked(), out)
+        self.pose(local, out);
+        self.requests.write(program, homes, &mut self.solver.problem);
+        self.solver.solve(local.all(), Algorithm::Fastalloc)?;
+        self.answers.apply(program, homes, &self.requests, &self.solver, local.all(), out)
+    }
+
+    fn pose(&mut self, supply: Supply, out: &Rewriter<'_>) {
+        self.solver.problem.reset(supply, out.area.slot_words);
+        self.solver.is_checked = out.is_checked();
     }
 }

@@ -32,9 +32,14 @@ pub struct Problem {
     slot_words: ByBank<u8>,
 }
 
-/// regalloc2, with its buffers.
+/// regalloc2, with its problem and its buffers.
 #[derive(Default)]
-pub struct Solver(regalloc2::Ctx);
+pub struct Solver {
+    pub problem: Problem,
+    /// Whether regalloc2's checker is to prove each answer.
+    pub is_checked: bool,
+    context: regalloc2::Ctx,
+}
 
 impl Problem {
     pub fn reset(&mut self, supply: Supply, slot_words: ByBank<u8>) {
@@ -109,9 +114,9 @@ impl Problem {
 }
 
 impl Solver {
-    /// Gives each request a place among `offered`, trying those that need no saving first. With `check`, regalloc2's
-    /// checker proves the answer.
-    pub fn solve(&mut self, problem: &mut Problem, offered: RegSet, algorithm: Algorithm, check: bool) -> Result<()> {
+    /// Gives each request a place among `offered`, trying those that need no saving first.
+    pub fn solve(&mut self, offered: RegSet, algorithm: Algorithm) -> Result<()> {
+        let (problem, check) = (&mut self.problem, self.is_checked);
         problem.end_instruction(RegSet::EMPTY);
         problem.supply.banks = ByBank::from_fn(|bank| problem.supply.banks[bank] & offered);
         let by_class = |regs: RegSet| BANKS.map(|bank| problem.foreign(regs, &[bank]));
@@ -124,15 +129,15 @@ impl Solver {
         let validate_ssa = check && matches!(algorithm, Algorithm::Fastalloc);
         let options = RegallocOptions { algorithm, validate_ssa, verbose_log: false };
         if let Err(error) =
-            in_core(|| regalloc2::run_with_ctx(problem, &environment, &options, &mut self.0).map(|_| ()))
+            in_core(|| regalloc2::run_with_ctx(problem, &environment, &options, &mut self.context).map(|_| ()))
         {
             // A failed run leaves its buffers in no state for another.
-            *self = Solver::default();
+            self.context = regalloc2::Ctx::default();
             return Err(Error::new(format!("its registers cannot be allocated: {error}")));
         }
         if check {
             let mut checker = regalloc2::checker::Checker::new(problem, &environment);
-            checker.prepare(&self.0.output);
+            checker.prepare(&self.context.output);
             checker.run().map_err(|errors| Error::new(format!("the allocation is wrong: {errors:?}")))?;
         }
         Ok(())
@@ -140,17 +145,17 @@ impl Solver {
 
     #[inline]
     pub fn answer(&self, request: Request) -> Allocation {
-        self.0.output.allocs[request.0 as usize]
+        self.context.output.allocs[request.0 as usize]
     }
 
     /// The moves that regalloc2 asks for.
     pub fn edits(&self) -> &[(ProgPoint, Edit)] {
-        &self.0.output.edits
+        &self.context.output.edits
     }
 
     /// The words of regalloc2's own slots.
     pub fn slot_words(&self) -> u32 {
-        self.0.output.num_spillslots as u32
+        self.context.output.num_spillslots as u32
     }
 }
 

@@ -36,6 +36,12 @@ pub struct RangeData {
 }
 
 impl RangeData {
+    /// Its hint, unless a call rules that out.
+    #[inline]
+    pub fn wish(&self) -> Option<(PReg, f32)> {
+        self.hint.filter(|_| self.call_zone.is_none())
+    }
+
     /// Takes on what `other` asks.
     #[inline]
     fn absorb(&mut self, other: &RangeData) {
@@ -216,8 +222,7 @@ impl Ranges {
     fn coalesce(&mut self, ranges: [Range; 2]) {
         let [a, b] = ranges.map(|range| find(&mut self.parents, range));
         let (first, second) = (self.ranges[a], self.ranges[b]);
-        let wish = |range: RangeData| range.hint.filter(|_| range.call_zone.is_none()).map(|(reg, _)| reg);
-        let disagree = wish(first).zip(wish(second)).is_some_and(|(a, b)| a != b);
+        let disagree = first.wish().zip(second.wish()).is_some_and(|(a, b)| a.0 != b.0);
         if a == b || disagree || first.is_spoilt_by(&second) || !self.are_disjoint(first.segment, second.segment) {
             return;
         }

@@ -37,7 +37,7 @@ fn regalloc2_chooses_the_register_of_every_tied_def() {
 
     let assigner = &pass.assigner;
     let requests = || assigner.global.tied_defs.iter().map(|tied| tied.request);
-    assert!(!requests().any(assigner.problem.is_precoloured()));
+    assert!(!requests().any(assigner.solver.problem.is_precoloured()));
 
     let calls = f.layout.iter().flat_map(|&block| f.insts(block)).filter_map(|&inst| f.call_parts(inst));
     let in_code: Vec<Vec<PReg>> =

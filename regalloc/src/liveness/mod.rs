@@ -24,7 +24,7 @@ use crate::registers::{ByBank, Supply};
 
 /// What is wanted after a loop counts for this little within it: one reload serves all of its iterations.
 const EXIT_DISCOUNT: f32 = 0.1;
-/// The urgency of what a back edge gives, before its header has been reached.
+/// The urgency of a new value that a back edge gives, before its header has been reached.
 const GIVEN_BACK: Urgency = Urgency { ever: 0.7, soon: 0.4 };
 /// So many values may be live into any block. More may, if all blocks together have few for the function's size.
 const ALWAYS_TRACKED: usize = 64;
@@ -207,7 +207,8 @@ impl Liveness {
             let share = if program.blocks[edge.to].depth < this.depth { chance * EXIT_DISCOUNT } else { chance };
             let (live_in, args) = (&self.live_ins[self.facts[edge.to].live_in], &program.args[edge.args]);
             for (index, &arg) in args.iter().enumerate().filter(|&(_, &arg)| program.constant(arg).is_none()) {
-                add(arg, live_in.get(index).map_or(GIVEN_BACK, |phi| phi.urgency).times(share));
+                let guess = if program.values[arg].origin == Origin::Phi { Urgency::default() } else { GIVEN_BACK };
+                add(arg, live_in.get(index).map_or(guess, |phi| phi.urgency).times(share));
             }
             let enters_loop = program.blocks[edge.to].is_header && !edge.is_backward();
             for other in live_in.get(args.len()..).unwrap_or_default() {

@@ -8,6 +8,9 @@ use crate::input::{Block, Program};
 /// The share of runs that must return without a call for that to be worth some copies.
 const EARLY_EXITS: f32 = 0.2;
 
+/// Each edge out of the frameless zone has copies. The zone may have this many, if all runs stay within it.
+const MOST_BORDERS: f32 = 12.0;
+
 /// A live range is not made to cross a call in a lower zone than its own. It is split where the zones meet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Zone {
@@ -27,7 +30,8 @@ pub struct Zones {
 impl Zones {
     pub(super) fn compute(&mut self, program: &Program, liveness: &Liveness) {
         let blocks = &program.blocks;
-        self.of.fill_with(blocks.len(), |block| if blocks[block].is_cold { Zone::Cold } else { Zone::Warm });
+        let by_heat = |block: Block| if blocks[block].is_cold { Zone::Cold } else { Zone::Warm };
+        self.of.fill_with(blocks.len(), by_heat);
         let calls = |block: Block| liveness.makes_call(&blocks[block]) || liveness.summary(block).calls;
         if blocks.keys().next().is_some_and(calls) || !program.demands.values().any(|demands| demands.is_call) {
             return;
@@ -49,6 +53,13 @@ impl Zones {
             if self.reach[block] > 0.0 && returns {
                 self.of[block] = Zone::Frameless;
             }
+        }
+        let borders = program
+            .edges
+            .values()
+            .filter(|edge| self.of[edge.from] == Zone::Frameless && self.of[edge.to] == Zone::Warm);
+        if early >= EARLY_EXITS && borders.count() as f32 > MOST_BORDERS * early {
+            self.of.fill_with(blocks.len(), by_heat);
         }
     }
 }

@@ -6,6 +6,7 @@
 mod moves;
 mod roots;
 
+use cranelift_entity::packed_option::PackedOption;
 pub use moves::{Move, Source};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
@@ -19,6 +20,10 @@ use crate::input::{Block, Edge, Node, Program};
 use crate::place::{Place, SpillArea};
 use crate::registers::{Registers, Supply};
 
+/// An edge with less than this share of its destination's runs may have the block of one of the last few others.
+const RARE_EDGE: f32 = 0.125;
+const MOST_COMPARED: usize = 4;
+
 /// The buffers of rewriting.
 #[derive(Default)]
 pub struct Rewrite {
@@ -31,6 +36,8 @@ pub struct Rewrite {
     layout: Vec<mir::Block>,
     /// The successors of the block at hand whose edges got blocks, with those.
     detours: Vec<(mir::Block, mir::Block)>,
+    /// The latest blocks that were made for the edges to each block. Edges with the same code share one.
+    made: Table<Block, [PackedOption<mir::Block>; MOST_COMPARED]>,
     /// What stands for each of those while the block's terminator is edited.
     redirects: Table<mir::Block, mir::Block>,
     /// The same for the successors of indirect branches, whose labels must follow.
@@ -57,13 +64,15 @@ pub struct Rewriter<'a> {
 impl Rewrite {
     pub fn begin<'a>(
         &'a mut self,
-        (f, target, registers): (&'a mut MachineFunction, &'a dyn Target, &'a Registers),
+        f: &'a mut MachineFunction,
+        target: &'a dyn Target,
+        registers: &'a Registers,
         program: &'a Program,
         supply: Supply,
         area: SpillArea,
-        mut trace: Option<&'a mut Trace>,
     ) -> Rewriter<'a> {
         self.prefixes.reset(program.blocks.len(), Span::default());
+        self.made.reset(program.blocks.len(), Default::default());
         self.deferred.clear();
         self.layout.clear();
         self.detours.clear();
@@ -71,13 +80,29 @@ impl Rewrite {
         self.relabelled.fill_with(if f.labels.is_empty() { 0 } else { f.blocks.len() }, |block| block);
         self.moves.reset();
         self.roots.reset();
-        trace.iter_mut().for_each(|trace| trace.reset(program));
         let word_bytes = f.word.bytes(f.word);
-        Rewriter { f, target, registers, program, supply, area, trace, state: self, word_bytes, pos: SourcePos(0) }
+        Rewriter {
+            f,
+            target,
+            registers,
+            program,
+            supply,
+            area,
+            trace: None,
+            state: self,
+            word_bytes,
+            pos: SourcePos(0),
+        }
     }
 }
 
-impl Rewriter<'_> {
+impl<'a> Rewriter<'a> {
+    /// Records what the code does in `trace`, if there is one.
+    pub fn traced(self, mut trace: Option<&'a mut Trace>) -> Self {
+        trace.iter_mut().for_each(|trace| trace.reset(self.program));
+        Rewriter { trace, ..self }
+    }
+
     pub fn is_checked(&self) -> bool {
         self.trace.is_some()
     }
@@ -177,7 +202,8 @@ impl Rewriter<'_> {
 
     /// Puts an edge's copies before its jump, or at the start of the only block that it leads to, or in a new block.
     fn place_edge_code(&mut self, edge: Edge) {
-        let (Rewrite { out, edge_start, prefixes, deferred, .. }, edge) = (&mut *self.state, self.program.edges[edge]);
+        let (Rewrite { out, edge_start, prefixes, deferred, made, layout, .. }, edge) =
+            (&mut *self.state, self.program.edges[edge]);
         if self.f.opcode(out[*edge_start - 1]) == Opcode::JUMP {
             return out[*edge_start - 1..].rotate_left(1);
         }
@@ -186,12 +212,32 @@ impl Rewriter<'_> {
             return;
         }
         let [from, to] = [edge.from, edge.to].map(|block| self.program.blocks[block].original);
-        let detour = self.f.blocks.push(Default::default());
-        self.f.blocks[detour].cold = self.f.blocks[from].cold || self.f.blocks[to].cold;
-        out.push(self.f.new_inst(Opcode::JUMP, &[Operand::block(to)], Flags::NONE, SourcePos(0)));
-        self.f.set_insts(detour, &out[*edge_start..]);
+        let (f, code) = (&mut *self.f, &out[*edge_start..]);
+        let is_cold = f.blocks[from].cold || f.blocks[to].cold;
+        let is_same = |&detour: &mir::Block| {
+            let made = f.insts(detour);
+            (made.len(), f.blocks[detour].cold) == (code.len() + 1, is_cold)
+                && made.iter().zip(code).all(|(&a, &b)| f.operands(a) == f.operands(b))
+        };
+        // Only one edge can fall into a shared block, and a pad is entered only by unwinding.
+        let is_rare = edge.frequency < RARE_EDGE * self.program.blocks[edge.to].frequency;
+        let may_share = f.opcode(out[*edge_start - 1]) != Opcode::INVOKE && is_rare;
+        let detour =
+            made[edge.to].iter().filter_map(|made| made.expand()).filter(|_| may_share).find(is_same).unwrap_or_else(
+                || {
+                    let detour = f.blocks.push(Default::default());
+                    f.blocks[detour].cold = is_cold;
+                    f.set_insts(detour, code);
+                    f.append(detour, Opcode::JUMP, &[Operand::block(to)]);
+                    layout.push(detour);
+                    if may_share {
+                        made[edge.to].rotate_right(1);
+                        made[edge.to][0] = detour.into();
+                    }
+                    detour
+                },
+            );
         out.truncate(*edge_start);
-        self.state.layout.push(detour);
         self.state.detours.push((to, detour));
     }
 

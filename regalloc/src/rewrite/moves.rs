@@ -79,15 +79,15 @@ impl Rewriter<'_> {
     }
 
     /// Makes and drains `moves`, all of which read before any writes. Those of `spare` that they do not touch are dead.
+    /// Gives the registers that were written.
     #[inline]
-    pub fn copy_at_once(&mut self, moves: &mut Vec<Move>, spare: RegSet) {
-        if !moves.is_empty() {
-            self.sequence(moves, spare);
-            moves.clear();
-        }
+    pub fn copy_at_once(&mut self, moves: &mut Vec<Move>, spare: RegSet) -> RegSet {
+        let written = if moves.is_empty() { RegSet::EMPTY } else { self.sequence(moves, spare) };
+        moves.clear();
+        written
     }
 
-    fn sequence(&mut self, moves: &[Move], mut spare: RegSet) {
+    fn sequence(&mut self, moves: &[Move], mut spare: RegSet) -> RegSet {
         self.state.moves.parts.grow(self.area.places(), Part::default());
         let (parts, mut read, mut has_stores) = (&mut self.state.moves.parts, RegSet::EMPTY, false);
         for &Move { to, from, bank } in moves {
@@ -103,11 +103,12 @@ impl Rewriter<'_> {
                 read |= registers_in(from);
             }
         }
-        let mut sequencer = Sequencer { out: self, spare, read };
+        let mut sequencer = Sequencer { out: self, spare, read, written: RegSet::EMPTY };
         // Stores go first, while the most registers are idle.
         moves.iter().filter(|it| has_stores && it.to.as_reg().is_none()).for_each(|it| sequencer.unwind(it.to));
         moves.iter().for_each(|it| sequencer.unwind(it.to));
         moves.iter().for_each(|it| sequencer.break_cycle(it.to));
+        sequencer.written
     }
 }
 
@@ -117,6 +118,7 @@ struct Sequencer<'a, 'f> {
     /// The registers that do not hold their final values, and those that are yet to be read.
     spare: RegSet,
     read: RegSet,
+    written: RegSet,
 }
 
 impl Sequencer<'_, '_> {
@@ -177,7 +179,7 @@ impl Sequencer<'_, '_> {
         } else {
             self.make_through_register(it)
         }
-        self.spare = self.spare - registers_in(it.to);
+        (self.spare, self.written) = (self.spare - registers_in(it.to), self.written | registers_in(it.to));
     }
 
     fn make_through_register(&mut self, Move { to, from, bank }: Move) {
@@ -187,6 +189,7 @@ impl Sequencer<'_, '_> {
         let reg = choices.into_iter().find_map(|regs| regs.iter().next()).expect("a bank with values has registers");
         let saved = idle.is_empty().then(|| *state.moves.borrow_slots[bank].get_or_insert_with(|| area.new_slot(bank)));
         saved.into_iter().for_each(|slot| self.out.copy(Move { to: slot, from: reg.into(), bank }));
+        self.written = self.written.with(reg);
         self.out.copy(Move { to: reg.into(), from, bank });
         self.out.copy(Move { to, from: reg.into(), bank });
         saved.into_iter().for_each(|slot| self.out.copy(Move { to: reg.into(), from: Source::Place(slot), bank }));

@@ -24,8 +24,8 @@ struct ValueFacts {
     born: Node,
     life: PackedOption<Life>,
     home: PackedOption<Place>,
-    /// How many uses in its def's run want it in a register, up to two.
-    near_uses: u8,
+    /// A use in its def's run wants it in a register.
+    is_used_nearby: bool,
 }
 
 /// The homes of one function.
@@ -55,17 +55,19 @@ impl Homes {
         self.values[value].home.expand()
     }
 
-    /// How many uses in its def's run want `value` in a register: none, one, or two for more.
+    /// Whether a use in its def's run wants `value` in a register.
     #[inline]
-    pub fn near_uses(&self, value: Value) -> u8 {
-        self.values[value].near_uses
+    pub fn is_used_nearby(&self, value: Value) -> bool {
+        self.values[value].is_used_nearby
     }
 
     /// Finds the homes, and gives those of the `spare` registers that have become some.
     pub fn choose(&mut self, program: &Program, spare: Supply, area: &mut SpillArea) -> RegSet {
         let mut run = Node::new(0);
-        self.values
-            .reset(program.values.len(), ValueFacts { born: run, life: None.into(), home: None.into(), near_uses: 0 });
+        self.values.reset(
+            program.values.len(),
+            ValueFacts { born: run, life: None.into(), home: None.into(), is_used_nearby: false },
+        );
         self.lives.clear();
         for (block, data) in program.blocks.iter() {
             let (weight, last) = (weight(data), data.nodes.last());
@@ -108,7 +110,7 @@ impl Homes {
         let facts = &mut self.values[value];
         let is_near = facts.born > run && facts.life.is_none();
         if is_near {
-            facts.near_uses = 2.min(facts.near_uses + 1);
+            facts.is_used_nearby = true;
         } else if program.constant(value).is_none() {
             self.visit_home(program, value, block, weight);
         }

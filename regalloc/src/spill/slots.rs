@@ -1,12 +1,15 @@
-//! Gives the homes their slots. Two share one if all of one's life comes before the other's.
+//! Gives the homes their slots. Two share one if all of one's life comes before the other's, and the slots
+//! that most instructions name get the shortest offsets.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use cranelift_entity::EntityRef;
+use tiedown_mir::Bank;
 use tiedown_mir::entities::Table;
 
-use super::{Home, Plan};
+use super::{Home, Plan, Point};
+use crate::ids::{Arena, ids};
 use crate::input::{Node, Program, Value};
 use crate::liveness::Liveness;
 use crate::place::{Place, SpillArea};
@@ -15,13 +18,27 @@ use crate::registers::ByBank;
 /// With no more homes than this, sharing them would not shorten any offset.
 const FEW_HOMES: usize = 12;
 
+ids! {
+    /// A slot that has no place yet.
+    Slot;
+}
+
+struct SlotData {
+    bank: Bank,
+    accesses: u32,
+    place: Place,
+}
+
 #[derive(Default)]
 pub struct Slots {
     /// The first and last node at which each home may be in use.
     lives: Table<Home, (Node, Node)>,
     order: Vec<Home>,
+    slot_of: Table<Home, Slot>,
+    slots: Arena<Slot, SlotData>,
+    ranked: Vec<Slot>,
     /// The slots so far, each with the last node of its latest home.
-    taken: ByBank<BinaryHeap<Reverse<(Node, Place)>>>,
+    taken: ByBank<BinaryHeap<Reverse<(Node, Slot)>>>,
 }
 
 impl Slots {
@@ -30,16 +47,43 @@ impl Slots {
             return plan.homes.values_mut().for_each(|home| home.slot = area.new_slot(home.bank));
         }
         self.measure_lives(program, liveness, plan);
+        self.share(plan);
+        self.count_accesses(program, plan);
+        self.ranked.extend(self.slots.keys());
+        self.ranked.sort_unstable_by_key(|&slot| (Reverse(self.slots[slot].accesses), slot));
+        self.ranked.drain(..).for_each(|slot| self.slots[slot].place = area.new_slot(self.slots[slot].bank));
+        plan.homes.iter_mut().for_each(|(home, data)| data.slot = self.slots[self.slot_of[home]].place);
+    }
+
+    fn share(&mut self, plan: &Plan) {
+        self.slots.clear();
+        self.slot_of.grow(plan.homes.len(), Slot::new(0));
         self.order.extend(plan.homes.keys());
         self.order.sort_unstable_by_key(|&home| (self.lives[home].0, home));
         self.taken.0.iter_mut().for_each(BinaryHeap::clear);
         for home in self.order.drain(..) {
-            let ((first, last), home) = (self.lives[home], &mut plan.homes[home]);
-            let taken = &mut self.taken[home.bank];
-            let is_free = taken.peek().is_some_and(|&Reverse((until, _))| until < first);
-            let freed = if is_free { taken.pop() } else { None };
-            home.slot = freed.map_or_else(|| area.new_slot(home.bank), |Reverse((_, slot))| slot);
-            taken.push(Reverse((last, home.slot)));
+            let ((first, last), bank) = (self.lives[home], plan.homes[home].bank);
+            let is_free = self.taken[bank].peek().is_some_and(|&Reverse((until, _))| until < first);
+            let freed = if is_free { self.taken[bank].pop() } else { None };
+            let new = || self.slots.push(SlotData { bank, accesses: 0, place: Place::slot(0) });
+            self.slot_of[home] = freed.map_or_else(new, |Reverse((_, slot))| slot);
+            self.taken[bank].push(Reverse((last, self.slot_of[home])));
+        }
+    }
+
+    /// Counts the reloads, and the stores at evictions and on edges.
+    fn count_accesses(&mut self, program: &Program, plan: &Plan) {
+        let mut count = |value: Value| {
+            plan.home_of[value].map(|home| self.slots[self.slot_of[home]].accesses += 1);
+        };
+        let reloads = plan.intervals.values().filter(|it| it.start == Point::reload(it.start.node()));
+        reloads.chain(plan.stores.iter().map(|store| &plan.intervals[store.1])).for_each(|it| count(it.value));
+        let unbound = program.operands.values().zip(plan.bindings.values()).filter(|(_, binding)| binding.is_none());
+        unbound.for_each(|(operand, _)| count(operand.value));
+        for (edge, data) in program.edges.iter() {
+            plan.stores_along(edge).for_each(|store| count(store.to));
+            let reloaded = plan.fed_by(edge, data.to).filter(|(_, source)| source.is_none());
+            reloaded.for_each(|(interval, _)| count(plan.intervals[interval].value));
         }
     }
 

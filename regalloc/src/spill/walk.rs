@@ -17,6 +17,8 @@ const CROSSING_BONUS: f32 = 1.3;
 const REMATERIALISING: f32 = 0.2;
 /// A value that needs a register within this many nodes may as well get it now.
 const SOON_DUE: usize = 3;
+/// Only calls have more operands than this.
+const MOST_SEARCHED: usize = 8;
 
 /// A value in a register.
 #[derive(Clone, Copy, Debug)]
@@ -305,7 +307,7 @@ impl Walker<'_> {
         let is_due = next.node().is_some_and(|next| {
             next.index() - node.index() <= SOON_DUE
                 && next < call
-                && program.operands[program.nodes[next].uses].iter().any(needs_register)
+                && program.operands[program.nodes[next].uses].iter().take(MOST_SEARCHED).any(needs_register)
         });
         let has_room = self.state.counts[operand.bank] + 1 < self.registers[operand.bank];
         is_due || (has_room && self.urgency(operand.value, next, node).soon > 0.5)
