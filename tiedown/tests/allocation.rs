@@ -204,7 +204,7 @@ fn the_phis_of_a_state_machine_stay_in_their_slots() {
     assert!(counts.spills as usize <= VARIABLES + 4 * STATES, "{counts:?}");
 }
 
-/// So many counters are live in so many blocks that most are banished to memory.
+/// So many counters are live in so many blocks that most are demoted to memory.
 #[test]
 fn the_counters_of_a_deep_loop_nest_keep_their_values() {
     const DEPTH: usize = 150;
@@ -234,5 +234,80 @@ fn the_counters_of_a_deep_loop_nest_keep_their_values() {
     for level in TIERS {
         let compiled = compile(&mut context("x86_64", level), &module).unwrap();
         assert_eq!(execute(&module, &compiled).unwrap(), expected, "{level:?}");
+    }
+}
+
+/// A loop that switches to `handlers` blocks, each of which adds one of `locals` variables to another.
+fn interpreter(locals: usize, handlers: usize) -> String {
+    let mut text = "function @f(%p: ptr) {\nentry:\n".to_owned();
+    text += &lines(locals, |at| format!("%a{at}:i64 = load %p, {} !volatile", 8 * at));
+    text += "jump top\ntop:\n";
+    text += &lines(locals, |at| {
+        let given = |by: usize| if by % locals == at { format!(", [%t{by}, h{by}]") } else { format!(", [%v{at}, h{by}]") };
+        format!("%v{at}:i64 = phi [%a{at}, entry]{}", (0..handlers).map(given).collect::<String>())
+    });
+    text += "%k:i64 = load %p !volatile\nswitch %k, out";
+    text.extend((0..handlers).map(|at| format!(", {at}, h{at}")));
+    text += "\n";
+    text += &lines(handlers, |at| format!("h{at}:\n%t{at} = add %v{}, %v{}\njump top", at % locals, (7 * at + 1) % locals));
+    text += "out:\n";
+    text + &lines(locals, |at| format!("store %v{at}, %p, {} !volatile", 8 * at)) + "ret\n}"
+}
+
+#[test]
+fn a_handler_touches_only_the_slots_of_its_own_variables() {
+    for (locals, handlers) in [(20, 40), (100, 200)] {
+        let counts = spills(&interpreter(locals, handlers), OptLevel::O2);
+        assert!(counts.spills as usize <= locals + handlers, "{locals} locals: {counts:?}");
+        assert!(counts.reloads as usize <= locals + 2 * handlers, "{locals} locals: {counts:?}");
+    }
+}
+
+#[test]
+fn values_that_live_through_many_blocks_are_stored_and_reloaded_once() {
+    const COUNT: usize = 120;
+    for body in ["store i64 1, %p !volatile", "call @setjmp(%p) !returns_twice"] {
+        let mut text = "function @f(%p: ptr) {\n".to_owned();
+        text += &lines(COUNT, |at| format!("%v{at}:i64 = load %p, {} !volatile", 8 * at));
+        text += &lines(COUNT, |at| {
+            format!("%c{at}:i1 = load %p, {at} !volatile\nbranch %c{at}, a{at}, b{at}\na{at}:\n{body}\njump b{at}\nb{at}:")
+        });
+        text += &lines(COUNT, |at| format!("store %v{at}, %p, {} !volatile", 8 * at));
+        let counts = spills(&(text + "ret\n}"), OptLevel::O2);
+        assert!(counts.spills as usize <= COUNT + 1 && counts.reloads as usize <= COUNT + 1, "{body}: {counts:?}");
+    }
+}
+
+/// Every edge is one parallel move, whose cycle runs through registers and slots alike.
+#[test]
+fn variables_that_rotate_keep_their_values() {
+    for count in [2, 5, 14, 15, 40] {
+        let mut text = "function @test() {\nentry:\njump top\ntop:\n%i:i64 = phi [0, entry], [%j, top]\n".to_owned();
+        text += &lines(count, |at| format!("%v{at}:i64 = phi [{}, entry], [%v{}, top]", 100 + at, (at + 1) % count));
+        text += "%j = add %i, 1\n%more = icmp %j, 4, ult\nbranch %more, top, out\nout:\n";
+        text += &lines(count, |at| format!("call @observe(%v{at}) !leaf"));
+        let module = parse("x86_64", &(text + "ret\n}"));
+        let expected = (0..count).map(|at| 100 + ((at + 3) % count) as u64);
+        for level in TIERS {
+            let compiled = compile(&mut context("x86_64", level), &module).unwrap();
+            assert!(execute(&module, &compiled).unwrap().observed.into_iter().eq(expected.clone()), "{count} {level:?}");
+        }
+    }
+}
+
+#[test]
+fn a_loop_holds_its_constant_only_if_a_register_is_free() {
+    const CONSTANT: i64 = 0x1234_5678_9abc_def1;
+    for (crowd, is_hoisted) in [(0, true), (14, false)] {
+        let mut text = "function @f(%p: ptr) {\nentry:\njump top\ntop:\n".to_owned();
+        text += &lines(crowd, |at| format!("%v{at}:i64 = load %p, {} !volatile", 8 * at));
+        text += &format!("%x:i64 = load %p !volatile\n%y = xor %x, {CONSTANT}\nstore %y, %p !volatile\n");
+        text += &lines(crowd, |at| format!("store %v{at}, %p !volatile"));
+        text += "%more:i1 = load %p !volatile\nbranch %more, top, out\nout:\nret\n}";
+        let mut cx = context("x86_64", OptLevel::O2);
+        let f = cx.transform(&parse("x86_64", &text).functions[0], &mut |_, _| {}).unwrap();
+        let makes = |&inst: &_| f.uses(inst).iter().any(|operand| operand.number() == Some(CONSTANT));
+        let makers: Vec<_> = f.layout.iter().filter(|&&block| f.insts(block).iter().any(makes)).collect();
+        assert_eq!((makers.len(), *makers[0] == f.entry()), (1, is_hoisted), "beside {crowd} values");
     }
 }
