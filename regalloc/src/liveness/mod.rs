@@ -19,7 +19,7 @@ pub use webs::{Web, Webs};
 pub use zones::{Zone, Zones};
 
 use crate::ids::{Arena, Span, ids};
-use crate::input::{Block, BlockData, Node, NodeData, Operand, Origin, Program, Role, Value};
+use crate::input::{Block, BlockData, Constraint, Node, NodeData, Operand, Origin, Program, Role, Value};
 use crate::registers::{ByBank, Supply};
 
 /// What is wanted after a loop counts for this little within it: one reload serves all of its iterations.
@@ -248,7 +248,13 @@ impl Liveness {
                 }
             }
             if EXACT && let Some(demands) = demands.map(|demands| &program.demands[demands]) {
-                let left = self.registers_without(demands.destroyed);
+                let mut left = self.registers_without(demands.destroyed);
+                for operand in program.operands[defs].iter().chain(&program.operands[uses]).filter(|_| !demands.is_call)
+                {
+                    let ends_late = operand.is(Role::OUTLASTS) && !self.live.contains_key(operand.value);
+                    left[operand.bank] -=
+                        i32::from(operand.constraint == Constraint::Reg && (operand.is(Role::DEF) || ends_late));
+                }
                 excess = excess.max(ByBank::from_fn(|bank| pressure[bank] - left[bank]));
                 if demands.is_call {
                     self.facts[block].across_calls = self.facts[block].across_calls.max(pressure);
