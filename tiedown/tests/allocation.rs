@@ -243,13 +243,15 @@ fn interpreter(locals: usize, handlers: usize) -> String {
     text += &lines(locals, |at| format!("%a{at}:i64 = load %p, {} !volatile", 8 * at));
     text += "jump top\ntop:\n";
     text += &lines(locals, |at| {
-        let given = |by: usize| if by % locals == at { format!(", [%t{by}, h{by}]") } else { format!(", [%v{at}, h{by}]") };
+        let given =
+            |by: usize| if by % locals == at { format!(", [%t{by}, h{by}]") } else { format!(", [%v{at}, h{by}]") };
         format!("%v{at}:i64 = phi [%a{at}, entry]{}", (0..handlers).map(given).collect::<String>())
     });
     text += "%k:i64 = load %p !volatile\nswitch %k, out";
     text.extend((0..handlers).map(|at| format!(", {at}, h{at}")));
     text += "\n";
-    text += &lines(handlers, |at| format!("h{at}:\n%t{at} = add %v{}, %v{}\njump top", at % locals, (7 * at + 1) % locals));
+    text +=
+        &lines(handlers, |at| format!("h{at}:\n%t{at} = add %v{}, %v{}\njump top", at % locals, (7 * at + 1) % locals));
     text += "out:\n";
     text + &lines(locals, |at| format!("store %v{at}, %p, {} !volatile", 8 * at)) + "ret\n}"
 }
@@ -270,7 +272,9 @@ fn values_that_live_through_many_blocks_are_stored_and_reloaded_once() {
         let mut text = "function @f(%p: ptr) {\n".to_owned();
         text += &lines(COUNT, |at| format!("%v{at}:i64 = load %p, {} !volatile", 8 * at));
         text += &lines(COUNT, |at| {
-            format!("%c{at}:i1 = load %p, {at} !volatile\nbranch %c{at}, a{at}, b{at}\na{at}:\n{body}\njump b{at}\nb{at}:")
+            format!(
+                "%c{at}:i1 = load %p, {at} !volatile\nbranch %c{at}, a{at}, b{at}\na{at}:\n{body}\njump b{at}\nb{at}:"
+            )
         });
         text += &lines(COUNT, |at| format!("store %v{at}, %p, {} !volatile", 8 * at));
         let counts = spills(&(text + "ret\n}"), OptLevel::O2);
@@ -290,7 +294,10 @@ fn variables_that_rotate_keep_their_values() {
         let expected = (0..count).map(|at| 100 + ((at + 3) % count) as u64);
         for level in TIERS {
             let compiled = compile(&mut context("x86_64", level), &module).unwrap();
-            assert!(execute(&module, &compiled).unwrap().observed.into_iter().eq(expected.clone()), "{count} {level:?}");
+            assert!(
+                execute(&module, &compiled).unwrap().observed.into_iter().eq(expected.clone()),
+                "{count} {level:?}"
+            );
         }
     }
 }
