@@ -49,7 +49,7 @@ impl Input {
         let mut input = Input { module, read_time: start.elapsed(), check_time: Duration::ZERO, text, map };
         if let Some(wanted) = target.filter(|&wanted| wanted != input.module.target) {
             let message = format!("the module is for {}, not for {wanted}", input.module.target);
-            return Err(input.report(Error::new(message)));
+            return Err(input.report(Error::misuse(message)));
         }
         module_outline(&input.module).map_err(|error| input.report(error))?;
         input.check_time = start.elapsed() - input.read_time;
@@ -65,7 +65,7 @@ impl Input {
         };
         let contents = &self.text.with_line_feeds();
         // A pass numbers blocks and instructions its own way. Only the verifier of the input speaks of the text's.
-        let whole = || Error::new(error.details().message.clone()).in_function(f);
+        let whole = || Error::of(error.kind(), error.details().message.clone()).in_function(f);
         self.text.report(&match &self.map {
             Some(map) => {
                 let target = tiedown::target(&self.module.target).ok();

@@ -39,7 +39,7 @@ pub fn run(args: &Run) -> Result<(), Failure> {
     let mebibytes = (options.code_bytes + options.constant_bytes + options.data_bytes) >> 20;
     if mebibytes >= 2048 {
         let message = format!("its code and data need {mebibytes} MiB, and only a program under 2 GiB can be run");
-        return Err(job.input.report(Error::new(message)));
+        return Err(job.input.report(Error::misuse(message)));
     }
     let jit = Jit::with_options(options).map_err(|error| job.input.report(error))?;
     let loaded = jit.load_program(module, &functions).map_err(|error| job.input.report(error))?;
@@ -59,13 +59,13 @@ fn library_path(name: std::ffi::OsString) -> std::ffi::OsString {
 fn check_main(module: &Module) -> tiedown::Result<bool> {
     let symbol = module.symbols.find("main");
     let main = module.functions.iter().find(|f| Some(f.symbol) == symbol);
-    let main = main.ok_or_else(|| Error::new("there is no function @main to run"))?;
+    let main = main.ok_or_else(|| Error::link("there is no function @main to run"))?;
     let signature = &main.signature;
     let mut types = signature.params.iter().map(|param| param.ty).chain(signature.results.iter().copied());
     let counts_fit = signature.params.len() <= 3 && signature.results.len() <= 1;
     if signature.conv != Conv::C || !counts_fit || types.any(|ty| ty.is_float() || ty.is_vector()) {
         let message = "it must be a C function that takes at most argc, argv and envp, and gives an integer or nothing";
-        return Err(Error::new(message).in_function(main));
+        return Err(Error::misuse(message).in_function(main));
     }
     Ok(!signature.results.is_empty())
 }

@@ -102,7 +102,7 @@ pub fn check_module(module: &Module, functions: &[Compiled], target: &dyn Target
     let name = target.name();
     let expected = module.functions.iter().map(|f| (f.symbol, name));
     if !functions.iter().map(|f| (f.symbol, f.target)).eq(expected) {
-        return Err(Error::new(format!("the code is not that of the module's functions, compiled for {name}")));
+        return Err(Error::misuse(format!("the code is not that of the module's functions, compiled for {name}")));
     }
     Ok(())
 }

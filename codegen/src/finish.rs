@@ -116,7 +116,7 @@ impl Finisher {
         analyses: &mut Analyses,
     ) -> Result<Emitted<'_, 'f>> {
         if f.stage != Stage::Allocated {
-            return Err(Error::new(format!("the passes left it {}, not allocated", f.stage)));
+            return Err(Error::pipeline(format!("the passes left it {}, not allocated", f.stage)));
         }
         self.clear();
         let (target, code) = (&*self.target, &mut self.compiled.image.code);
@@ -146,7 +146,7 @@ impl<'a> Emitted<'a, '_> {
         let Emitted(Finisher { target, maps, signatures, compiled, under_way, .. }, f) = self;
         let image = &mut compiled.image;
         image.stack_maps = maps.build(f, &image.code, &**target)?;
-        let mut interface = under_way.take().ok_or_else(|| Error::new("no function was begun"))?;
+        let mut interface = under_way.take().ok_or_else(|| Error::misuse("no function was begun"))?;
         if *interface.lowered != f.signature {
             interface.lowered = signatures.of_function(f);
         }

@@ -198,7 +198,7 @@ pub fn lay_out_frame(f: &MachineFunction, target: &dyn Target, style: FrameStyle
     frame.realign = realignment(f, abi);
     let incoming = of_kind(StackKind::Incoming).map(|(_, object)| u64::from(object.size)).max().unwrap_or(0);
     if size + incoming + u64::from(frame.realign.unwrap_or(0)) >= MAX_FRAME {
-        return Err(Error::new(format!("the frame is larger than the limit of {MAX_FRAME} bytes")).in_function(f));
+        return Err(Error::limit(format!("the frame is larger than the limit of {MAX_FRAME} bytes")).in_function(f));
     }
 
     (frame.size, frame.outgoing) = (size as u32, outgoing as u32);

@@ -65,15 +65,20 @@ impl Target for Hexagon {
     fn verify(&self, f: &MachineFunction, inst: Inst) -> Result<()> {
         let opcode = f.opcode(inst);
         if isa::is_encoded(opcode) && !isa::row(opcode).is_selectable() {
-            return Err(Error::new(format!("{} is a form that only the emitter chooses", isa::row(opcode).name)));
+            return Err(Error::invalid_ir(format!(
+                "{} is a form that only the emitter chooses",
+                isa::row(opcode).name
+            )));
         }
         let is_number = |value: &Operand| matches!(value, Operand::Imm(_) | Operand::Const(..) | Operand::Symbol(..));
         match (opcode, f.uses(inst)) {
-            (isa::SET | isa::ADDI, [.., last]) if !is_number(last) => Err(Error::new("expected a number or a symbol")),
+            (isa::SET | isa::ADDI, [.., last]) if !is_number(last) => {
+                Err(Error::invalid_ir("expected a number or a symbol"))
+            }
             (_, [Operand::Address { scale, .. }, _, index, ..])
                 if *index != Operand::None && !matches!(scale, 1 | 2 | 4 | 8) =>
             {
-                Err(Error::new("an index is scaled by 1, 2, 4 or 8"))
+                Err(Error::invalid_ir("an index is scaled by 1, 2, 4 or 8"))
             }
             _ => Ok(()),
         }

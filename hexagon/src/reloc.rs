@@ -24,7 +24,7 @@ pub(crate) fn is_relative(kind: u32) -> bool {
 
 /// For a thread-local, `address` is its offset from the thread pointer.
 pub(crate) fn apply(bytes: &mut [u8], base: u64, reloc: &Reloc, address: u64) -> Result<()> {
-    let refuse = |why: String| Error::new(format!("the relocation at {:#x} {why}", reloc.offset));
+    let refuse = |why: String| Error::link(format!("the relocation at {:#x} {why}", reloc.offset));
     let word = word_at(bytes, reloc.offset).ok_or_else(|| refuse("is outside the code".into()))?;
     let is_offset = matches!(reloc.kind, R_HEX_TPREL_32_6_X | R_HEX_TPREL_16_X);
     let place = base.saturating_add(reloc.offset.into());

@@ -79,7 +79,7 @@ impl Reader<'_> {
         let align = variable.align.unwrap_or(self.types[ty].align.max(if size > 16 { 16 } else { 1 }));
         if size > MAX_DATA_BYTES || align > MAX_ALIGN {
             let limits = format_args!("a global may have at most {MAX_DATA_BYTES} bytes, aligned to {MAX_ALIGN}");
-            return Err(self.error(limits));
+            return Err(self.past_limit(limits));
         }
         self.check_requests(attributes)?;
         let symbol = self.symbol(index)?;
@@ -90,7 +90,7 @@ impl Reader<'_> {
         if self.inner_zeros > MAX_INNER_ZEROS {
             let limit =
                 format_args!("initialisers may have {MAX_INNER_ZEROS} zeros in all before their last other byte");
-            return Err(self.lex.token_at(item.start).error(limit));
+            return Err(self.lex.token_at(item.start).past_limit(limit));
         }
         let mut data = image.finish();
         let contents = match (writable, data.relocs.is_empty()) {
@@ -149,7 +149,7 @@ impl Reader<'_> {
                 let Some(next) = direct.get(&alias.target) else { break };
                 if steps == MAX_NESTING {
                     let name = &self.module.symbols[alias.symbol].name;
-                    return Err(Error::new(format!("the alias `@{name}` leads to a cycle of aliases")));
+                    return Err(Error::syntax(format!("the alias `@{name}` leads to a cycle of aliases")));
                 }
                 (alias.target, alias.offset) = (next.target, alias.offset.wrapping_add(next.offset));
             }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tiedown_mir::{Error, Result};
+use tiedown_mir::{Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -432,18 +432,25 @@ impl<'a> Lexer<'a> {
 
     #[cold]
     pub fn error(&self, message: impl fmt::Display) -> Error {
-        self.place(Error::new(message.to_string()))
+        self.place(Error::syntax(message.to_string()))
+    }
+
+    #[cold]
+    pub fn past_limit(&self, message: impl fmt::Display) -> Error {
+        self.error(message).with_kind(ErrorKind::Limit)
     }
 
     #[cold]
     pub fn unsupported(&self, what: impl fmt::Display) -> Error {
-        self.error(format_args!("{what} is not supported"))
+        self.error(format_args!("{what} is not supported")).with_kind(ErrorKind::Unsupported)
     }
 
     #[cold]
     pub fn expected(&self, what: impl fmt::Display) -> Error {
         match self.kind {
-            Kind::Punct(b'*') => self.error("typed pointers are not supported: use `ptr`, as LLVM 15 and later do"),
+            Kind::Punct(b'*') => {
+                self.place(Error::unsupported("typed pointers are not supported: use `ptr`, as LLVM 15 and later do"))
+            }
             Kind::End => self.error(format_args!("expected {what}, found the end of the file")),
             _ => self.error(format_args!("expected {what}, found `{:.60}`", self.spelling())),
         }

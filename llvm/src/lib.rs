@@ -50,18 +50,19 @@ pub fn read(text: &str) -> Result<Module> {
 
 /// Reads a module for `target`, which is `x86_64` or `hexagon`. It is an error if the triple names another.
 pub fn read_for(text: &str, target: &str) -> Result<Module> {
-    let wanted = Target::from_name(target).ok_or_else(|| Error::new(format!("there is no target `{target}`")))?;
+    let wanted =
+        Target::from_name(target).ok_or_else(|| Error::unsupported(format!("there is no target `{target}`")))?;
     Reader::read(text, Some(wanted))
 }
 
 /// A file's bytes as text, or an error that says what they are instead.
 pub fn text_of(bytes: &[u8]) -> Result<&str> {
     if bytes.starts_with(b"BC\xC0\xDE") || bytes.starts_with(b"\xDE\xC0\x17\x0B") {
-        return Err(Error::new("this is LLVM bitcode; turn it into text with `llvm-dis`, or pass `-S` to clang"));
+        return Err(Error::syntax("this is LLVM bitcode; turn it into text with `llvm-dis`, or pass `-S` to clang"));
     }
     str::from_utf8(bytes).map_err(|error| {
         let line = 1 + bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-        Error::new(format!("line {line} is not UTF-8 text"))
+        Error::syntax(format!("line {line} is not UTF-8 text"))
     })
 }
 
@@ -133,12 +134,17 @@ impl<'a> Reader<'a> {
     }
 
     #[cold]
+    fn past_limit(&self, message: impl Display) -> Error {
+        self.lex.on_same_line().past_limit(message)
+    }
+
+    #[cold]
     fn unsupported(&self, what: impl Display) -> Error {
         self.lex.on_same_line().unsupported(what)
     }
 
     fn too_deep(&self) -> Error {
-        self.error(format_args!("types and constants may nest only {MAX_NESTING} deep"))
+        self.past_limit(format_args!("types and constants may nest only {MAX_NESTING} deep"))
     }
 
     /// Runs `parse` on the text at `position`, then comes back.

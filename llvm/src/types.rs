@@ -427,7 +427,7 @@ impl Reader<'_> {
             return Ok(self.types.intern(Shape::Array(element, count)));
         }
         if count == 0 || count > MAX_LANES.into() {
-            return Err(token.error(format_args!("a vector has from 1 to {MAX_LANES} lanes")));
+            return Err(token.past_limit(format_args!("a vector has from 1 to {MAX_LANES} lanes")));
         }
         if self.types[element].parts == 0 || self.types.member(element, 0).is_some() {
             return Err(token.error("a vector's lanes must be scalars"));
@@ -468,7 +468,7 @@ impl Reader<'_> {
 
     pub(crate) fn parts_of(&self, ty: Ty) -> Result<Vec<(Ty, u64)>> {
         if self.types[ty].parts > MAX_AGGREGATE_PARTS {
-            return Err(self.error(format_args!("a value may have at most {MAX_AGGREGATE_PARTS} members")));
+            return Err(self.past_limit(format_args!("a value may have at most {MAX_AGGREGATE_PARTS} members")));
         }
         let mut parts = Vec::new();
         self.types.flatten(ty, 0, &mut parts);

@@ -10,15 +10,66 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why and where something failed. Boxed, so that a `Result` stays small.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error(Box<Details>);
+pub struct Error(Box<Inner>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Inner {
+    kind: ErrorKind,
+    details: Details,
+}
 
 // By hand, so that the default build needs no procedural macro.
 impl std::error::Error for Error {}
 
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(out)
+        self.0.details.fmt(out)
     }
+}
+
+/// Declares the kinds, each with a constructor.
+macro_rules! kinds {
+    ($($(#[$meta:meta])* $kind:ident => $constructor:ident,)*) => {
+        /// What sort of thing went wrong, for a program to act on. The message is for people, and may change.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum ErrorKind { $($(#[$meta])* $kind,)* }
+
+        impl Error {$(
+            #[doc = concat!("An error of the kind [`", stringify!($kind), "`](ErrorKind::", stringify!($kind), ").")]
+            #[cold]
+            pub fn $constructor(message: impl Into<String>) -> Self {
+                Error::of(ErrorKind::$kind, message)
+            }
+        )*}
+    };
+}
+
+kinds! {
+    /// MIR text, LLVM IR or serialised stack maps cannot be read.
+    Syntax => syntax,
+    /// A function or a module breaks a rule of MIR, or was built wrongly.
+    InvalidIr => invalid_ir,
+    /// It makes sense, but Tiedown, the target or this processor cannot do it.
+    Unsupported => unsupported,
+    /// The input is past a fixed limit.
+    Limit => limit,
+    /// A pass is unknown, required, or out of order.
+    Pipeline => pipeline,
+    /// A symbol is missing, defined twice, of the wrong sort or out of reach, or a call does not suit its callee.
+    Link => link,
+    /// The JIT's memory is full. Freeing code or data may help.
+    OutOfMemory => out_of_memory,
+    /// The operating system refused something.
+    System => system,
+    /// A call of the API has the wrong arguments, or comes at the wrong time.
+    Misuse => misuse,
+    /// The interpreter stopped the program.
+    Stopped => stopped,
+    /// A check found a pass's output wrong. Unless the pass is your own, that is a bug in Tiedown.
+    Internal => internal,
+    /// It comes from your own pass or callback. Tiedown makes none.
+    Custom => new,
 }
 
 /// The cause and the place of an [`Error`].
@@ -43,8 +94,20 @@ pub struct Details {
 impl Error {
     /// An error with no place yet.
     #[cold]
-    pub fn new(message: impl Into<String>) -> Self {
-        Error(Box::new(Details { message: message.into(), ..Details::default() }))
+    pub fn of(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Error(Box::new(Inner { kind, details: Details { message: message.into(), ..Details::default() } }))
+    }
+
+    /// The error as one of another kind.
+    #[cold]
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    /// What sort of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
     }
 
     /// The error placed at `span` in `text`.
@@ -52,47 +115,47 @@ impl Error {
     pub fn in_text(mut self, text: &str, span: Range<usize>) -> Self {
         let bytes = text.as_bytes();
         let ends_line = |&at: &usize| bytes[at] == b'\n' || bytes[at] == b'\r' && bytes.get(at + 1) != Some(&b'\n');
-        self.0.line = Some(1 + (0..span.start.min(bytes.len())).filter(ends_line).count());
-        self.0.span = Some(span);
+        self.0.details.line = Some(1 + (0..span.start.min(bytes.len())).filter(ends_line).count());
+        self.0.details.span = Some(span);
         self
     }
 
     /// The error placed in a function.
     #[cold]
     pub fn in_function(mut self, f: &MachineFunction) -> Self {
-        self.0.function = Some(f.name.clone());
+        self.0.details.function = Some(f.name.clone());
         self
     }
 
     /// The error placed in a block.
     #[cold]
     pub fn in_block(mut self, f: &MachineFunction, block: Block) -> Self {
-        self.0.block = Some(block);
+        self.0.details.block = Some(block);
         self.in_function(f)
     }
 
     /// The error placed at an instruction.
     #[cold]
     pub fn at(mut self, f: &MachineFunction, inst: Inst) -> Self {
-        self.0.pos = f[inst].pos;
+        self.0.details.pos = f[inst].pos;
         let block = f[inst].block();
         if block == Block::NONE {
             return self.in_function(f);
         }
-        self.0.index = f.insts(block).iter().position(|&other| other == inst);
+        self.0.details.index = f.insts(block).iter().position(|&other| other == inst);
         self.in_block(f, block)
     }
 
     /// The error with `context` before its message.
     #[cold]
     pub fn context(mut self, context: impl fmt::Display) -> Self {
-        self.0.message = format!("{context}: {}", self.0.message);
+        self.0.details.message = format!("{context}: {}", self.0.details.message);
         self
     }
 
     /// The cause and the place.
     pub fn details(&self) -> &Details {
-        &self.0
+        &self.0.details
     }
 }
 

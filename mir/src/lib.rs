@@ -48,7 +48,7 @@ pub use cond::{FloatCond, IntCond, RmwOp};
 pub use desc::{InstDesc, Spec, Traits};
 pub use effects::Effects;
 pub use entities::{Block, Inst, JumpTable, Label, Site, SourcePos, StackObject, VReg};
-pub use error::{Error, Result};
+pub use error::{Details, Error, ErrorKind, Result};
 pub use function::{BlockData, MachineFunction, StackKind, StackObjectData, Stage, VRegData};
 pub use inst::{Flags, InstData, Ordering, TrapCode};
 pub use module::{Data, DataReloc, Libcall, Linkage, Module, Reach, Symbol, SymbolData, SymbolKind, Symbols};

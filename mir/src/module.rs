@@ -182,7 +182,7 @@ impl Symbols {
             None => self.entries.push(data),
             Some(known) if imports(known) => *known = data,
             Some(known) if imports(&data) || *known == data => {}
-            Some(_) => return Err(Error::new(format!("@{} is declared twice, differently", data.name))),
+            Some(_) => return Err(Error::link(format!("@{} is declared twice, differently", data.name))),
         }
         Ok(self.handle(index))
     }

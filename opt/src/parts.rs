@@ -121,7 +121,7 @@ pub(crate) fn before_pieces(
     const PAGE: usize = 4096;
     let bytes = ty.bytes(f.word);
     if flags.volatile {
-        return Err(Error::new(format!(
+        return Err(Error::unsupported(format!(
             "no one instruction moves {bytes} bytes, so this volatile access would be torn"
         )));
     }

@@ -33,7 +33,7 @@ impl Pipeline {
     ) -> Result<Vec<T>> {
         let target = self.target().name();
         if module.target != target {
-            return Err(Error::new(format!("the module is for {}, not for {target}", module.target)));
+            return Err(Error::misuse(format!("the module is for {}, not for {target}", module.target)));
         }
         let Batch { jobs, mut stats, progress } = batch;
         let (next, recording, count) = (AtomicUsize::new(0), stats.is_some(), module.functions.len());
@@ -77,7 +77,7 @@ fn on_threads<T: Send>(jobs: usize, worker: impl Fn() -> T + Sync) -> Result<Vec
     #[cfg(feature = "parallel")]
     if jobs > 1 {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(jobs).build();
-        let pool = pool.map_err(|error| Error::new(format!("cannot start {jobs} threads: {error}")))?;
+        let pool = pool.map_err(|error| Error::system(format!("cannot start {jobs} threads: {error}")))?;
         return Ok(pool.broadcast(|_| worker()));
     }
     Ok(vec![worker()])

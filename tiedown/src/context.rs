@@ -6,7 +6,7 @@ use std::time::Instant;
 use tiedown_codegen::{Compiler, Finisher};
 use tiedown_mir::analysis::Analyses;
 use tiedown_mir::verify::Verifier;
-use tiedown_mir::{Error, Libcall, MachineFunction, Pass, PassContext, Result, Signature, Symbols, Target};
+use tiedown_mir::{Error, ErrorKind, Libcall, MachineFunction, Pass, PassContext, Result, Signature, Symbols, Target};
 
 use crate::{Compiled, Pipeline, Stats};
 
@@ -56,7 +56,7 @@ impl Context {
     /// The same as [`compile`](Self::compile), showing the function to `observer` after each pass.
     pub fn compile_observed(&mut self, f: &MachineFunction, observer: Observer<'_>) -> Result<&Compiled> {
         if !self.pipeline.is_complete() {
-            return Err(Error::new("this pipeline stops short of machine code"));
+            return Err(Error::pipeline("this pipeline stops short of machine code"));
         }
         self.run_passes(f, observer)?;
         self.emit().map_err(|error| error.in_function(f))?;
@@ -101,7 +101,7 @@ impl Context {
         let (f, mut clock) = (&mut self.function, Clock::start(&mut self.stats));
         if input.word != target.abi().word {
             let message = format!("its pointers are {}, which does not suit {}", input.word, target.name());
-            return Err(Error::new(message).in_function(input));
+            return Err(Error::invalid_ir(message).in_function(input));
         }
         self.analyses.invalidate();
         if options.verify || options.check {
@@ -117,16 +117,17 @@ impl Context {
                 if self.pipeline.is_complete() || stages.iter().all(|&stage| stage < input.stage) {
                     continue;
                 }
-                return Err(Error::new(format!("pass {name} does not take {} functions", f.stage)).in_function(f));
+                return Err(Error::pipeline(format!("pass {name} does not take {} functions", f.stage)).in_function(f));
             }
             let changed = pass.run(f, &mut PassContext { target, options, analyses: &mut self.analyses });
             self.analyses.changed(changed.map_err(|error| error.in_function(f))?);
             clock.lap(name);
             observer(name, f);
             if options.check {
-                self.verifier.function(f, Some(target)).map_err(|error| error.context(format!("after pass {name}")))?;
+                let blame = |error: Error| error.with_kind(ErrorKind::Internal).context(format!("after pass {name}"));
+                self.verifier.function(f, Some(target)).map_err(blame)?;
                 if !self.analyses.is_current(f) {
-                    return Err(Error::new(format!("pass {name} changed edges and did not say so")).in_function(f));
+                    return Err(Error::internal(format!("pass {name} changed edges and did not say so")).in_function(f));
                 }
                 clock.lap("verify");
             }

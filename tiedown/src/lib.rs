@@ -99,6 +99,8 @@ pub fn target(name: &str) -> Result<Arc<dyn mir::Target>> {
         "x86_64" => Ok(Arc::new(x86::X86::baseline())),
         #[cfg(feature = "hexagon")]
         "hexagon" => Ok(Arc::new(hexagon::Hexagon)),
-        _ => Err(Error::new(format!("there is no target named {name:?}; this build has {}", TARGETS.join(", ")))),
+        _ => {
+            Err(Error::unsupported(format!("there is no target named {name:?}; this build has {}", TARGETS.join(", "))))
+        }
     }
 }

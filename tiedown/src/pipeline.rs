@@ -178,7 +178,7 @@ impl Pipeline {
             self.position(name)?;
         }
         if let Some(reason) = self.steps.iter().filter(|step| step.name == name).find_map(|step| step.required) {
-            return Err(Error::new(format!("pass {name} cannot be disabled: {reason}")));
+            return Err(Error::pipeline(format!("pass {name} cannot be disabled: {reason}")));
         }
         self.steps.retain(|step| step.name != name && !COMPANIONS.contains(&(name, step.name)));
         Ok(())
@@ -206,7 +206,7 @@ impl Pipeline {
             let mut known: Vec<_> = self.passes().collect();
             known.sort_unstable();
             known.dedup();
-            Error::new(format!("this pipeline has no pass named {name:?}; it has {}", known.join(", ")))
+            Error::pipeline(format!("this pipeline has no pass named {name:?}; it has {}", known.join(", ")))
         })
     }
 
@@ -255,17 +255,17 @@ fn check(steps: &[Step]) -> Result<()> {
     for (index, step) in steps.iter().enumerate() {
         let name = step.name;
         if !step.stages.contains(&stage) {
-            return Err(Error::new(format!("pass {name} would get {stage} functions, which it does not take")));
+            return Err(Error::pipeline(format!("pass {name} would get {stage} functions, which it does not take")));
         }
         for (_, later, reason) in ORDER.iter().filter(|(earlier, ..)| *earlier == name) {
             if steps[..index].iter().any(|step| step.name == *later) {
-                return Err(Error::new(format!("pass {name} must run before {later}: {reason}")));
+                return Err(Error::pipeline(format!("pass {name} must run before {later}: {reason}")));
             }
         }
         let moves_code = |step: &&Step| step.optimises && step.name != "promote-stack";
         if let Some(earlier) = steps[..index].iter().find(moves_code).filter(|_| name == "place-polls") {
             let reason = "it would move instructions across places where polls will be";
-            return Err(Error::new(format!("pass {name} must run before {}: {reason}", earlier.name)));
+            return Err(Error::pipeline(format!("pass {name} must run before {}: {reason}", earlier.name)));
         }
         stage = TRANSITIONS.iter().find(|(pass, _)| *pass == name).map_or(stage, |&(_, next)| next);
     }

@@ -137,9 +137,9 @@ impl Target for X86 {
         let place = base.wrapping_add(u64::from(reloc.offset));
         let distance = address.wrapping_add_signed(reloc.addend).wrapping_sub(place) as i64;
         let distance = i32::try_from(distance)
-            .map_err(|_| Error::new(format!("address {address:#x} is more than 2 GiB from the code at {place:#x}")))?;
+            .map_err(|_| Error::link(format!("address {address:#x} is more than 2 GiB from the code at {place:#x}")))?;
         let field = bytes.get_mut(reloc.offset as usize..).and_then(|rest| rest.first_chunk_mut());
-        *field.ok_or_else(|| Error::new("a relocation lies outside its function"))? = distance.to_le_bytes();
+        *field.ok_or_else(|| Error::misuse("a relocation lies outside its function"))? = distance.to_le_bytes();
         Ok(())
     }
 }

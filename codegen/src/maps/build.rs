@@ -236,7 +236,7 @@ impl MapBuilder {
             match *value {
                 [Operand::Type(ty), value] => self.deopt_value(common, ty, value)?,
                 [value] if value.is_constant() => self.deopt_value(common, common.f.type_of(value), value)?,
-                _ => return Err(Error::new("a deopt value has no type")),
+                _ => return Err(Error::invalid_ir("a deopt value has no type")),
             }
         }
         Ok(self.share(start))
@@ -276,7 +276,7 @@ impl MapBuilder {
                 (kind::SYMBOL, Some(number), Some(offset.into()))
             }
             Operand::Label(label) => (kind::CODE, Some(common.code.labels[label.index()]), None),
-            _ => return Err(Error::new("a deopt value is neither a constant nor in a place")),
+            _ => return Err(Error::invalid_ir("a deopt value is neither a constant nor in a place")),
         };
         out[tag] |= kind << 4;
         number.into_iter().for_each(|number| put(out, number));

@@ -132,7 +132,7 @@ impl LlvmSection {
         let count = (self.records.len() - start - 16) / 12;
         let Ok(count) = u16::try_from(count) else {
             self.records.truncate(start);
-            return Err(Error::new(format!("a safepoint has {count} locations, but .llvm_stackmaps holds 65535")));
+            return Err(Error::limit(format!("a safepoint has {count} locations, but .llvm_stackmaps holds 65535")));
         };
         self.records[start + 14..start + 16].copy_from_slice(&count.to_le_bytes());
         // Padding, no live-out registers, and padding again.

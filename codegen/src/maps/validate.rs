@@ -9,14 +9,16 @@ pub(super) fn validate(bytes: &[u8]) -> Result<()> {
     let Some(&version) = bytes.first() else { return Ok(()) };
     if version != VERSION && version != VERSION_WITH_SLOTS {
         let known = format_args!("{VERSION} and {VERSION_WITH_SLOTS}");
-        return Err(Error::new(format!("the stack maps have version {version}, but only {known} are supported")));
+        return Err(Error::unsupported(format!(
+            "the stack maps have version {version}, but only {known} are supported"
+        )));
     }
-    let table = Table::parse(bytes).ok_or_else(|| Error::new("the stack maps' header is damaged or cut short"))?;
+    let table = Table::parse(bytes).ok_or_else(|| Error::syntax("the stack maps' header is damaged or cut short"))?;
     let (mut previous, mut seen) = (None, FastSet::default());
     for row in 0..table.len() {
         let map = table.row(row).filter(|map| Some(map.return_offset) > previous && is_whole(map, &mut seen));
         previous =
-            Some(map.ok_or_else(|| Error::new(format!("stack map {row} is damaged or cut short")))?.return_offset);
+            Some(map.ok_or_else(|| Error::syntax(format!("stack map {row} is damaged or cut short")))?.return_offset);
     }
     Ok(())
 }

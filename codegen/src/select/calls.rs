@@ -141,7 +141,7 @@ impl Selector<'_> {
         for &value in &scratch.source {
             let place = assigner.next(self.f.type_of(value), Passing::Value);
             if self.f.signature.variadic && matches!(place, Place::Stack(_)) {
-                return Err(Error::new(VARIADIC_RESULTS));
+                return Err(Error::unsupported(VARIADIC_RESULTS));
             }
             let value = self.extended(rules, value, self.f.result_extension)?;
             self.send(rules, &mut scratch.operands, value, place, StackKind::Incoming)?;
@@ -156,8 +156,8 @@ impl Selector<'_> {
         let mut scratch = self.scratch_for(inst);
         let source = std::mem::take(&mut scratch.source);
         let (opcode, (defs, uses)) = (self.f.opcode(inst), source.split_at(self.f[inst].num_defs()));
-        let call =
-            CallParts::parse(opcode, defs, uses).ok_or_else(|| Error::new("the call's operands are malformed"))?;
+        let call = CallParts::parse(opcode, defs, uses)
+            .ok_or_else(|| Error::invalid_ir("the call's operands are malformed"))?;
         let CallSite { conv, variadic, .. } = self.f.sites[call.site];
         if self.f.sites[call.site].may_reach_native_code(call.symbol()) {
             verify::narrow_arguments(self.f, call)?;
@@ -196,7 +196,7 @@ impl Selector<'_> {
             self.receive(&mut scratch, value, assigner.next(self.f.type_of(value), Passing::Value), false);
         }
         if variadic && assigner.stack_end > stack_bytes {
-            return Err(Error::new(VARIADIC_RESULTS));
+            return Err(Error::unsupported(VARIADIC_RESULTS));
         }
         let mut caught = [Operand::None; 2];
         for (caught, reg) in caught.iter_mut().zip(self.target.abi().exception).take(thrown.len()) {
@@ -300,9 +300,9 @@ impl Selector<'_> {
         // The epilogue would put the caller's values back over the arguments.
         let restores_arguments = !(own.preserved & RegSet::of(callee.int_args)).is_empty();
         if !same_results || !own.preserved.is_subset(callee.preserved) || restores_arguments {
-            Err(Error::new(format!("a `{own_conv}` function cannot tail call a `{conv}` one")))
+            Err(Error::unsupported(format!("a `{own_conv}` function cannot tail call a `{conv}` one")))
         } else if !stack_agrees {
-            Err(Error::new(format!(
+            Err(Error::unsupported(format!(
                 "a tail call with {stack_bytes} bytes of stack arguments, from a function with {own_bytes}, needs the `tail` convention on both"
             )))
         } else {
@@ -323,7 +323,7 @@ impl Selector<'_> {
             .iter()
             .last()
             .or(free.iter().last())
-            .ok_or_else(|| Error::new("no register is free for the address of this tail call"))
+            .ok_or_else(|| Error::unsupported("no register is free for the address of this tail call"))
     }
 
     /// Adds the defs that take `value` from `place`. `unpack` finishes the job after the instruction.
@@ -409,7 +409,7 @@ impl Selector<'_> {
     fn halves(&self) -> Result<[SubReg; 2]> {
         let bits = self.f.bits(self.f.word) as u16;
         let halves = self.part(0, bits).zip(self.part(bits, bits));
-        halves.map(Into::into).ok_or_else(|| Error::new("the target has no register pairs"))
+        halves.map(Into::into).ok_or_else(|| Error::unsupported("the target has no register pairs"))
     }
 
     fn store(&mut self, rules: &mut impl Rules, value: Operand, address: Operand) -> Result<()> {
@@ -444,10 +444,10 @@ impl Selector<'_> {
             |site: &&CallSite| !needed.is_subset(self.target.convention(site.conv).preserved.with(abi.frame_pointer));
         if let Some(site) = f.sites.values().find(destroys) {
             let message = format!("an over-aligned frame cannot make a `{}` call on this target", site.conv);
-            return Err(Error::new(message).in_function(f));
+            return Err(Error::unsupported(message).in_function(f));
         }
         if !(needed & pinned).is_empty() || usize::from(f.pinned) > abi.pinned.len() {
-            return Err(Error::new(format!("the target cannot pin {} registers here", f.pinned)).in_function(f));
+            return Err(Error::unsupported(format!("the target cannot pin {} registers here", f.pinned)).in_function(f));
         }
         Ok(())
     }

@@ -169,7 +169,7 @@ impl Selector<'_> {
             let insts = order.iter().flat_map(|&block| f.insts(block));
             let mut defs = insts.flat_map(|&inst| f.defs(inst).iter().filter_map(move |def| Some((inst, def.vreg()?))));
             if let Some((inst, vreg)) = defs.find(|&(_, vreg)| f.vregs[vreg].class.is_none()) {
-                return Err(Error::new(format!("{} has not been legalised", f.vregs[vreg].ty)).at(f, inst));
+                return Err(Error::unsupported(format!("{} has not been legalised", f.vregs[vreg].ty)).at(f, inst));
             }
         }
         let (mut stretch, uses, stretches) = (0, &mut state.uses, &mut state.stretches);

@@ -210,7 +210,9 @@ impl Expander<'_> {
                 self.push(Op::new(isa::ADDI, &[at(0), at(0), offset]).referring(Referent::Thread(symbol)));
             }
             (isa::ADD_LOW | isa::ADD_ARG, _) => self.emit(isa::ADD, &[at(0), at(1), at(2)]),
-            _ => return Err(Error::new(format!("`{}` cannot be emitted", opcode.desc(&isa::INSTRUCTIONS).name))),
+            _ => {
+                return Err(Error::invalid_ir(format!("`{}` cannot be emitted", opcode.desc(&isa::INSTRUCTIONS).name)));
+            }
         }
         Ok(())
     }
@@ -263,7 +265,7 @@ impl Expander<'_> {
                     op.set(letter, number(operand));
                     rest
                 }
-                [] => return Err(Error::new("an operand is missing")),
+                [] => return Err(Error::invalid_ir("an operand is missing")),
             };
         }
         op.order = match self.f.effects_in(self.inst, &isa::INSTRUCTIONS) {

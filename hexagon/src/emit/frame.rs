@@ -160,13 +160,13 @@ impl Expander<'_> {
 
     pub(super) fn call(&mut self) -> Result<()> {
         let (f, inst) = (self.f, self.inst);
-        let call = f.call_parts(inst).ok_or_else(|| Error::new("the call's operands are malformed"))?;
+        let call = f.call_parts(inst).ok_or_else(|| Error::invalid_ir("the call's operands are malformed"))?;
         let (site, is_tail) = (&f.sites[call.site], f.opcode(inst) == Opcode::TAIL_CALL);
         let [direct, indirect] = if is_tail { [isa::GOTO, isa::GOTO_REG] } else { [isa::CALL_DIRECT, isa::CALL_REG] };
         let mut op = match call.callee {
             Operand::Symbol(symbol, offset) => Op::new(direct, &[offset]).referring(Referent::Symbol(symbol)),
             Operand::Phys(..) => Op::new(indirect, &[number(call.callee)]),
-            _ if is_tail => return Err(Error::new("a tail call needs its callee in a register")),
+            _ if is_tail => return Err(Error::invalid_ir("a tail call needs its callee in a register")),
             callee => {
                 self.copy(Operand::Phys(crate::registers::SCRATCH, tiedown_mir::Role::DEF), callee)?;
                 Op::new(indirect, &[TEMP])
@@ -183,10 +183,10 @@ impl Expander<'_> {
         }
 
         if site.patchable && op.opcode != direct {
-            return Err(Error::new("a patchable call must name its callee"));
+            return Err(Error::invalid_ir("a patchable call must name its callee"));
         }
         if !site.patch_bytes.is_multiple_of(4) {
-            return Err(Error::new("on Hexagon `patch_bytes` is a multiple of 4"));
+            return Err(Error::unsupported("on Hexagon `patch_bytes` is a multiple of 4"));
         }
         if site.patchable || site.patch_bytes != 0 {
             let alone = self.new_piece();

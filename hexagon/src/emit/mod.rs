@@ -53,7 +53,7 @@ impl Emitter for Packetiser {
         }
         regions.find(f, listing);
         if regions.bytes > MAX_BYTES {
-            return Err(Error::new("the function may be larger than Hexagon's limit of 8 MiB").in_function(f));
+            return Err(Error::limit("the function may be larger than Hexagon's limit of 8 MiB").in_function(f));
         }
         scheduler.run(listing, regions, line);
 

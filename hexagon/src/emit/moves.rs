@@ -35,7 +35,7 @@ impl Expander<'_> {
     /// Outside a predicate, a truth value is zero or one.
     pub(super) fn copy(&mut self, to: Operand, from: Operand) -> Result<()> {
         let (d, s) = (number(to), number(from));
-        let malformed = || Err(Error::new("this copy is between places of different widths"));
+        let malformed = || Err(Error::invalid_ir("this copy is between places of different widths"));
         match (to, from) {
             _ if to.plain() == from.plain() => {}
             (_, Operand::Undef(_)) => {}

@@ -39,5 +39,5 @@ pub fn validate_packets(bytes: &[u8]) -> tiedown_mir::Result<()> {
     let checked = |packet: Packet| rules::validate(&packet).map_err(|rule| (packet.start, rule));
     packets(bytes)
         .try_for_each(|packet| packet.and_then(checked))
-        .map_err(|(offset, rule)| tiedown_mir::Error::new(format!("the packet at {offset:#x} is illegal: {rule}")))
+        .map_err(|(offset, rule)| tiedown_mir::Error::internal(format!("the packet at {offset:#x} is illegal: {rule}")))
 }

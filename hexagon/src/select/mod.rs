@@ -136,7 +136,7 @@ impl Matcher<'_, '_> {
             O::SET_PINNED => self.emit(isa::WRITE_RESERVED, &[a, pinned(b)?]),
             _ if ty.is_float() && self.float(opcode, d, [a, b, c]) => {}
             _ if !ty.is_float() && self.integer(opcode, d, a, b, flags.unchecked) => {}
-            _ => return Err(Error::new(format!("`{}` on {ty} has not been legalised", opcode.desc(&[]).name))),
+            _ => return Err(Error::unsupported(format!("`{}` on {ty} has not been legalised", opcode.desc(&[]).name))),
         }
         Ok(())
     }
@@ -207,5 +207,6 @@ const ZERO: Operand = Operand::Const(Type::I32, 0);
 
 fn pinned(index: Operand) -> Result<Operand> {
     let reg = index.number().and_then(|index| ABI.pinned.get(index as usize));
-    reg.map(|reg| imm(reg.0)).ok_or_else(|| Error::new(format!("Hexagon can pin {} registers", ABI.pinned.len())))
+    reg.map(|reg| imm(reg.0))
+        .ok_or_else(|| Error::unsupported(format!("Hexagon can pin {} registers", ABI.pinned.len())))
 }

@@ -218,7 +218,7 @@ impl Reader<'_> {
             Ok(())
         })?;
         if self.body.signature.params.len() > MAX_ARGUMENTS {
-            return Err(self.error(format_args!("a function may have at most {MAX_ARGUMENTS} parameters")));
+            return Err(self.past_limit(format_args!("a function may have at most {MAX_ARGUMENTS} parameters")));
         }
         Ok(())
     }

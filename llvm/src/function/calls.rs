@@ -130,7 +130,7 @@ impl Reader<'_> {
         if self.body.stack.len() <= limit {
             return Ok(());
         }
-        Err(self.error(format_args!("a call may have at most {limit} {what}")))
+        Err(self.past_limit(format_args!("a call may have at most {limit} {what}")))
     }
 
     /// Parses attributes, operand bundles and an invoke's blocks.
@@ -259,7 +259,7 @@ impl Reader<'_> {
         let (id, bytes) = call.id_and_patch_bytes.unwrap_or_else(|| {
             (number(Request::StatepointId).unwrap_or(usual), number(Request::PatchBytes).unwrap_or(0))
         });
-        let too_many = |_| self.error(format_args!("a statepoint may have at most {} bytes to patch", u16::MAX));
+        let too_many = |_| self.past_limit(format_args!("a statepoint may have at most {} bytes to patch", u16::MAX));
         Ok((id, bytes.try_into().map_err(too_many)?))
     }
 

@@ -184,9 +184,8 @@ impl Reader<'_> {
         let (_, ty, count) = found.map_or((object, Ty::VOID, 0), |index| self.body.allocas[index]);
         let whole = self.types.intern(Shape::Array(ty, count));
         if self.types[whole].parts > MAX_AGGREGATE_PARTS {
-            return Err(
-                self.error(format_args!("an `alloca` in `gc-live` may have at most {MAX_AGGREGATE_PARTS} members"))
-            );
+            return Err(self
+                .past_limit(format_args!("an `alloca` in `gc-live` may have at most {MAX_AGGREGATE_PARTS} members")));
         }
         let (parts, word) = (self.parts_of(whole)?, u64::from(self.target.word_bits() / 8));
         let only_words = parts.iter().all(|&(part, _)| part == Ty::PTR || part == self.types.word());

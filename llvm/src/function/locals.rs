@@ -254,7 +254,7 @@ impl Reader<'_> {
         }
         let first = body.locals.parts.len();
         if first > MAX_PARTS {
-            return Err(self.error(format_args!("a function's aggregates may have {MAX_PARTS} members in all")));
+            return Err(self.past_limit(format_args!("a function's aggregates may have {MAX_PARTS} members in all")));
         }
         body.locals.parts.extend(body.stack.drain(start..));
         Ok((ty, Def::Parts(first as u32)))

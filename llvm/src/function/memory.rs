@@ -294,7 +294,7 @@ impl Reader<'_> {
         if align > MAX_ALIGN || bytes.is_some_and(|bytes| bytes > MAX_FRAME_BYTES.into()) {
             let limits =
                 format_args!("a stack object may have at most {MAX_FRAME_BYTES} bytes, aligned to {MAX_ALIGN}");
-            return Err(self.error(limits));
+            return Err(self.past_limit(limits));
         }
         let pointer = match bytes {
             Some(bytes) if self.this_block() == self.b.function().entry() => {

@@ -280,8 +280,8 @@ impl Reader<'_> {
     fn refusal(&mut self, position: usize) -> Error {
         let token = self.lex.token_at(position);
         match self.b.has_failed().then(|| self.b.finish().err()).flatten() {
-            Some(error) => token.error(&error.details().message),
-            None => token.error(format_args!("a function may have at most {MAX_INSTRUCTIONS} instructions")),
+            Some(error) => token.error(&error.details().message).with_kind(error.kind()),
+            None => token.past_limit(format_args!("a function may have at most {MAX_INSTRUCTIONS} instructions")),
         }
     }
 

@@ -10,7 +10,7 @@ impl Builder {
     /// until the next [`start`](Self::start): compile it from there, or clone it to keep it.
     pub fn finish(&mut self) -> Result<&mut MachineFunction> {
         if !std::mem::take(&mut self.building) {
-            return Err(Error::new("a function is finished that was not started"));
+            return Err(Error::misuse("a function is finished that was not started"));
         }
         self.leave_block();
         self.open = false;
@@ -37,7 +37,7 @@ impl Builder {
                 _ if index == 0 && state.used => "the entry block cannot be branched to",
                 _ => continue,
             };
-            return Err(Error::new(message).in_block(&self.f, Block::new(index)));
+            return Err(Error::invalid_ir(message).in_block(&self.f, Block::new(index)));
         }
         Ok(())
     }
@@ -127,7 +127,7 @@ impl Builder {
                 Some(&Standin::Read(read)) => variables.ssa.value(read),
                 Some(&Standin::Value(next)) => next,
                 Some(Standin::Promised) => {
-                    return Err(Error::new("a promised value was never supplied").in_function(&self.f));
+                    return Err(Error::invalid_ir("a promised value was never supplied").in_function(&self.f));
                 }
             };
             // A chain that comes back to this link finds no value, which happens only in unreachable code.

@@ -431,7 +431,7 @@ impl Builder {
     #[cold]
     fn fail(&mut self, message: std::fmt::Arguments<'_>) {
         if self.error.is_none() {
-            self.error = Some(Error::new(message.to_string()).in_block(&self.f, self.current));
+            self.error = Some(Error::invalid_ir(message.to_string()).in_block(&self.f, self.current));
         }
     }
 }

@@ -109,7 +109,9 @@ impl<'m> Interpreter<'m> {
 
     fn with_choices(module: &'m Module, contrary: bool) -> Result<Self> {
         if let Some(f) = module.functions.iter().find(|f| f.stage != Stage::Generic) {
-            return Err(Error::new(format!("only generic MIR can be interpreted, not {}", f.stage)).in_function(f));
+            return Err(
+                Error::unsupported(format!("only generic MIR can be interpreted, not {}", f.stage)).in_function(f)
+            );
         }
         crate::verify::Verifier::default().module(module, None)?;
         let (count, shift) = (module.symbols.iter().len(), if contrary { 0x0123_4570 } else { 0 });
@@ -138,7 +140,7 @@ impl<'m> Interpreter<'m> {
             interpreter.labels[f.symbol.index()] = label;
             label += f.labels.len() as u64;
         }
-        interpreter.load_data().map_err(|stop| Error::new(format!("loading the module's data: {stop}")))?;
+        interpreter.load_data().map_err(|stop| Error::stopped(format!("loading the module's data: {stop}")))?;
         Ok(interpreter)
     }
 
@@ -185,7 +187,7 @@ impl<'m> Interpreter<'m> {
     pub fn call(&mut self, name: &str, args: &[Value]) -> Result<Vec<Value>, Stopped> {
         let stack = self.memory.stack;
         let outcome = self.run(name, args).map_err(|stop| {
-            let mut error = Error::new(stop.to_string());
+            let mut error = Error::stopped(stop.to_string());
             if let Some(frame) = self.frames.last() {
                 error = error.at(frame.f, frame.inst);
             }

@@ -377,7 +377,7 @@ impl<'a> Body<'_, 'a> {
             let operand = match implied::bare_number(f, f.opcode(inst), defs, uses, index - defs.len()) {
                 Bare::Imm => literal.bits(Type::I64, f.word).map(Operand::Imm),
                 Bare::Const(ty) => literal.bits(ty, f.word).map(|bits| Operand::Const(ty, bits)),
-                Bare::Unknown => Err(crate::Error::new("this number needs a type, as in `i32 7`")),
+                Bare::Unknown => Err(crate::Error::syntax("this number needs a type, as in `i32 7`")),
             };
             f.operands_mut(inst)[index] = operand.map_err(|error| self.p.cursor.place(token, error))?;
         }

@@ -54,17 +54,19 @@ impl Literal {
         let value = match (self, ty.scalar()) {
             (Literal::Float(single, _), Scalar::F32) => return Ok(single.to_bits().into()),
             (Literal::Float(_, double), Scalar::F64) => return Ok(double.to_bits() as i64),
-            (Literal::Float(..), _) => return Err(Error::new(format!("a constant of type {ty} must be an integer"))),
+            (Literal::Float(..), _) => {
+                return Err(Error::syntax(format!("a constant of type {ty} must be an integer")));
+            }
             (Literal::Decimal(value), Scalar::F32) => return Ok((value as f32).to_bits().into()),
             (Literal::Decimal(value), Scalar::F64) => return Ok((value as f64).to_bits() as i64),
             (Literal::Decimal(value) | Literal::Hex(value), _) => value,
         };
         if width == 128 {
             let wide = "an i128 constant must fit 64 signed bits; make a wider one with `concat`";
-            return i64::try_from(value).map_err(|_| Error::new(wide));
+            return i64::try_from(value).map_err(|_| Error::syntax(wide));
         }
         if !(-(1 << (width - 1))..1 << width).contains(&value) {
-            return Err(Error::new(format!("{value} does not fit in {ty}")));
+            return Err(Error::syntax(format!("{value} does not fit in {ty}")));
         }
         Ok(ty.wrap(value as i64, word))
     }
@@ -88,7 +90,7 @@ pub(super) struct Cursor<'a> {
 impl<'a> Cursor<'a> {
     /// Splits `text`. A line goes on after a comma and inside round or square brackets.
     pub fn new(text: &'a str) -> Result<Self> {
-        let end = u32::try_from(text.len()).map_err(|_| Error::new("the text is longer than 4 GiB"))?;
+        let end = u32::try_from(text.len()).map_err(|_| Error::limit("the text is longer than 4 GiB"))?;
         let mut tokens = Vec::with_capacity(text.len() / 4);
         let (mut depth, mut continued) = (0u32, true);
         for (token, span) in Token::lexer(text).spanned() {
@@ -98,7 +100,7 @@ impl<'a> Cursor<'a> {
                     '"' => "this string does not end on its line".to_owned(),
                     _ => format!("unexpected character {found:?}"),
                 };
-                return Err(Error::new(message).in_text(text, span.start..span.start + found.len_utf8()));
+                return Err(Error::syntax(message).in_text(text, span.start..span.start + found.len_utf8()));
             };
             let first = if token == Token::Newline { b'\n' } else { text.as_bytes()[span.start] };
             match first {
@@ -231,7 +233,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn error_at(&self, index: usize, message: impl Into<String>) -> Error {
-        self.place(index, Error::new(message))
+        self.place(index, Error::syntax(message))
     }
 
     pub fn place(&self, index: usize, error: Error) -> Error {

@@ -38,6 +38,6 @@ impl SourceMap {
         if let Some(block) = details.block {
             place += &format!(", block {}", rename(&block.to_string()));
         }
-        Error::new(message).context(place).in_text(text, span.clone())
+        Error::of(error.kind(), message).context(place).in_text(text, span.clone())
     }
 }

@@ -3,8 +3,13 @@
 //! One walk checks each instruction by itself and each use against the defs before it in its block. What needs the
 //! control flow graph is queued for afterwards. Allocated code gets no graph, since its branches may share a table.
 
-/// Returns an error with this message unless the condition holds.
+/// Returns an error with this message unless the condition holds. With `limit:` first it is of that kind.
 macro_rules! ensure {
+    (limit: $condition:expr, $($message:tt)*) => {
+        if !$condition {
+            return Err($crate::verify::fault(format_args!($($message)*)).with_kind($crate::ErrorKind::Limit));
+        }
+    };
     ($condition:expr, $($message:tt)*) => {
         if !$condition {
             return Err($crate::verify::fault(format_args!($($message)*)));
@@ -38,7 +43,7 @@ use crate::{
 #[cold]
 #[inline(never)]
 fn fault(message: std::fmt::Arguments<'_>) -> Error {
-    Error::new(message.to_string())
+    Error::invalid_ir(message.to_string())
 }
 
 /// Checks functions, keeping its buffers between them.
@@ -142,19 +147,19 @@ impl Verifier {
         block: Block,
     ) -> Result<()> {
         let (insts, rows) = (f.insts(block), target.map_or(&[][..], |target| target.instructions()));
-        let in_block = |message| Err(Error::new(message).in_block(f, block));
         if insts.is_empty() {
-            return in_block("the block is empty");
+            return Err(Error::invalid_ir("the block is empty").in_block(f, block));
         }
         if u32::from(f.blocks[block].align_log2) > limits::MAX_ALIGN.ilog2() {
-            return in_block("the block's alignment is past the limit");
+            return Err(Error::limit("the block's alignment is past the limit").in_block(f, block));
         }
         let (mut previous, mut flags_ready) = (Opcode::PHI, false);
         for (index, &inst) in insts.iter().enumerate() {
             let data = f.insts.get(inst).filter(|data| data.block() == block);
             let own = data.is_some_and(|data| data.start as usize + data.num_operands() <= f.operands.len());
             if !own || std::mem::replace(&mut self.placed[inst], true) {
-                return in_block("the block holds an instruction that is also placed elsewhere");
+                return Err(Error::invalid_ir("the block holds an instruction that is also placed elsewhere")
+                    .in_block(f, block));
             }
             let opcode = f.opcode(inst);
             let mut check = || {
@@ -197,7 +202,7 @@ impl Verifier {
         // Whatever the entry defines reaches everywhere, unless an invoke defines it.
         let everywhere = if self.has_invoke { block } else { f.entry() };
         let branches = desc.traits.contains(Traits::TERMINATOR);
-        ensure!(u32::from(f[inst].flags.align_log2) <= limits::MAX_ALIGN.ilog2(), "the alignment is past the limit");
+        ensure!(limit: u32::from(f[inst].flags.align_log2) <= limits::MAX_ALIGN.ilog2(), "the alignment is past the limit");
         if f[inst].flags.trap.is_some() {
             traps::check(stage, opcode, desc)?;
         }

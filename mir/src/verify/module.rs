@@ -99,7 +99,7 @@ fn function(module: &Module, f: &MachineFunction) -> Result<()> {
 }
 
 fn contents(module: &Module, definitions: &[Definition<'_>], data: &Data) -> Result<()> {
-    ensure!(data.size <= MAX_DATA_BYTES, "{} bytes are more than the limit of {MAX_DATA_BYTES}", data.size);
+    ensure!(limit: data.size <= MAX_DATA_BYTES, "{} bytes are more than the limit of {MAX_DATA_BYTES}", data.size);
     ensure!(data.bytes.len() as u64 <= data.size, "it has more bytes than its size");
     outline::alignment(data.align)?;
     ensure!(data.section.as_deref().is_none_or(is_section_name), "its section has no valid name");

@@ -22,7 +22,7 @@ pub fn native_boundaries(module: &Module, target: &dyn Target) -> Result<()> {
              `anyext` after the results (`Builder::extend_results`), or make the function `local`",
             target.name()
         );
-        Err(Error::new(message).in_function(f))
+        Err(Error::invalid_ir(message).in_function(f))
     })
 }
 
@@ -47,7 +47,7 @@ pub fn narrow_arguments(f: &MachineFunction, call: CallParts<'_>) -> Result<()> 
             && !matches!(value, Operand::Const(_, 0..) | Operand::Undef(_))
     };
     call.arguments().find(|&argument| is_unclear(argument)).map_or(Ok(()), |(value, _)| {
-        Err(Error::new(format!(
+        Err(Error::invalid_ir(format!(
             "an {} argument may reach native code, which relies on how it is extended: write `zext`, `sext` or `anyext` \
              before it (`Param::extended` or `Call::extend`)",
             f.type_of(value)

@@ -33,7 +33,7 @@ pub(super) fn check(f: &MachineFunction, target: Option<&dyn Target>) -> Result<
         frame += u64::from(data.size).next_multiple_of(data.align.into());
     }
     let small = frame <= MAX_FRAME_BYTES || f.stage != Stage::Generic;
-    ensure!(small, "{frame} bytes of stack objects are more than the limit of {MAX_FRAME_BYTES}");
+    ensure!(limit: small, "{frame} bytes of stack objects are more than the limit of {MAX_FRAME_BYTES}");
     for (label, &block) in &f.labels {
         ensure!(f.blocks.is_valid(block), "{label} names a block that was never made");
     }
@@ -71,7 +71,7 @@ fn lanes(f: &MachineFunction) -> Result<()> {
 }
 
 pub(super) fn within(count: usize, limit: usize, what: &str) -> Result<()> {
-    ensure!(count <= limit, "{count} {what} are more than the limit of {limit}");
+    ensure!(limit: count <= limit, "{count} {what} are more than the limit of {limit}");
     Ok(())
 }
 
@@ -82,7 +82,7 @@ pub(super) fn alignment(align: u32) -> Result<()> {
 
 #[inline]
 pub(super) fn check_type(ty: Type) -> Result<()> {
-    ensure!(ty.lanes() <= MAX_LANES, "{ty} has more lanes than the limit of {MAX_LANES}");
+    ensure!(limit: ty.lanes() <= MAX_LANES, "{ty} has more lanes than the limit of {MAX_LANES}");
     Ok(())
 }
 
@@ -110,6 +110,6 @@ pub(super) fn arguments(list: impl Iterator<Item = (Type, Passing)>) -> Result<(
         }
     }
     ensure!(low_half.is_none(), "a `split` argument is followed by its other half");
-    ensure!(copied <= MAX_FRAME_BYTES, "{copied} bytes passed by value are more than the limit of {MAX_FRAME_BYTES}");
+    ensure!(limit: copied <= MAX_FRAME_BYTES, "{copied} bytes passed by value are more than the limit of {MAX_FRAME_BYTES}");
     within(count, MAX_ARGUMENTS, "arguments or results")
 }

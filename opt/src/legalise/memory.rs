@@ -127,7 +127,7 @@ impl Legaliser<'_> {
         let vector = self.f.type_of(operands[usize::from(!builds)]);
         let lane = if builds { Some(0) } else { operands[2].number() };
         let Some(lane) = lane.filter(|_| self.target.class_for(vector).is_some()) else {
-            self.error = Some(Error::new("vector operations must be scalarised before legalising"));
+            self.error = Some(Error::pipeline("vector operations must be scalarised before legalising"));
             return;
         };
         let (whole, stride) = (self.scratch(vector), vector.lane().bytes(self.f.word));

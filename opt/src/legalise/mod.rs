@@ -274,7 +274,7 @@ impl Legaliser<'_> {
     fn refuse(&mut self, op: Op<'_>) -> Operand {
         let (opcode, ty, target) = (op.opcode, op.ty, self.target.name());
         let atomic = if op.flags.ordering == tiedown_mir::Ordering::Plain { "" } else { "atomic " };
-        self.error.get_or_insert_with(|| Error::new(format!("{target} has no {atomic}{opcode:?} of {ty}")));
+        self.error.get_or_insert_with(|| Error::unsupported(format!("{target} has no {atomic}{opcode:?} of {ty}")));
         Operand::Const(op.ty, 0)
     }
 

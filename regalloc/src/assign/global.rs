@@ -102,7 +102,7 @@ impl Global {
             tied.register = register(solver.answer(tied.request)).expect("it asked for a register");
         }
         if solver.is_checked && self.tied_defs.iter().map(|tied| tied.request).any(solver.problem.is_precoloured()) {
-            return Err(Error::new("the register of a tied def was chosen before regalloc2 ran"));
+            return Err(Error::internal("the register of a tied def was chosen before regalloc2 ran"));
         }
         Ok(())
     }

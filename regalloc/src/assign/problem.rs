@@ -133,12 +133,12 @@ impl Solver {
         {
             // A failed run leaves its buffers in no state for another.
             self.context = regalloc2::Ctx::default();
-            return Err(Error::new(format!("its registers cannot be allocated: {error}")));
+            return Err(Error::unsupported(format!("its registers cannot be allocated: {error}")));
         }
         if check {
             let mut checker = regalloc2::checker::Checker::new(problem, &environment);
             checker.prepare(&self.context.output);
-            checker.run().map_err(|errors| Error::new(format!("the allocation is wrong: {errors:?}")))?;
+            checker.run().map_err(|errors| Error::internal(format!("the allocation is wrong: {errors:?}")))?;
         }
         Ok(())
     }

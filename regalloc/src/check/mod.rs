@@ -121,6 +121,6 @@ impl Checker<'_> {
             Some(word) => format!("the slot at {}", word * self.f.word.bytes(self.f.word)),
             None => format!("register {}", place.as_u32()),
         };
-        Error::new(format!("the allocated code {what} {place}")).at(self.f, inst)
+        Error::internal(format!("the allocated code {what} {place}")).at(self.f, inst)
     }
 }

@@ -47,7 +47,7 @@ impl Reader<'_> {
             is_statepoint = site.safepoint == Safepoint::Statepoint;
             self.program.returns_twice |= site.returns_twice;
             if site.returns_twice && !call.gc.is_empty() {
-                return Err(Error::new("no reference may be live across a call that returns twice").at(f, inst));
+                return Err(Error::unsupported("no reference may be live across a call that returns twice").at(f, inst));
             }
             if !(call.deopt.is_empty() && call.gc.is_empty()) {
                 self.set_aside_roots(f, inst);
@@ -167,7 +167,7 @@ impl Reader<'_> {
                 None => Base::Null,
                 Some(Some(base)) if base.value == pointer => continue,
                 Some(Some(base)) => Base::Root(base.operand),
-                Some(None) => return Err(Error::new("a derived pointer's base is not a root").at(f, inst)),
+                Some(None) => return Err(Error::invalid_ir("a derived pointer's base is not a root").at(f, inst)),
             };
             roots.get_mut(pointer).into_iter().for_each(|root| root.base = base);
         }

@@ -246,7 +246,7 @@ impl Reader<'_> {
     #[cold]
     fn unavailable(&self, f: &MachineFunction, inst: Inst, reg: PReg) -> Error {
         let name = self.registers.file.register(reg).name;
-        Error::new(format!("${name} is not free for allocation in this function")).at(f, inst)
+        Error::invalid_ir(format!("${name} is not free for allocation in this function")).at(f, inst)
     }
 
     /// The virtual registers of `inst`, each with its operand.
@@ -275,7 +275,7 @@ impl Reader<'_> {
             // The lowest singles and the highest pairs are the least likely to overlap.
             let is_pair = Some(self.program.operands[operand].bank) == self.registers.pairs;
             let Some(reg) = (if is_pair { free.iter().last() } else { free.iter().next() }) else {
-                return Err(Error::new("its operands need more registers than their classes have").at(f, inst));
+                return Err(Error::unsupported("its operands need more registers than their classes have").at(f, inst));
             };
             self.fix(f, inst, operand, reg, asked)?;
         }

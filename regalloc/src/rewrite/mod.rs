@@ -109,7 +109,7 @@ impl<'a> Rewriter<'a> {
 
     #[cold]
     pub fn too_few_registers(&self, node: Node) -> Error {
-        Error::new("its operands need more registers than there are").at(self.f, self.program.nodes[node].inst)
+        Error::unsupported("its operands need more registers than there are").at(self.f, self.program.nodes[node].inst)
     }
 
     #[inline]
@@ -162,7 +162,7 @@ impl<'a> Rewriter<'a> {
                 for at in (1 + usize::from(opcode == Opcode::INSERT_SUBREG)..self.f[inst].num_operands()).step_by(2) {
                     let &[part, Operand::Sub(sub), ..] = &self.f.operands(inst)[at..] else { continue };
                     if at > 2 && !self.registers.is_half(sub) {
-                        return Err(Error::new("the parts of a reg_sequence overlap").at(self.f, inst));
+                        return Err(Error::invalid_ir("the parts of a reg_sequence overlap").at(self.f, inst));
                     }
                     self.push_copy(half_of(self.registers, whole.plain(), sub), part.plain());
                 }

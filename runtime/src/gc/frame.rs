@@ -124,7 +124,7 @@ fn without_map(site: &Site<'_>) -> Result<Vec<Place>> {
         Stop::Call { .. } | Stop::Fault { .. } => return Ok(Vec::new()),
         Stop::Waiting(callee) => return callee.reference_arguments(),
     };
-    Err(Error::new(format!("the call that returns to {address:#x} {why}, so its roots are not known")))
+    Err(Error::unsupported(format!("the call that returns to {address:#x} {why}, so its roots are not known")))
 }
 
 /// Fails if a root is in a register that cannot be updated.
@@ -138,7 +138,7 @@ fn check_registers(cursor: &Cursor, site: &Site<'_>, map: &StackMap<'_>) -> Resu
             _ => continue,
         };
         let address = site.return_address;
-        return Err(Error::new(format!(
+        return Err(Error::unsupported(format!(
             "the call that returns to {address:#x} has a reference in a register that {why}"
         )));
     }
@@ -189,7 +189,8 @@ impl<'a> Frame<'a> {
     pub fn deopt_value(&self, index: usize) -> Result<Value> {
         let found = self.map().and_then(|map| Some((map, map.deopt_values().nth(index)?)));
         let count = self.map().map_or(0, |map| map.deopt_values().len());
-        let (map, value) = found.ok_or_else(|| Error::new(format!("there is no deopt value {index}, of {count}")))?;
+        let (map, value) =
+            found.ok_or_else(|| Error::misuse(format!("there is no deopt value {index}, of {count}")))?;
         self.read(map, index, value)
     }
 
@@ -209,7 +210,9 @@ impl<'a> Frame<'a> {
         let width = (ty.lane_bits(Type::I64) * ty.lanes()).min(u128::BITS);
         let bits = match location {
             Location::Stored(place) => {
-                let lost = || Error::new(format!("deopt value {index} was in a register that the callee did not save"));
+                let lost = || {
+                    Error::unsupported(format!("deopt value {index} was in a register that the callee did not save"))
+                };
                 let home = self.cursor.home(place).filter(|_| self.survives(map, place)).ok_or_else(lost)?;
                 let home = std::ptr::with_exposed_provenance::<u8>(home);
                 // SAFETY: the stack map says that these bytes of a live frame hold the value.

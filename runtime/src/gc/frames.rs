@@ -216,7 +216,7 @@ impl<'a> Frames<'a> {
             Some(table) => Stop::Call { body, table, map },
             None => {
                 let rule = native::decode(&self.cursor)?;
-                Stop::Fault { body, rule: rule.ok_or_else(|| Error::new("a JIT function has no return address"))? }
+                Stop::Fault { body, rule: rule.ok_or_else(|| Error::internal("a JIT function has no return address"))? }
             }
         };
         Ok(Some(Site { return_address, start, stop }))

@@ -103,7 +103,7 @@ impl Rules {
 }
 
 fn fault(cursor: &Cursor, why: &str) -> Error {
-    Error::new(format!("cannot walk past the frame at {:#x}: {why}", cursor.pc()))
+    Error::unsupported(format!("cannot walk past the frame at {:#x}: {why}", cursor.pc()))
 }
 
 /// Reads the rule at a cursor, which is none in the outermost frame.

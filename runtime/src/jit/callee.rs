@@ -60,7 +60,7 @@ impl Callee {
             Ok(places) => return Ok(places),
             Err(why) => why,
         };
-        Err(Error::new(format!("a call is waiting for @{}, and its roots are not known: {why}", record.name)))
+        Err(Error::unsupported(format!("a call is waiting for @{}, and its roots are not known: {why}", record.name)))
     }
 
     fn jit(&self) -> Arc<Shared> {

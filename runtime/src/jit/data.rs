@@ -109,7 +109,7 @@ impl Table {
     pub(super) fn new_home(&mut self, layout: Layout, storage: Storage) -> Result<Home> {
         if storage == Storage::Thread {
             if (layout.size() + layout.align()) as u64 > MAX_DATA_BYTES {
-                return Err(Error::new(format!("a thread-local has at most {MAX_DATA_BYTES} bytes")));
+                return Err(Error::limit(format!("a thread-local has at most {MAX_DATA_BYTES} bytes")));
             }
             return Variable::new(&self.heap, Source::Own { layout, first_bytes: OnceLock::new() }).map(Home::Thread);
         }
@@ -131,7 +131,7 @@ impl Table {
         let record = self.get_mut(symbol)?;
         match &mut record.meaning {
             Meaning::Data(data) => Ok(data),
-            _ => Err(Error::new(format!("@{} was not declared as data", record.name))),
+            _ => Err(Error::misuse(format!("@{} was not declared as data", record.name))),
         }
     }
 
@@ -167,7 +167,7 @@ impl Table {
     ) -> Result<Contents<'a>> {
         let (name, data) = (self.get(symbol)?.name.clone(), self.data(symbol)?);
         let (home, size, start) = (data.home.clone(), data.size, data.address());
-        let fault = |what: &str| Error::new(format!("@{name} {what}"));
+        let fault = |what: &str| Error::misuse(format!("@{name} {what}"));
         let width = |reloc: &DataReloc| if reloc.relative { 4 } else { 8 };
         let ends = relocs.iter().map(|reloc| (reloc.offset as usize).saturating_add(width(reloc)));
         if ends.chain([bytes.len()]).any(|end| end > size) {
@@ -215,7 +215,7 @@ impl Jit {
         let (name, mut needs, mut labelled) = (table.get(symbol)?.name.clone(), Needs::default(), Vec::new());
         let &mut Data { defined, used, .. } = table.data(symbol)?;
         if defined {
-            return Err(Error::new(format!("@{name} is already defined")));
+            return Err(Error::link(format!("@{name} is already defined")));
         }
         let contents = table.contents(symbol, (bytes, relocs), &mut needs, Ok, |table, reloc| {
             let function = table.get_mut(reloc.symbol).ok()?.function().ok()?.current.as_ref()?;
@@ -227,7 +227,7 @@ impl Jit {
         let may_be_in_use = used && matches!(contents.home, Home::Block(..)) && epochs.any_open();
         // SAFETY: JIT code runs only in a scope, and none that leads here has begun.
         if may_be_in_use || !unsafe { contents.write() }? {
-            return Err(Error::new(format!("@{name} cannot be defined, as code may be using it already")));
+            return Err(Error::misuse(format!("@{name} cannot be defined, as code may be using it already")));
         }
         let data = table.data(symbol)?;
         (data.defined, data.holds, data.labelled) = (true, needs.holds.deduplicated(), labelled);

@@ -22,7 +22,7 @@ thread_local! {
 
 pub(super) fn register(jit: &Arc<Shared>) -> Result<()> {
     static HANDLERS: LazyLock<std::io::Result<()>> = LazyLock::new(|| os::process::on_fork(before, after, in_child));
-    HANDLERS.as_ref().map_err(|error| Error::new(format!("cannot watch for forks: {error}")))?;
+    HANDLERS.as_ref().map_err(|error| Error::system(format!("cannot watch for forks: {error}")))?;
     let jits = &mut *lock(&JITS);
     jits.retain(|jit| jit.strong_count() > 0);
     jits.push(Arc::downgrade(jit));

@@ -116,7 +116,8 @@ fn object_file(name: &str, start: usize, code: &Code, target: &dyn Target) -> Re
         unwind::instructions(out, target, &code.unwind);
     });
     object.set_section_data(frames, entries, 8);
-    let mut file = object.write().map_err(|error| Error::new(format!("cannot describe @{name} to gdb: {error}")))?;
+    let mut file =
+        object.write().map_err(|error| Error::internal(format!("cannot describe @{name} to gdb: {error}")))?;
 
     // The writer cannot give sections addresses. The two above have the first headers after the null one.
     let field = |file: &[u8], at: usize| file[at..].first_chunk().map_or(0, |&bytes| usize::from_le_bytes(bytes));

@@ -53,7 +53,9 @@ impl Heap {
     /// A slot with room for `len` bytes of code, whose FDE has these call frame instructions.
     pub(super) fn slot(self: &Arc<Self>, len: usize, align: usize, instructions: &[u8]) -> Result<Slot> {
         if align > page_size() {
-            return Err(Error::new(format!("JIT code cannot be aligned to {align} bytes, which is more than a page")));
+            return Err(Error::limit(format!(
+                "JIT code cannot be aligned to {align} bytes, which is more than a page"
+            )));
         }
         let size = slot_size(len, align, size_of::<usize>() + instructions.len());
         let (address, fde) = write(&self.pool).take_slot(size, &self.memory)?;
@@ -83,7 +85,9 @@ impl Heap {
         let range = write(&self.pool).take_data(layout.size(), layout.align(), writable).ok_or_else(|| {
             let (what, all) = if writable { ("data", &self.memory.data) } else { ("constant", &self.memory.constants) };
             let (size, limit) = (layout.size(), all.len());
-            Error::new(format!("out of {what} memory: {size} more bytes do not fit in a `{what}_bytes` of {limit}"))
+            Error::out_of_memory(format!(
+                "out of {what} memory: {size} more bytes do not fit in a `{what}_bytes` of {limit}"
+            ))
         })?;
         Ok(Block { heap: self.clone(), range })
     }

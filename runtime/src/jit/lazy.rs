@@ -125,12 +125,12 @@ impl Jit {
         if let Some(callback) = callback {
             let turn = self.take_turn(callee, call);
             if is_missing()? {
-                turn.as_ref().map_err(|why| Error::new(format!("@{name} cannot be defined: {why}")))?;
+                turn.as_ref().map_err(|why| Error::misuse(format!("@{name} cannot be defined: {why}")))?;
                 lock(&callback)(self, callee.symbol)?;
             }
         }
         if is_missing()? {
-            return Err(Error::new(format!("@{name} was called, but it is not defined")));
+            return Err(Error::link(format!("@{name} was called, but it is not defined")));
         }
         self.table().open_gate(callee.symbol)
     }
@@ -138,7 +138,7 @@ impl Jit {
     fn look_for(&self, callee: &Callee) -> Result<Found> {
         let table = &mut *self.table();
         let record =
-            table.get_mut(callee.symbol).map_err(|_| Error::new("a function was called after it was forgotten"))?;
+            table.get_mut(callee.symbol).map_err(|_| Error::misuse("a function was called after it was forgotten"))?;
         let (name, Declared { current, definitions, lazy, .. }) = (record.name.clone(), record.function()?);
         Ok(Found { name, is_defined: current.is_some(), definitions: *definitions, callback: lazy.clone() })
     }

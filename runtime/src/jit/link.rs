@@ -47,13 +47,13 @@ pub(super) struct Owner<'a> {
 
 /// What a function expects of other code, if it can run in this process.
 pub(super) fn runnable(f: &Compiled) -> Result<&Interface> {
-    let interface = f.interface().ok_or_else(|| Error::new("the JIT takes only code as Tiedown compiled it"))?;
+    let interface = f.interface().ok_or_else(|| Error::misuse("the JIT takes only code as Tiedown compiled it"))?;
     if f.target != arch::TARGET {
-        return Err(Error::new(format!("code for {} cannot run in this process", f.target)));
+        return Err(Error::unsupported(format!("code for {} cannot run in this process", f.target)));
     }
     match interface.missing_on_host {
         Some(extension) => {
-            Err(Error::new(format!("the code is for a processor with {extension}, which this one lacks")))
+            Err(Error::unsupported(format!("the code is for a processor with {extension}, which this one lacks")))
         }
         None => Ok(interface),
     }
@@ -85,7 +85,7 @@ impl Table {
         if is_open && matches!(party, Party::Call { .. }) {
             return Ok(());
         }
-        let fault = |why| Error::new(format!("@{} {why}", record.name));
+        let fault = |why| Error::link(format!("@{} {why}", record.name));
         if let Some(narrowed) = record.contract.with(party).map_err(fault)? {
             let old = std::mem::replace(&mut record.contract, narrowed);
             self.undo.push((symbol, old));
@@ -104,7 +104,7 @@ impl Table {
         }
         match (&record.meaning, via) {
             (Meaning::Data(Data { home: Home::Thread(variable), .. }), Via::Thread) => return Ok(variable.descriptor()),
-            (_, Via::Thread) => return Err(Error::new(format!("@{} is not a thread-local", record.name))),
+            (_, Via::Thread) => return Err(Error::invalid_ir(format!("@{} is not a thread-local", record.name))),
             (Meaning::Function(function), Via::Table) => return Ok(function.callee.address() + stubs::ADDRESS),
             _ => {}
         }
@@ -265,7 +265,7 @@ impl Jit {
             .binary_search_by_key(&id, |point| point.id)
             .ok()
             .filter(|_| Arc::ptr_eq(&slot.heap, &table.heap));
-        let missing = || Error::new(format!("@{} has no patchable call with id {id} in this JIT", function.name()));
+        let missing = || Error::misuse(format!("@{} has no patchable call with id {id} in this JIT", function.name()));
         let point = &patchpoints[found.ok_or_else(missing)?];
         let mut needs =
             Needs { unit: table.get(function.symbol()).ok().and_then(|own| own.unit.clone()), ..Needs::default() };
@@ -274,7 +274,7 @@ impl Jit {
                 table.agree(callee, Party::Call { call, pinned: point.pinned, target: &***target })?;
             }
             if table.address(callee)? == 0 {
-                return Err(Error::new(format!("@{} is not defined", table.get(callee)?.name)));
+                return Err(Error::link(format!("@{} is not defined", table.get(callee)?.name)));
             }
             table.resolve(callee, Via::Call, &mut needs)
         })?;

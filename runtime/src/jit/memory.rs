@@ -51,12 +51,12 @@ impl Memory {
         let (mirrored, total) = (code + constants, code + constants + data);
         if total >= arch::REACH {
             let message = "the JIT's code, constants and data together must stay under 2 GiB";
-            return Err(Error::new(format!("{message}: lower {}", limits())));
+            return Err(Error::misuse(format!("{message}: lower {}", limits())));
         }
         let failed = |error: io::Error| {
             let advice = (error.kind() == io::ErrorKind::OutOfMemory).then(|| format!(": lower {}", limits()));
             let asked = mebibytes(total + mirrored);
-            Error::new(format!("cannot map the JIT's {asked} of addresses: {error}{}", advice.unwrap_or_default()))
+            Error::system(format!("cannot map the JIT's {asked} of addresses: {error}{}", advice.unwrap_or_default()))
         };
         let reservation = Mapping::reserve(total).map_err(failed)?;
         let start = reservation.range().start;
@@ -101,7 +101,7 @@ impl Memory {
             let pages = mirror.view.clone().step_by(page_size()).filter(|&page| self.is_written(page));
             // SAFETY: as the caller promises. The other pages are zero, as the new ones are.
             let renewed = unsafe { mirror.renew(pages.map(|page| page..page + page_size())) };
-            renewed.map_err(|error| Error::new(format!("cannot copy the JIT's code after a fork: {error}")))?;
+            renewed.map_err(|error| Error::system(format!("cannot copy the JIT's code after a fork: {error}")))?;
         }
         if let Some(debugged) = &self.debugged {
             *lock(debugged) = open_for_debugger()?;
@@ -158,7 +158,7 @@ impl Memory {
             let [written, running] =
                 [self.writable(address), address as _].map(|at| std::slice::from_raw_parts(at, len));
             let copied = if written == running { Ok(()) } else { lock(debugged).write(address, written) };
-            copied.map_err(|error| Error::new(format!("cannot write code beside a breakpoint: {error}")))
+            copied.map_err(|error| Error::system(format!("cannot write code beside a breakpoint: {error}")))
         }
     }
 
@@ -203,5 +203,5 @@ impl Memory {
 }
 
 fn open_for_debugger() -> Result<Debugged> {
-    Debugged::open().map_err(|error| Error::new(format!("cannot open the process's memory for gdb: {error}")))
+    Debugged::open().map_err(|error| Error::system(format!("cannot open the process's memory for gdb: {error}")))
 }

@@ -111,7 +111,7 @@ impl Jit {
     /// A JIT with these limits and tools. It fails if the process's unwinder is neither libgcc's nor LLVM's.
     pub fn with_options(options: JitOptions) -> Result<Jit> {
         if options.gdb && cfg!(not(feature = "gdb")) {
-            return Err(Error::new("showing functions to gdb needs Tiedown's `gdb` feature"));
+            return Err(Error::unsupported("showing functions to gdb needs Tiedown's `gdb` feature"));
         }
         let (unwinder, memory) = (Unwinder::of_process()?, Memory::new(&options)?);
         options.perf_map.then(os::perf::open).transpose()?;
@@ -209,7 +209,7 @@ impl Jit {
             return Ok(known);
         }
         let symbol = table.import(name, None, self.shared().handle())?;
-        table.publish(symbol.ok_or_else(|| Error::new(format!("no library of this process has @{name}")))?)
+        table.publish(symbol.ok_or_else(|| Error::link(format!("no library of this process has @{name}")))?)
     }
 
     /// Compiles `f` and makes it the definition of its symbol.
@@ -251,7 +251,7 @@ impl Jit {
         let mut table = self.table();
         let record = table.get_mut(symbol)?;
         if record.unit.is_some() || symbol.stamp() == 0 {
-            return Err(Error::new(format!("@{} is part of a module or of the JIT itself", record.name)));
+            return Err(Error::misuse(format!("@{} is part of a module or of the JIT itself", record.name)));
         }
         if let Meaning::Function(function) = &mut record.meaning {
             self.set_definition(function, None, Vec::new())?;

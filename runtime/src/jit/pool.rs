@@ -211,7 +211,8 @@ impl Pool {
         self.empty_quarantine(memory);
         let empty: Vec<_> = self.slabs.iter().filter(|(_, slab)| slab.is_empty()).map(|(&start, _)| start).collect();
         empty.into_iter().for_each(|start| self.release(start, memory));
-        take(self).ok_or_else(|| Error::new(format!("out of code memory: `code_bytes` is {}", memory.code.len())))
+        take(self)
+            .ok_or_else(|| Error::out_of_memory(format!("out of code memory: `code_bytes` is {}", memory.code.len())))
     }
 
     fn empty_quarantine(&mut self, memory: &Memory) {

@@ -151,7 +151,7 @@ impl Scope<'_> {
         let record = table.get(symbol)?;
         record.check_callable()?;
         if let Meaning::Function(Declared { current: None, lazy: None, .. }) | Meaning::Host(0) = record.meaning {
-            return Err(Error::new(format!("@{} is not defined", record.name)));
+            return Err(Error::link(format!("@{} is not defined", record.name)));
         }
         if is_plain {
             let token = self.token.get_or_init(Arc::default);

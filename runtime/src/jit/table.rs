@@ -92,7 +92,7 @@ pub(super) struct Table {
 fn new_stamp() -> Result<u32> {
     static NEXT: AtomicU32 = AtomicU32::new(1);
     NEXT.try_update(Relaxed, Relaxed, |next| next.checked_add(1))
-        .map_err(|_| Error::new("this process is out of symbols"))
+        .map_err(|_| Error::limit("this process is out of symbols"))
 }
 
 impl Table {
@@ -134,7 +134,7 @@ impl Table {
 
     /// Fails if something has this name.
     pub(super) fn check_unused(&self, name: &str) -> Result<()> {
-        if self.names.contains_key(name) { Err(Error::new(format!("@{name} is already declared"))) } else { Ok(()) }
+        if self.names.contains_key(name) { Err(Error::link(format!("@{name} is already declared"))) } else { Ok(()) }
     }
 
     /// Adds a record that no name leads to.
@@ -150,7 +150,7 @@ impl Table {
         }
         let index = self.reusable.last().copied().unwrap_or(self.records.len());
         if index == MAX_SYMBOLS {
-            return Err(Error::new(format!("a JIT has at most {MAX_SYMBOLS} symbols")));
+            return Err(Error::limit(format!("a JIT has at most {MAX_SYMBOLS} symbols")));
         }
         let symbol = Symbol::new(index, reach).stamped(self.stamp);
         let record = Some(Record::new(symbol, name, meaning(self, symbol)?));
@@ -186,11 +186,11 @@ impl Table {
             Meaning::Routine(address) | Meaning::Host(address) => Ok(*address),
             Meaning::Data(data) => data
                 .address()
-                .ok_or_else(|| Error::new(format!("@{} is a thread-local, so it has no one address", record.name))),
+                .ok_or_else(|| Error::misuse(format!("@{} is a thread-local, so it has no one address", record.name))),
             &Meaning::Libcall(call) => {
                 let own = (call == Libcall::TlsGetAddr).then_some(threads::address as *const () as usize);
                 let address = own.or_else(|| loader::find(call.name()));
-                let address = address.ok_or_else(|| Error::new(format!("this process has no {call}")))?;
+                let address = address.ok_or_else(|| Error::link(format!("this process has no {call}")))?;
                 record.meaning = Meaning::Host(address);
                 Ok(address)
             }
@@ -221,7 +221,7 @@ impl Table {
     pub(super) fn replaceable(&mut self, symbol: Symbol) -> Result<&mut Declared> {
         let record = self.get_mut(symbol)?;
         if let Meaning::Function(Declared { is_final: true, current: Some(_), .. }) = record.meaning {
-            return Err(Error::new(format!("@{} is final, so its definition cannot change", record.name)));
+            return Err(Error::misuse(format!("@{} is final, so its definition cannot change", record.name)));
         }
         record.function()
     }
@@ -241,7 +241,7 @@ impl Table {
 }
 
 fn unknown(symbol: Symbol) -> Error {
-    Error::new(format!("symbol {} was not declared in this JIT, or was forgotten", symbol.index()))
+    Error::misuse(format!("symbol {} was not declared in this JIT, or was forgotten", symbol.index()))
 }
 
 impl Record {
@@ -258,14 +258,14 @@ impl Record {
     pub(super) fn function(&mut self) -> Result<&mut Declared> {
         match &mut self.meaning {
             Meaning::Function(function) => Ok(function),
-            _ => Err(Error::new(format!("@{} was not declared as a function that the JIT defines", self.name))),
+            _ => Err(Error::misuse(format!("@{} was not declared as a function that the JIT defines", self.name))),
         }
     }
 
     /// Fails if it is known not to be code.
     pub(super) fn check_callable(&self) -> Result<()> {
         match self.meaning {
-            Meaning::Data(_) => Err(Error::new(format!("@{} is data, not a function", self.name))),
+            Meaning::Data(_) => Err(Error::link(format!("@{} is data, not a function", self.name))),
             _ => Ok(()),
         }
     }

@@ -89,7 +89,7 @@ impl Variable {
         let descriptor = heap.block(Layout::new::<Descriptor>(), false)?;
         let mut threads = lock(&THREADS);
         if threads.on_end.is_none() {
-            let failed = |error| Error::new(format!("cannot make thread-locals: {error}"));
+            let failed = |error| Error::system(format!("cannot make thread-locals: {error}"));
             threads.on_end = Some(ThreadEnd::new(thread_ends).map_err(failed)?);
         }
         let index = threads.unused.pop().unwrap_or(threads.indices);

@@ -202,7 +202,7 @@ impl Pass for PlacePolls {
             && register >= f.pinned
         {
             let message = format!("polls read pinned register {register}, but the function pins {}", f.pinned);
-            return Err(tiedown_mir::Error::new(message).in_function(f));
+            return Err(tiedown_mir::Error::misuse(message).in_function(f));
         }
         self.plan(f, cx.analyses.cfg(f));
         let site = f.sites.push(CallSite { conv: self.polls.conv, ..CallSite::default() });

@@ -197,8 +197,10 @@ impl Bases {
             }
             opcode => {
                 let advice = "compute it with `ptr_add`, and scalarise vectors first";
-                return Err(Error::new(format!("the base of {vreg}, made by `{opcode:?}`, cannot be known: {advice}"))
-                    .at(f, inst));
+                return Err(Error::invalid_ir(format!(
+                    "the base of {vreg}, made by `{opcode:?}`, cannot be known: {advice}"
+                ))
+                .at(f, inst));
             }
         };
         Ok(())

@@ -89,7 +89,7 @@ impl LiveSets {
             }
             if roots > MAX_ROOTS {
                 let message = format!("its safepoints have more than {MAX_ROOTS} live references in all");
-                return Err(Error::new(message).in_function(f));
+                return Err(Error::limit(message).in_function(f));
             }
         }
         Ok(())

@@ -86,7 +86,7 @@ fn has_work(f: &MachineFunction) -> Result<bool> {
         let names_base = |inst| matches!(f.opcode(inst), Opcode::DERIVE | Opcode::BASE_OF);
         return match placed().find(|&inst| safepoint(f, inst).is_some() || names_base(inst)) {
             Some(inst) => {
-                Err(Error::new("implicit safepoints, `derive` and `base_of` cannot be mixed with statepoints")
+                Err(Error::invalid_ir("implicit safepoints, `derive` and `base_of` cannot be mixed with statepoints")
                     .at(f, inst))
             }
             None => Ok(false),

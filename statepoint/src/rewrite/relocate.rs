@@ -34,7 +34,7 @@ impl Relocate {
             if let Some(vector) = roots.iter().find(|&&root| f.vregs[root].ty != Type::REF) {
                 let message =
                     format!("{vector} is a vector of references that is live at a safepoint: scalarise first");
-                return Err(Error::new(message).at(f, inst));
+                return Err(Error::pipeline(message).at(f, inst));
             }
         }
         tiedown_mir::refill(&mut self.names, live.at_starts().values().len(), VReg::NONE);

@@ -30,7 +30,9 @@ pub fn write(target: &dyn Target, module: &Module, functions: &[Compiled]) -> Re
     let bytes = write_sparse(target, module, functions)?;
     if bytes.hole_bytes() > MAX_ZEROS {
         let zeros = bytes.hole_bytes();
-        return Err(Error::new(format!("the object has {zeros} bytes of zeros; past {MAX_ZEROS}, use `write_sparse`")));
+        return Err(Error::limit(format!(
+            "the object has {zeros} bytes of zeros; past {MAX_ZEROS}, use `write_sparse`"
+        )));
     }
     Ok(bytes.into_vec())
 }
@@ -67,9 +69,9 @@ pub fn write_sparse(target: &dyn Target, module: &Module, functions: &[Compiled]
     writer.stack_maps(functions)?;
     writer.groups();
     if module.word == Type::I32 && writer.file.largest_section() > u32::MAX.into() {
-        return Err(Error::new(format!("the module's data does not fit the 4 GiB that {} has", target.name())));
+        return Err(Error::limit(format!("the module's data does not fit the 4 GiB that {} has", target.name())));
     }
-    writer.file.write(target.abi()).map_err(|error| Error::new(format!("cannot write the object: {error}")))
+    writer.file.write(target.abi()).map_err(|error| Error::limit(format!("cannot write the object: {error}")))
 }
 
 /// An offset in a section.

@@ -66,7 +66,7 @@ impl<'a> Writer<'a> {
             section.flags |= needs;
             return Ok(id);
         };
-        Err(Error::new(format!("@{} cannot be in the section {name}: {fault}", declared.name)))
+        Err(Error::invalid_ir(format!("@{} cannot be in the section {name}: {fault}", declared.name)))
     }
 
     pub(super) fn section_for(&mut self, data: &Data, declared: &'a SymbolData) -> Result<SectionId> {

@@ -4,6 +4,7 @@ mod agreement;
 mod binding;
 mod calls;
 mod data;
+mod errors;
 mod exits;
 mod faults;
 mod lazy;

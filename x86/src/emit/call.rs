@@ -40,7 +40,7 @@ impl Emit<'_> {
     pub(super) fn call(&mut self, inst: Inst) -> Result<()> {
         let (f, opcode) = (self.f, self.f.opcode(inst));
         let &[Operand::Site(site), callee, ref rest @ ..] = f.uses(inst) else {
-            return Err(Error::new("the call's operands are malformed"));
+            return Err(Error::invalid_ir("the call's operands are malformed"));
         };
         let (site, tail) = (&f.sites[site], opcode == Opcode::TAIL_CALL);
         if tail && emitter_makes_epilogue(f, self.target, inst) {
@@ -63,9 +63,9 @@ impl Emit<'_> {
             Operand::Symbol(symbol, 0) => {
                 self.relocated(&[if tail { JMP } else { CALL }], reloc::PLT32, Via::Call, symbol)
             }
-            _ if site.patchable => return Err(Error::new("a patchable call must name a symbol")),
+            _ if site.patchable => return Err(Error::invalid_ir("a patchable call must name a symbol")),
             Operand::Phys(..) | Operand::Slot(..) => self.put(indirect, W64, &[callee]),
-            _ => return Err(Error::new("the callee must be a symbol, or be in a register")),
+            _ => return Err(Error::invalid_ir("the callee must be a symbol, or be in a register")),
         }
         self.forget_flags();
         if !tail {

@@ -28,7 +28,7 @@ impl Emit<'_> {
             (Operand::Slot(slot, _), Operand::Const(ty, bits)) if !ty.is_vector() => {
                 self.number_in_slot(slot, ty, bits)
             }
-            _ => return Err(Error::new("x86-64 cannot make this copy without a register")),
+            _ => return Err(Error::unsupported("x86-64 cannot make this copy without a register")),
         }
         Ok(())
     }

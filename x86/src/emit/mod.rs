@@ -64,7 +64,7 @@ impl Emitter for X86Emitter {
     fn emit(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>, code: &mut Code) -> Result<()> {
         if f.stage != Stage::Allocated {
             return Err(
-                Error::new(format!("only allocated code can be emitted, and this is {}", f.stage)).in_function(f)
+                Error::pipeline(format!("only allocated code can be emitted, and this is {}", f.stage)).in_function(f)
             );
         }
         let mut style = FrameStyle::default();
@@ -170,7 +170,7 @@ impl Emit<'_> {
             // A return address or a label must not lie past the function's end.
             (Opcode::UNREACHABLE, _) if self.next.is_none() => self.put(Op::UD2, Width::W32, &[]),
             (Opcode::UNREACHABLE | Opcode::PARAMS | Opcode::NOP | Opcode::IMPLICIT_DEF, _) => {}
-            _ => return Err(Error::new(format!("`{opcode:?}` cannot be emitted"))),
+            _ => return Err(Error::invalid_ir(format!("`{opcode:?}` cannot be emitted"))),
         }
         Ok(())
     }

@@ -166,7 +166,7 @@ impl Lower<'_, '_> {
             Operand::Rmw(RmwOp::Xchg) => (Op::XCHG, value),
             Operand::Rmw(RmwOp::Add) => (Op::XADD, value),
             Operand::Rmw(RmwOp::Sub) => (Op::XADD, self.compute(Op::NEG, width.wide(), &[value])),
-            _ => return Err(Error::new("this atomic update has not been legalised for x86-64")),
+            _ => return Err(Error::unsupported("this atomic update has not been legalised for x86-64")),
         };
         let memory = self.memory(pointer, Operand::Imm(0));
         self.access(op.at(width), &[old, value], memory, &[], flags);

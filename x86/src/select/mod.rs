@@ -168,7 +168,7 @@ impl Lower<'_, '_> {
         let number = |reg: PReg| Operand::Imm(reg.0.into());
         let pinned = |n: Operand| {
             let reg = n.number().and_then(|n| ABI.pinned.get(n as usize));
-            reg.map(|&reg| number(reg)).ok_or_else(|| Error::new("x86-64 has no such pinned register"))
+            reg.map(|&reg| number(reg)).ok_or_else(|| Error::unsupported("x86-64 has no such pinned register"))
         };
         self.cx.f.dynamic_stack |= matches!(opcode, O::ALLOCA | O::STACK_RESTORE);
         self.cx.f.frame_pointer |= opcode == O::FRAME_ADDRESS;
@@ -184,7 +184,9 @@ impl Lower<'_, '_> {
                 self.load(d, arguments, Operand::Imm(-8), flags);
             }
             O::THREAD_ADDRESS => {
-                let Operand::Symbol(symbol, offset) = a else { return Err(Error::new("this is not a thread-local")) };
+                let Operand::Symbol(symbol, offset) = a else {
+                    return Err(Error::invalid_ir("this is not a thread-local"));
+                };
                 // The sequence holds a call, so the stack must be aligned.
                 self.empty_object(StackKind::Local);
                 let start = self.compute(Op::THREAD_LOCAL, W64, &[Operand::Symbol(symbol, 0)]);
@@ -200,7 +202,7 @@ impl Lower<'_, '_> {
                 ];
                 fields.into_iter().for_each(|(at, value)| self.store(value, a, Operand::Imm(at), Flags::NONE));
             }
-            _ => return Err(Error::new(format!("`{opcode:?}` has not been legalised for x86-64"))),
+            _ => return Err(Error::unsupported(format!("`{opcode:?}` has not been legalised for x86-64"))),
         }
         Ok(())
     }

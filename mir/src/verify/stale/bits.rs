@@ -47,7 +47,7 @@ impl StaleBits {
                     "the address comes from {bits}, the bits of a reference before a safepoint that may have moved its \
                      object: keep the `ref`, and cast it again after the safepoint"
                 );
-                return Err(Error::new(message).at(f, inst));
+                return Err(Error::invalid_ir(message).at(f, inst));
             }
         }
         Ok(())

@@ -74,7 +74,7 @@ impl StaleSlots {
 }
 
 fn stale(load: &StackAccess) -> Error {
-    Error::new(format!(
+    Error::invalid_ir(format!(
         "the reference may have been in stack object {} during a safepoint, where no collector can find it: give the \
          runtime the object's address, or only load and store these bytes as a `ref`, at a constant offset",
         load.object.index()

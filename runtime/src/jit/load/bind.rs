@@ -73,7 +73,7 @@ impl<'a> Binder<'a> {
             // The definitions in a group are all alike, so it matters only that everyone uses the same.
             Linkage::Weak if own.comdat.is_some() || self.role == Role::Library && !own.protected => Ok(true),
             Linkage::Common if own.kind == SymbolKind::Data => check_common(own, size, other.size).map(|()| true),
-            _ if self.would_show(own, &other) => Err(Error::new(format!(
+            _ if self.would_show(own, &other) => Err(Error::link(format!(
                 "the module replaces @{}, but {} would go on using its own: compile an object and link that",
                 own.name, other.library
             ))),
@@ -104,5 +104,5 @@ pub(super) fn check_common(own: &SymbolData, size: u64, earlier: u64) -> Result<
     if size <= earlier {
         return Ok(());
     }
-    Err(Error::new(format!("the common @{} has {size} bytes, but it is defined already with {earlier}", own.name)))
+    Err(Error::link(format!("the common @{} has {size} bytes, but it is defined already with {earlier}", own.name)))
 }

@@ -39,7 +39,7 @@ impl Loader<'_> {
         let mut bounds = HashMap::new();
         for (symbol, data) in module.symbols.iter() {
             if let Some(section) = data.section.as_ref().filter(|name| sections.contains_key(name.as_str())) {
-                return Err(Error::new(format!(
+                return Err(Error::unsupported(format!(
                     "the JIT cannot give the bounds of {section}, which holds the function @{}",
                     data.name
                 )));
@@ -71,7 +71,7 @@ impl Loader<'_> {
             offset
         };
         let offsets: Vec<_> = objects.iter().map(place).collect();
-        let layout = Layout::from_size_align(size, align).map_err(|error| Error::new(error.to_string()));
+        let layout = Layout::from_size_align(size, align).map_err(|error| Error::limit(error.to_string()));
         let name = &self.module.symbols[largest.symbol].name;
         let home = layout.and_then(|layout| self.table.new_home(layout, storage));
         let home = home.map_err(|error| error.context(format_args!("@{name}")))?;
@@ -96,7 +96,7 @@ impl Loader<'_> {
                         Home::Block(block, start) => Home::Block(block.clone(), moved(*start)),
                         Home::Thread(_) if alias.offset == 0 => home.clone(),
                         Home::Thread(_) => {
-                            return Err(Error::new(format!(
+                            return Err(Error::unsupported(format!(
                                 "the JIT cannot name a place within the thread-local @{}",
                                 record.name
                             )));

@@ -82,7 +82,7 @@ impl Jit {
         match functions.first() {
             Some(first) => check_module(module, functions, &**runnable(first)?.target())?,
             None if module.functions.is_empty() => tiedown_mir::verify::module_outline(module)?,
-            None => return Err(Error::new("the code is not that of the module's functions")),
+            None => return Err(Error::misuse("the code is not that of the module's functions")),
         }
         let (unit, id) = (Arc::new(Unit::new()), Arc::new(()));
         let tenant = Tenant::new(self.shared(), Kept::Module(unit.clone()));
@@ -127,9 +127,9 @@ impl Loader<'_> {
 
         let Loader { table, own, defined, unit, handle, mut parts, .. } = self;
         let own = |symbol: Symbol| {
-            let data = module.symbols.get(symbol).ok_or_else(|| Error::new("the code is that of another module"))?;
+            let data = module.symbols.get(symbol).ok_or_else(|| Error::misuse("the code is that of another module"))?;
             let missing = || format!("@{} is used, but neither the module nor the process has it", data.name);
-            own[symbol.index()].ok_or_else(|| Error::new(missing()))
+            own[symbol.index()].ok_or_else(|| Error::link(missing()))
         };
         let mut needs = Needs { unit: Some(unit.clone()), ..Needs::default() };
         let (owner, mut linked, mut numbers) = (Owner { options, handle, own: &own }, Vec::new(), HashMap::new());
@@ -188,7 +188,7 @@ impl Loader<'_> {
                         _ if data.linkage != Linkage::Common => {}
                         Meaning::Data(earlier) => check_common(data, size, earlier.size as u64)?,
                         Meaning::Host(_) => {}
-                        _ => return Err(Error::new(format!("the common @{} is a function already", data.name))),
+                        _ => return Err(Error::link(format!("the common @{} is a function already", data.name))),
                     }
                     // Without a use of its own, the module would not keep it.
                     self.parts.0.extend(record.hold().filter(|_| !data.linkage.is_import()));

@@ -16,7 +16,7 @@ impl Jit {
     pub fn unload(&self, module: &Loaded) -> Result<()> {
         let mut table = self.table();
         let index = table.modules.iter().rposition(|resident| Arc::as_ptr(&resident.id) == module.id.as_ptr());
-        let index = index.ok_or_else(|| Error::new("the module is not loaded in this JIT"))?;
+        let index = index.ok_or_else(|| Error::misuse("the module is not loaded in this JIT"))?;
         table.check_unneeded(index)?;
         let resident = table.modules.remove(index);
         resident.symbols.iter().for_each(|&symbol| _ = table.remove(symbol));
@@ -58,14 +58,16 @@ impl Table {
             };
             if leads_there(holds) {
                 let user = if record.unit.is_some() { "the module of @" } else { "@" };
-                return Err(Error::new(format!(
+                return Err(Error::misuse(format!(
                     "the module cannot be unloaded while {user}{} refers to it",
                     record.name
                 )));
             }
         }
         if leads_there(self.orphans.holds().cloned().collect()) {
-            return Err(Error::new("the module cannot be unloaded while forgotten data that is in use refers to it"));
+            return Err(Error::misuse(
+                "the module cannot be unloaded while forgotten data that is in use refers to it",
+            ));
         }
         Ok(())
     }

@@ -78,11 +78,11 @@ pub(crate) fn unloaded() -> u64 {
 /// The library's constructors run, and may do anything.
 pub unsafe fn load_library(name: impl AsRef<OsStr>) -> Result<()> {
     let name = name.as_ref();
-    let path = CString::new(name.as_bytes()).map_err(|_| Error::new(format!("{name:?} has a zero byte")))?;
+    let path = CString::new(name.as_bytes()).map_err(|_| Error::misuse(format!("{name:?} has a zero byte")))?;
     // SAFETY: as the caller promises. After a failure `dlerror` gives a C string.
     unsafe {
         if libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL).is_null() {
-            return Err(Error::new(format!("cannot load {}", CStr::from_ptr(libc::dlerror()).to_string_lossy())));
+            return Err(Error::link(format!("cannot load {}", CStr::from_ptr(libc::dlerror()).to_string_lossy())));
         }
     }
     Ok(())

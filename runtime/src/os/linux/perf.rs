@@ -36,7 +36,7 @@ fn append(line: &str) -> Result<()> {
         }
         file.write_all(line.as_bytes())
     };
-    write().map_err(|error| Error::new(format!("cannot write {path}: {error}")))
+    write().map_err(|error| Error::system(format!("cannot write {path}: {error}")))
 }
 
 /// Opens the file, and drops what an earlier process with this one's number left in it.

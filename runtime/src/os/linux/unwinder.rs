@@ -48,7 +48,7 @@ impl Unwinder {
         FOUND.ok_or_else(|| {
             let library = Definition::at(_Unwind_FindEnclosingFunction as *const () as usize);
             let library = library.map(|found| found.library).unwrap_or_default();
-            Error::new(format!(
+            Error::unsupported(format!(
                 "this process unwinds with {library}, which cannot be told of JIT frames, so a panic or exception would \
                  abort there: link libgcc_s or LLVM's libunwind before it"
             ))
