@@ -44,7 +44,7 @@ impl Assigner {
     }
 
     /// The assigner once it has placed the named parameters of `signature`.
-    pub fn after_parameters(target: &dyn Target, signature: &Signature) -> Self {
+    pub(crate) fn after_parameters(target: &dyn Target, signature: &Signature) -> Self {
         let mut assigner = Self::arguments(target, signature.conv);
         for param in &signature.params {
             assigner.next(param.ty, param.passing);

@@ -167,7 +167,7 @@ impl Assembler {
     }
 
     /// Where a draft offset is after [`finish`](Self::finish). One within a piece keeps its distance from the start.
-    pub fn final_offset(&self, draft: u32) -> u32 {
+    fn final_offset(&self, draft: u32) -> u32 {
         self.shifted(draft, self.pieces.partition_point(|piece| piece.start + piece.drafted <= draft))
     }
 

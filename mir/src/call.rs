@@ -161,6 +161,7 @@ pub struct CallSite {
 
 impl CallSite {
     /// Whether code that Tiedown did not compile may read the arguments. `callee` is the symbol of a direct call.
+    #[doc(hidden)]
     pub fn may_reach_native_code(&self, callee: Option<Symbol>) -> bool {
         let is_own = callee.is_some_and(|symbol| symbol.reach() != Reach::Far);
         // Any variadic function may hand its `va_list` to C.

@@ -40,7 +40,7 @@ impl MachineFunction {
 
     /// Keeps the first `len` operands of an instruction, which must include its defs.
     #[inline]
-    pub fn truncate_operands(&mut self, inst: Inst, len: usize) {
+    fn truncate_operands(&mut self, inst: Inst, len: usize) {
         let data = &mut self.insts[inst];
         data.len = data.len.min(len as u32);
     }
@@ -100,6 +100,7 @@ impl MachineFunction {
     }
 
     /// Gives each invoke two successors of its own, where its results can be unpacked. Says whether there are any.
+    #[doc(hidden)]
     pub fn split_invoke_edges(&mut self) -> bool {
         let mut invokes = Vec::new();
         invokes.extend(

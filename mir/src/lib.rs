@@ -8,22 +8,23 @@
 //! until a target needs them in a register.
 #![forbid(unsafe_code)]
 
-pub mod call;
+mod call;
 pub mod code;
+#[doc(hidden)]
 pub mod collections;
 pub mod cond;
-pub mod desc;
+mod desc;
 pub mod edit;
 pub mod effects;
 pub mod entities;
-pub mod error;
+mod error;
 pub mod function;
-pub mod inst;
+mod inst;
 mod lists;
 pub mod module;
-pub mod opcode;
-pub mod operand;
-pub mod pass;
+mod opcode;
+mod operand;
+mod pass;
 pub mod registers;
 pub mod target;
 pub mod types;
@@ -60,13 +61,17 @@ pub use target::{Convention, Emitter, Target};
 pub use types::{Scalar, Type};
 
 /// The one place that names the hasher.
+#[doc(hidden)]
 pub type FastHasher = fxhash::FxBuildHasher;
 /// A hash map for keys that the compiler makes itself.
+#[doc(hidden)]
 pub type FastMap<K, V> = std::collections::HashMap<K, V, FastHasher>;
 /// A hash set for keys that the compiler makes itself.
+#[doc(hidden)]
 pub type FastSet<K> = std::collections::HashSet<K, FastHasher>;
 
 /// Makes `table` hold `len` copies of `value`, keeping its allocation.
+#[doc(hidden)]
 pub fn refill<T: Clone>(table: &mut Vec<T>, len: usize, value: T) {
     table.clear();
     table.resize(len, value);

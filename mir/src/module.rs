@@ -35,6 +35,7 @@ impl Symbol {
 
     /// The same entry of the table that marks its handles with `stamp`.
     #[inline]
+    #[doc(hidden)]
     pub const fn stamped(self, stamp: u32) -> Self {
         Symbol { stamp, ..self }
     }

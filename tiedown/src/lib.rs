@@ -30,6 +30,8 @@
 //! | Compile, with one for each thread | [`Context`] |
 //! | Run, replace, patch and free code | `Jit`, with the default feature `jit` |
 //! | Find roots and deopt values on the stack | `gc`, with the same |
+//! | Write a pass or a target | [`mir::Pass`], [`mir::Target`] and [`codegen`] |
+//! | Tell errors apart | [`ErrorKind`] |
 //! | Write an object file | `elf`, with the feature `object` |
 //! | Parse or interpret MIR | `mir::text` and `mir::interpret`, with the feature `tools` |
 //! | Read LLVM IR | `llvm`, with the feature `llvm` |
@@ -52,21 +54,14 @@ pub use context::{Context, Observer};
 pub use pipeline::Pipeline;
 pub use stats::Stats;
 pub use tiedown_codegen::{Compiled, Compiler, Image};
-#[cfg(feature = "hexagon")]
-pub use tiedown_hexagon as hexagon;
 #[cfg(feature = "llvm")]
 pub use tiedown_llvm as llvm;
 pub use tiedown_mir as mir;
-pub use tiedown_mir::{Error, OptLevel, Options, Result};
-pub use tiedown_opt as opt;
-pub use tiedown_regalloc as regalloc;
+pub use tiedown_mir::{Error, ErrorKind, OptLevel, Options, Result};
 #[cfg(feature = "jit")]
 pub use tiedown_runtime::{
     Entry, Function, Jit, JitOptions, Loaded, Scope, Storage, gc, load_library, runtime_function,
 };
-pub use tiedown_tailduplicate as tailduplicate;
-#[cfg(feature = "x86")]
-pub use tiedown_x86 as x86;
 
 /// Polls, and the stack maps that say where references are. A front end gives values the type `ref` and writes ordinary
 /// calls; a runtime reads the compact [`StackMaps`](statepoint::StackMaps), or the section that LLVM would write.
@@ -82,6 +77,29 @@ pub mod codegen {
         Assembler, Assigner, Encoding, Fixup, FrameStyle, Mark, Place, Relaxable, Rules, Select, Selector, Unnamed,
         clobbers, emitter_makes_epilogue, incoming_bytes, lay_out_frame, pinned_to_save, reserved, to_preserve,
     };
+}
+
+/// The passes that tidy generic MIR, to [insert](Pipeline::insert_after) again after a pass of your own. The pipeline
+/// knows the others by name.
+pub mod opt {
+    pub use tiedown_opt::{DeadCode, FoldBranches, Simplify};
+}
+
+/// Measures of register pressure, and of what allocation made of it.
+pub mod regalloc {
+    pub use tiedown_regalloc::{SpillCounts, count_spills, peak_pressure};
+}
+
+/// The x86-64 target.
+#[cfg(feature = "x86")]
+pub mod x86 {
+    pub use tiedown_x86::{Features, X86, registers, reloc};
+}
+
+/// The Hexagon target.
+#[cfg(feature = "hexagon")]
+pub mod hexagon {
+    pub use tiedown_hexagon::{Hexagon, registers, validate_packets};
 }
 
 /// The names of the targets that this build has.

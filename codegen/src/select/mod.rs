@@ -296,12 +296,6 @@ impl Selector<'_> {
         self.f.vregs.push(VRegData { ty, class, def: Inst::NONE }).into()
     }
 
-    /// A new register in `class`, as a plain use.
-    #[inline]
-    pub fn temp_in(&mut self, ty: Type, class: RegClass) -> Operand {
-        self.f.vregs.push(VRegData { ty, class: Some(class), def: Inst::NONE }).into()
-    }
-
     /// `value` as a plain use of a register, made here if it is a constant.
     #[inline]
     pub fn in_register(&mut self, value: Operand) -> Operand {

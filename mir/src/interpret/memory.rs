@@ -87,7 +87,7 @@ impl Memory {
     }
 
     /// The same, to write.
-    pub fn bytes_mut(&mut self, address: u64, len: u64) -> Result<&mut [u8], Stop> {
+    pub(crate) fn bytes_mut(&mut self, address: u64, len: u64) -> Result<&mut [u8], Stop> {
         let found = self.objects.range_mut(..=address).next_back().filter(|(_, object)| object.writable);
         let rest = found.and_then(|(start, object)| object.bytes.get_mut((address - start) as usize..));
         rest.and_then(|rest| rest.get_mut(..len as usize)).ok_or(Stop::BadAccess(address))

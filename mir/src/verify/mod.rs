@@ -29,6 +29,7 @@ mod traps;
 
 pub use module::module_outline;
 pub use native::{narrow_arguments, native_boundaries};
+#[doc(hidden)]
 pub use stale::StaleAddresses;
 
 use crate::analysis::{Analyses, Epochs};
@@ -100,6 +101,7 @@ impl Verifier {
     }
 
     /// The same, leaving the graph and the dominators that it computes in `analyses`, for the first pass to use.
+    #[doc(hidden)]
     pub fn function_sharing(
         &mut self,
         f: &MachineFunction,

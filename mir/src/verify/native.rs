@@ -40,6 +40,7 @@ fn arguments(module: &Module, f: &MachineFunction) -> Result<()> {
 }
 
 /// Refuses an `i8` or `i16` argument that does not say how it is extended, unless both ways give the same.
+#[doc(hidden)]
 pub fn narrow_arguments(f: &MachineFunction, call: CallParts<'_>) -> Result<()> {
     let is_unclear = |(value, passing): (Operand, Passing)| {
         f.type_of(value).is_narrow()
