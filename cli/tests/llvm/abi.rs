@@ -4,7 +4,8 @@ use std::fmt::Write;
 use std::path::Path;
 use std::process::Command;
 
-use crate::signatures::Random;
+use fastrand::Rng;
+
 use crate::{ROOT, TIEDOWN, output};
 
 const FUNCTIONS: usize = 120;
@@ -30,14 +31,14 @@ enum Ty {
 }
 
 impl Ty {
-    fn random(random: &mut Random, vectors: &[(usize, &'static str)], nests: bool) -> Ty {
-        match random.below(if nests { 4 } else { 3 }) {
-            0 | 1 => Ty::Scalar(SCALARS[random.below(SCALARS.len())]),
+    fn random(random: &mut Rng, vectors: &[(usize, &'static str)], nests: bool) -> Ty {
+        match random.usize(..if nests { 4 } else { 3 }) {
+            0 | 1 => Ty::Scalar(SCALARS[random.usize(..SCALARS.len())]),
             2 => {
-                let (lanes, lane) = vectors[random.below(vectors.len())];
+                let (lanes, lane) = vectors[random.usize(..vectors.len())];
                 Ty::Vector(lanes, lane)
             }
-            _ => Ty::Struct((0..1 + random.below(5)).map(|_| Ty::random(random, vectors, false)).collect()),
+            _ => Ty::Struct((0..1 + random.usize(..5)).map(|_| Ty::random(random, vectors, false)).collect()),
         }
     }
 
@@ -58,7 +59,7 @@ impl Ty {
     }
 
     /// A constant with its type. `checks` gets the code that reports `function` if `value` is anything else.
-    fn sample(&self, value: &str, function: usize, random: &mut Random, checks: &mut String) -> String {
+    fn sample(&self, value: &str, function: usize, random: &mut Rng, checks: &mut String) -> String {
         let name = self.name();
         let Ty::Scalar(scalar) = self else {
             let member = |(index, ty): (usize, &Ty)| {
@@ -74,7 +75,7 @@ impl Ty {
                 format!("{name} <{members}>")
             };
         };
-        let (number, bits) = (random.below(250) as i128 - 125, scalar[1..].parse::<u32>().ok());
+        let (number, bits) = (random.usize(..250) as i128 - 125, scalar[1..].parse::<u32>().ok());
         let (compare, constant) = match bits {
             None => ("fcmp oeq", format!("{number}.5")),
             Some(1) => ("icmp eq", (number & 1 != 0).to_string()),
@@ -88,7 +89,7 @@ impl Ty {
 
 /// The callers' file and the callees'. The program exits with the number of a function that went wrong.
 fn generate(triple: &str, vectors: &[(usize, &'static str)]) -> [String; 2] {
-    let random = &mut Random(7);
+    let random = &mut Rng::with_seed(7);
     let header = format!("target triple = \"{triple}\"\n");
     let mut callees = format!("{header}declare void @check(i1, i32)\n");
     let mut callers = format!(
@@ -99,8 +100,8 @@ fn generate(triple: &str, vectors: &[(usize, &'static str)]) -> [String; 2] {
     );
     let (mut main, mut made) = (String::new(), 0);
     while made < FUNCTIONS {
-        let (number, conv) = (made + 1, CONVENTIONS[random.below(CONVENTIONS.len())]);
-        let params: Vec<_> = (0..random.below(12)).map(|_| Ty::random(random, vectors, true)).collect();
+        let (number, conv) = (made + 1, CONVENTIONS[random.usize(..CONVENTIONS.len())]);
+        let params: Vec<_> = (0..random.usize(..12)).map(|_| Ty::random(random, vectors, true)).collect();
         let may_straddle =
             |(index, ty): (usize, &Ty)| ty.name().contains("i128") && (index, &*ty.name()) != (0, "i128");
         // LLVM before 21 wastes the last register when an `i128` does not fit, against the ABI.

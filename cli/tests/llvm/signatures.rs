@@ -3,6 +3,8 @@
 use std::fmt::Write;
 use std::process::Command;
 
+use fastrand::Rng;
+
 use crate::{Program, output};
 
 const FUNCTIONS: usize = 150;
@@ -22,15 +24,6 @@ const SCALARS: [&str; 11] = [
 /// What C does not promote when it is passed with no name.
 const UNPROMOTED: [&str; 4] = ["int", "long", "char *", "double"];
 
-pub struct Random(pub u64);
-
-impl Random {
-    pub fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.0 >> 33) as usize % bound
-    }
-}
-
 /// A C type, with the suffix that names each scalar in it, and that scalar's type.
 #[derive(Clone)]
 struct CType {
@@ -44,10 +37,10 @@ impl CType {
     }
 
     /// A declaration of `variable` with random contents, and statements that check for them.
-    fn sample(&self, variable: &str, random: &mut Random) -> (String, String) {
+    fn sample(&self, variable: &str, random: &mut Rng) -> (String, String) {
         let (mut make, mut check) = (format!("{} {variable};", self.name), String::new());
         for (suffix, ty) in &self.scalars {
-            let value = format!("({ty})({}L * 1000003)", random.below(2000) as i64 - 1000);
+            let value = format!("({ty})({}L * 1000003)", random.usize(..2000) as i64 - 1000);
             write!(make, " {variable}{suffix} = {value};").unwrap();
             write!(check, " CHECK({variable}{suffix} == {value});").unwrap();
         }
@@ -55,14 +48,14 @@ impl CType {
     }
 }
 
-fn types(random: &mut Random, header: &mut String) -> Vec<CType> {
+fn types(random: &mut Rng, header: &mut String) -> Vec<CType> {
     let mut types: Vec<_> = SCALARS.into_iter().chain(["double"; 5]).map(CType::scalar).collect();
     header.push_str("typedef float F4 __attribute__((vector_size(16)));\n");
     types.push(CType { name: "F4".into(), scalars: (0..4).map(|lane| (format!("[{lane}]"), "float")).collect() });
     for index in 0..20 {
         let (mut fields, mut scalars) = (String::new(), Vec::new());
-        for field in 0..1 + random.below(3) {
-            let (ty, count) = (&types[random.below(types.len())], [1, 1, 1, 3][random.below(4)]);
+        for field in 0..1 + random.usize(..3) {
+            let (ty, count) = (&types[random.usize(..types.len())], [1, 1, 1, 3][random.usize(..4)]);
             write!(fields, " {} f{field}[{count}];", ty.name).unwrap();
             for at in 0..count {
                 scalars.extend(ty.scalars.iter().map(|(suffix, ty)| (format!(".f{field}[{at}]{suffix}"), *ty)));
@@ -75,18 +68,18 @@ fn types(random: &mut Random, header: &mut String) -> Vec<CType> {
 }
 
 /// The callers' file and the callees'.
-fn generate(random: &mut Random) -> [String; 2] {
+fn generate(random: &mut Rng) -> [String; 2] {
     let mut header = String::from("#include <stdarg.h>\n#include <stdio.h>\nextern int checks;\n");
     header.push_str("#define CHECK(holds) if (holds) checks++; else printf(\"%s: %s\\n\", __func__, #holds)\n");
     let types = types(random, &mut header);
     let (mut callers, mut callees, mut main) = (String::new(), String::new(), String::new());
     for index in 0..FUNCTIONS {
-        let (named, unnamed) = (1 + random.below(12), [0, 0, 0, 3, 11][random.below(5)]);
+        let (named, unnamed) = (1 + random.usize(..12), [0, 0, 0, 3, 11][random.usize(..5)]);
         let (mut params, mut args, mut makes, mut checks) = (Vec::new(), Vec::new(), String::new(), String::new());
         for at in 0..named + unnamed {
-            let mut ty = types[random.below(types.len())].clone();
+            let mut ty = types[random.usize(..types.len())].clone();
             if unnamed > 0 && at + 1 >= named && !ty.name.starts_with("struct") {
-                ty = CType::scalar(UNPROMOTED[random.below(UNPROMOTED.len())]);
+                ty = CType::scalar(UNPROMOTED[random.usize(..UNPROMOTED.len())]);
             }
             let (make, check) = ty.sample(&format!("a{at}"), random);
             if at < named {
@@ -102,7 +95,7 @@ fn generate(random: &mut Random) -> [String; 2] {
             params.push("...".into());
             checks = format!("va_list list; va_start(list, a{}); {checks} va_end(list);", named - 1);
         }
-        let result = &types[random.below(types.len())];
+        let result = &types[random.usize(..types.len())];
         let (make, check) = result.sample("r", random);
         let prototype = format!("{} f{index}({})", result.name, params.join(", "));
         writeln!(callees, "{prototype} {{ {checks} {make} return r; }}").unwrap();
@@ -119,7 +112,7 @@ fn generate(random: &mut Random) -> [String; 2] {
 fn calls_agree_with_gcc_both_ways() {
     let folder = tempfile::tempdir().unwrap();
     let paths = ["callers", "callees"].map(|name| folder.path().join(name));
-    let texts = generate(&mut Random(1));
+    let texts = generate(&mut Rng::with_seed(1));
     let checks: usize = texts.iter().map(|text| text.matches(" CHECK(").count() - 1).sum();
     for (path, text) in paths.iter().zip(&texts) {
         std::fs::write(path.with_extension("c"), text).unwrap();

@@ -1,3 +1,5 @@
+use fastrand::Rng;
+
 use super::*;
 use crate::{FastMap, IntCond, Reach};
 
@@ -9,35 +11,26 @@ fn started() -> Builder {
     b
 }
 
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.0 >> 33) as usize % bound
-    }
-}
-
 /// `variables[to] = variables[from] + step`, where a step of zero makes no instruction.
 type Assignment = (usize, usize, i64);
 
 /// Walks random paths through random graphs, irreducible ones too, beside a plain array of the variables.
 #[test]
 fn variables_hold_what_was_last_assigned() {
-    let mut random = Random(1);
+    let mut random = Rng::with_seed(1);
     let mut b = started();
     for _ in 0..2000 {
         b.start("f", SYMBOL, &Signature::new(&[Type::I64], &[]));
         let variables: Vec<_> = (0..3).map(|_| b.variable(Type::I64)).collect();
-        let blocks: Vec<_> = (0..1 + random.below(9)).map(|_| b.block()).collect();
+        let blocks: Vec<_> = (0..1 + random.usize(..9)).map(|_| b.block()).collect();
         variables.iter().for_each(|&variable| b.set(variable, 0));
         b.jump(blocks[0]);
         let mut programs: FastMap<Block, Vec<Assignment>> = FastMap::default();
         // The second round resumes blocks that the first left unfinished.
         for (index, &block) in blocks.iter().chain(blocks.iter().rev()).enumerate() {
             b.switch_to(block);
-            for _ in 0..random.below(2) {
-                let (to, from, step) = (random.below(3), random.below(3), random.below(3) as i64);
+            for _ in 0..random.usize(..2) {
+                let (to, from, step) = (random.usize(..3), random.usize(..3), random.usize(..3) as i64);
                 let old = b.get(variables[from]);
                 let new = if step == 0 { old } else { b.add(old, step) };
                 b.set(variables[to], new);
@@ -45,7 +38,8 @@ fn variables_hold_what_was_last_assigned() {
             }
             if index >= blocks.len() {
                 let observed = b.get(variables[0]);
-                let targets: Vec<_> = (0..1 + random.below(3)).map(|_| blocks[random.below(blocks.len())]).collect();
+                let targets: Vec<_> =
+                    (0..1 + random.usize(..3)).map(|_| blocks[random.usize(..blocks.len())]).collect();
                 b.branch_table(observed, &targets);
             }
         }
@@ -74,7 +68,7 @@ fn variables_hold_what_was_last_assigned() {
             }
             assert_eq!(read(&registers, f.uses(f.terminator(block))[0]), expected[0]);
             let successors: Vec<_> = f.successors(block).collect();
-            (from, block) = (block, successors[random.below(successors.len())]);
+            (from, block) = (block, successors[random.usize(..successors.len())]);
         }
     }
 }

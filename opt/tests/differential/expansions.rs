@@ -10,9 +10,9 @@ use tiedown_mir::{
 use crate::sparse::targets;
 use crate::{assert_same, edge_inputs, edge_values, lowering, module, optimising, transform};
 
-pub const INTS: [Type; 5] = [Type::I8, Type::I16, Type::I32, Type::I64, Type::I128];
+const INTS: [Type; 5] = [Type::I8, Type::I16, Type::I32, Type::I64, Type::I128];
 const FLOATS: [Type; 2] = [Type::F32, Type::F64];
-pub const BINARY: [Opcode; 21] = [
+const BINARY: [Opcode; 21] = [
     O::ADD,
     O::SUB,
     O::MUL,
@@ -35,19 +35,21 @@ pub const BINARY: [Opcode; 21] = [
     O::UREM,
     O::SREM,
 ];
-pub const OVERFLOWING: [Opcode; 6] = [O::SADDO, O::UADDO, O::SSUBO, O::USUBO, O::SMULO, O::UMULO];
+const OVERFLOWING: [Opcode; 6] = [O::SADDO, O::UADDO, O::SSUBO, O::USUBO, O::SMULO, O::UMULO];
 
 pub fn assert_legal(f: &MachineFunction, target: &dyn Target) {
     for &inst in f.layout.iter().flat_map(|&block| f.insts(block)) {
         let (opcode, flags) = (f.opcode(inst), f[inst].flags);
         assert!(f.operands(inst).iter().all(|&operand| target.class_for(f.type_of(operand)).is_some()), "{opcode:?}");
-        if opcode.survives_selection() || opcode == O::BRANCH || (opcode == O::FPTOSI && flags.unchecked) {
+        let is_always_legal =
+            opcode.survives_selection() || matches!(opcode, O::BRANCH | O::INDIRECT_BR) || f.uses(inst).is_empty();
+        if is_always_legal || (opcode == O::FPTOSI && flags.unchecked) {
             continue;
         }
         let from = f.type_of(f.uses(inst)[0]);
         let ty = if matches!(opcode, O::ICMP | O::FCMP) { from } else { f.type_of(f.operands(inst)[0]) };
         assert_eq!(target.legality(opcode, ty, from), Legality::Legal, "{opcode:?} {ty} {from}");
-        if matches!(opcode, O::LOAD | O::STORE) && !target.allows_misaligned() {
+        if matches!(opcode, O::LOAD | O::STORE) && !target.allows_misaligned() && !flags.volatile {
             assert!(flags.align() >= ty.bytes(f.word), "a misaligned {opcode:?} of {ty}");
         }
     }

@@ -30,6 +30,8 @@ fn expanding(opcode: Opcode, ty: Type, from: Type) -> Legality {
         O::LOAD | O::STORE => ty != Type::I1,
         O::ADD | O::SUB | O::MUL | O::UDIV | O::SDIV | O::AND | O::OR | O::XOR | O::SHL | O::LSHR | O::ASHR => true,
         O::ICMP | O::FCMP | O::FADD | O::FSUB | O::FMUL | O::FDIV | O::FPEXT | O::FPTRUNC => true,
+        O::ALLOCA | O::STACK_SAVE | O::STACK_RESTORE | O::FRAME_ADDRESS | O::RETURN_ADDRESS | O::VA_START => true,
+        O::GET_PINNED | O::SET_PINNED | O::THREAD_ADDRESS | O::FENCE | O::MEMCPY | O::MEMMOVE | O::MEMSET => true,
         _ => matches!(opcode, O::TRUNC | O::BITCAST | O::PTR_ADD | O::BR_TABLE),
     };
     if kept { Legality::Legal } else { Legality::Expand }

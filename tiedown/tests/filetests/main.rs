@@ -1,30 +1,76 @@
 //! Runs every file under `tests/mir`. `docs/testing.md` lists the directives.
 //!
-//! `FILE=text` takes only the files whose path contains the text. `BLESS=1` writes the expected outputs.
+//! Each file is a test for each of its targets. `BLESS=1` writes the expected outputs.
 
 mod directives;
 mod runs;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::sync::Arc;
 
 use directives::{Directives, Passes};
+use libtest_mimic::{Arguments, Trial};
 use tiedown::mir::text::{parse_module, parse_with_map, print_module};
 use tiedown::mir::verify::verify_module;
 use tiedown::mir::{Module, Stage, Target};
 use tiedown::{Context, Error, OptLevel, Options, Pipeline, Result};
 use tiedown_properties::run::{compile, execute, first_difference, interpret, round_trip, snapshots};
 
-#[test]
-fn files() {
-    for_each_file(|file| file.check());
+fn main() -> ExitCode {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/mir");
+    let mut trials = Vec::new();
+    for path in files_under(&root) {
+        let name = path.strip_prefix(&root).unwrap().with_extension("").display().to_string();
+        let text = fs::read_to_string(&path).unwrap();
+        match Directives::read(&text) {
+            Ok(directives) => {
+                for target in directives.targets {
+                    trials.push(trial(format!("{name}::{target}"), &path, target, |file| file.check()));
+                    if target == "hexagon" && !directives.runs.is_empty() {
+                        // It needs clang-19, lld-19 and qemu-hexagon.
+                        let run = trial(format!("{name}::qemu"), &path, target, |file| file.run_compiled(true));
+                        trials.push(run.with_ignored_flag(true));
+                    }
+                }
+            }
+            Err(error) => trials.push(Trial::test(name, move || Err(error.into()))),
+        }
+    }
+    assert!(!trials.is_empty(), "{} has no tests", root.display());
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
 
-#[test]
-#[ignore = "needs clang-19, lld-19 and qemu-hexagon"]
-fn files_under_qemu() {
-    for_each_file(|file| if file.target.name() == "hexagon" { file.run_compiled(true) } else { Ok(()) });
+fn files_under(root: &Path) -> Vec<PathBuf> {
+    let (mut paths, mut folders) = (Vec::new(), vec![root.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+            if path.is_dir() { &mut folders } else { &mut paths }.push(path);
+        }
+    }
+    paths.retain(|path| path.extension().is_some_and(|found| found == "mir"));
+    paths.sort();
+    paths
+}
+
+fn trial(name: String, path: &Path, target: &str, test: fn(&File<'_>) -> Result<()>) -> Trial {
+    let (path, target) = (path.to_owned(), tiedown::target(target));
+    Trial::test(name, move || {
+        let text = &fs::read_to_string(&path)?;
+        Ok(test(&File { path: &path, text, directives: &Directives::read(text)?, target: target? })?)
+    })
+}
+
+/// Each tier with and without stress, with words for it.
+fn modes() -> impl Iterator<Item = (String, Options)> {
+    [OptLevel::O0, OptLevel::O2].into_iter().flat_map(|level| {
+        [("", false), (" under stress", true)].map(|(words, stress)| {
+            let (few_registers, duplicate_every_tail) = (stress, stress);
+            let options = Options { level, check: true, few_registers, duplicate_every_tail, ..Options::default() };
+            (format!("at {level:?}{words}"), options)
+        })
+    })
 }
 
 /// One file, read for one target.
@@ -33,34 +79,6 @@ struct File<'a> {
     text: &'a str,
     directives: &'a Directives<'a>,
     target: Arc<dyn Target>,
-}
-
-fn for_each_file(test: impl Fn(&File<'_>) -> Result<()>) {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/mir");
-    let (mut paths, mut folders) = (Vec::new(), vec![root.clone()]);
-    while let Some(folder) = folders.pop() {
-        for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
-            if path.is_dir() { &mut folders } else { &mut paths }.push(path);
-        }
-    }
-    let filter = std::env::var("FILE").unwrap_or_default();
-    let name = |path: &PathBuf| path.strip_prefix(&root).unwrap().display().to_string();
-    paths.retain(|path| path.extension().is_some_and(|found| found == "mir") && name(path).contains(&filter));
-    paths.sort();
-    assert!(!paths.is_empty(), "no file's path contains {filter:?}");
-    let mut failures = Vec::new();
-    for path in &paths {
-        let text = fs::read_to_string(path).unwrap();
-        let outcome = Directives::read(&text).and_then(|directives| {
-            directives.targets.iter().try_for_each(|name| {
-                let file = File { path, text: &text, directives: &directives, target: tiedown::target(name)? };
-                let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| test(&file)));
-                outcome.unwrap_or_else(|_| Err(Error::new("panicked"))).map_err(|error| error.context(name))
-            })
-        });
-        failures.extend(outcome.err().map(|error| format!("{}: {}", name(path), error)));
-    }
-    assert!(failures.is_empty(), "{} of {} files fail:\n\n{}", failures.len(), paths.len(), failures.join("\n\n"));
 }
 
 impl File<'_> {
@@ -85,6 +103,12 @@ impl File<'_> {
         let module = self.read(self.text)?;
         round_trip(&module, &self.target)?;
         self.compare_outputs(&module)?;
+        if self.directives.runs.is_empty() {
+            return modes().try_for_each(|(how, options)| {
+                let outcome = compile(&mut self.context(options), &module);
+                outcome.map(drop).map_err(|error| error.context(format!("compiled {how}")))
+            });
+        }
         self.run_interpreted()?;
         self.run_compiled(self.target.name() != "hexagon")
     }
@@ -165,24 +189,10 @@ impl File<'_> {
         Ok(())
     }
 
-    /// Compiles the programs in each tier with and without stress, and from the output of each `passes` line.
+    /// Compiles the programs in each of the [`modes`], and from the output of each `passes` line.
     fn run_compiled(&self, run: bool) -> Result<()> {
-        if self.directives.runs.is_empty() {
-            return Ok(());
-        }
         for (program, module) in self.programs()? {
-            let mut versions = Vec::new();
-            for (level, stress) in
-                [OptLevel::O0, OptLevel::O2].into_iter().flat_map(|level| [(level, false), (level, true)])
-            {
-                let (few_registers, duplicate_every_tail) = (stress, stress);
-                let options = Options { level, check: true, few_registers, duplicate_every_tail, ..Options::default() };
-                versions.push((
-                    format!("at {level:?}{}", if stress { " under stress" } else { "" }),
-                    options,
-                    module.clone(),
-                ));
-            }
+            let mut versions: Vec<_> = modes().map(|(how, options)| (how, options, module.clone())).collect();
             for passes in &self.directives.passes {
                 let mut written = module.clone();
                 let driver = written.functions.pop();

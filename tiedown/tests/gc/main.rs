@@ -10,6 +10,5 @@ mod maps;
 mod offsets;
 mod polls;
 mod programs;
-mod random;
 mod ties;
 mod walker;

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use fastrand::Rng;
 use tiedown::OptLevel;
 use tiedown::hexagon::Hexagon;
 
@@ -40,26 +41,17 @@ const STRUCTS: [(&str, usize); 10] = [
     ("int", 40),
 ];
 
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.0 >> 33) as usize % bound
+/// A type, a value of it, and a test that a variable called `$` holds that value.
+fn value(random: &mut Rng, scalars: &[&str], first_struct: usize) -> [String; 3] {
+    if random.usize(..4) == 0 {
+        let index = first_struct + random.usize(..STRUCTS.len() - first_struct);
+        let items: Vec<_> = (0..STRUCTS[index].1).map(|_| random.usize(..100).to_string()).collect();
+        let tests: Vec<_> = items.iter().enumerate().map(|(at, item)| format!("$.a[{at}] == {item}")).collect();
+        return [format!("S{index}"), format!("(S{index}){{{{{}}}}}", items.join(",")), tests.join(" && ")];
     }
-
-    /// A type, a value of it, and a test that a variable called `$` holds that value.
-    fn value(&mut self, scalars: &[&str], first_struct: usize) -> [String; 3] {
-        if self.below(4) == 0 {
-            let index = first_struct + self.below(STRUCTS.len() - first_struct);
-            let items: Vec<_> = (0..STRUCTS[index].1).map(|_| self.below(100).to_string()).collect();
-            let tests: Vec<_> = items.iter().enumerate().map(|(at, item)| format!("$.a[{at}] == {item}")).collect();
-            return [format!("S{index}"), format!("(S{index}){{{{{}}}}}", items.join(",")), tests.join(" && ")];
-        }
-        let ty = scalars[self.below(scalars.len())];
-        let value = format!("({ty})({}LL * {} - 7)", self.below(1 << 30), self.below(1 << 30) as i64 - (1 << 29));
-        [ty.to_owned(), value.clone(), format!("$ == {value}")]
-    }
+    let ty = scalars[random.usize(..scalars.len())];
+    let value = format!("({ty})({}LL * {} - 7)", random.usize(..1 << 30), random.usize(..1 << 30) as i64 - (1 << 29));
+    [ty.to_owned(), value.clone(), format!("$ == {value}")]
 }
 
 /// A file of functions that check their arguments, and one that calls them and checks their results.
@@ -70,14 +62,16 @@ fn sources() -> [String; 2] {
     for (index, (element, length)) in STRUCTS.iter().enumerate() {
         writeln!(header, "typedef struct {{ {element} a[{length}]; }} S{index};").unwrap();
     }
-    let (mut random, mut callees, mut callers, mut calls) = (Random(1), String::new(), String::new(), String::new());
+    let (mut random, mut callees, mut callers, mut calls) =
+        (Rng::with_seed(1), String::new(), String::new(), String::new());
     for n in 0..FUNCTIONS {
-        let (unnamed, first_struct) = if n % 3 == 0 { (1 + random.below(7), FIRST_NAMED) } else { (0, 0) };
+        let (unnamed, first_struct) = if n % 3 == 0 { (1 + random.usize(..7), FIRST_NAMED) } else { (0, 0) };
         // Clang's callers and callees also disagree when a named pair skips r5.
         let scalars = |at| if unnamed > 0 && at >= 2 { &SCALARS[2..] } else { &SCALARS[..] };
-        let named: Vec<_> = (0..1 + random.below(10)).map(|at| random.value(scalars(at), first_struct)).collect();
-        let unnamed: Vec<_> = (0..unnamed).map(|_| random.value(&PROMOTED, FIRST_UNNAMED)).collect();
-        let [result, returned, is_returned] = random.value(&SCALARS, 0);
+        let named: Vec<_> =
+            (0..1 + random.usize(..10)).map(|at| value(&mut random, scalars(at), first_struct)).collect();
+        let unnamed: Vec<_> = (0..unnamed).map(|_| value(&mut random, &PROMOTED, FIRST_UNNAMED)).collect();
+        let [result, returned, is_returned] = value(&mut random, &SCALARS, 0);
         let params: Vec<_> = named.iter().enumerate().map(|(at, [ty, ..])| format!("{ty} p{at}")).collect();
         let prototype =
             format!("{result} f{n}({}{})", params.join(", "), if unnamed.is_empty() { "" } else { ", ..." });
@@ -88,7 +82,7 @@ fn sources() -> [String; 2] {
             "_Alignas(64) char aligned[8]; touch(aligned, 64);",
             "_Alignas(32) char aligned[8]; touch(__builtin_alloca(size), 8); touch(aligned, 32);",
         ];
-        let frame = frame[random.below(frame.len())];
+        let frame = frame[random.usize(..frame.len())];
         writeln!(callees, "{prototype} {{ {frame}").unwrap();
         if !unnamed.is_empty() {
             writeln!(callees, "va_list rest; va_start(rest, p{});", named.len() - 1).unwrap();

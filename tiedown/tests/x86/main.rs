@@ -2,18 +2,14 @@
 
 mod floats;
 mod folding;
-mod generate;
 mod traps;
 
 use std::process::Command;
 use std::sync::Arc;
 
-use tiedown::mir::interpret::Interpreter;
 use tiedown::mir::text::parse_module;
 use tiedown::x86::X86;
-use tiedown::{Batch, Jit, OptLevel, Options, Pipeline};
-
-use generate::Random;
+use tiedown::{Batch, OptLevel, Options, Pipeline};
 
 /// Drops the passes that would tidy away the shapes under test.
 fn bare(mut pipeline: Pipeline) -> Pipeline {
@@ -36,39 +32,6 @@ fn pipelines() -> Vec<(String, Pipeline)> {
         all.push((format!("{name} bare"), bare(pipeline(OptLevel::O2, name == "host"))));
     }
     all
-}
-
-/// `SEEDS=FIRST..END` runs other seeds.
-#[test]
-fn random_functions_agree_with_the_interpreter() {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..150".into());
-    let (first, end) = seeds.split_once("..").expect("SEEDS is FIRST..END");
-    let pipelines = pipelines();
-    for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
-        let text = generate::module(seed);
-        let fail = |what: &dyn std::fmt::Display| -> ! { panic!("{text}\nseed {seed}: {what}") };
-        let module = parse_module(&text, &[&X86::baseline()]).unwrap_or_else(|error| fail(&error));
-        let mut interpreter = Interpreter::new(&module).unwrap_or_else(|error| fail(&error));
-        let mut random = Random(seed);
-        let cases = [(); 8].map(|()| {
-            let args = [random.number(), random.number(), random.next() as i64];
-            let results = interpreter.call("f", &args.map(Into::into)).unwrap_or_else(|stopped| fail(&stopped));
-            (args, results[0].bits() as i64)
-        });
-        for (name, pipeline) in &pipelines {
-            let compiled = pipeline.compile_module(&module, Batch::default());
-            let compiled = compiled.unwrap_or_else(|error| fail(&format!("{name}: {error}")));
-            let jit = Jit::new().unwrap();
-            let (loaded, scope) = (jit.load(&module, &compiled).unwrap(), jit.enter());
-            // SAFETY: this is the signature of `@f`, and the interpreter found no fault with these arguments.
-            let f = unsafe { scope.get::<extern "C" fn(i64, i64, i64) -> i64>(loaded.find("f").unwrap()) }.unwrap();
-            for ([x, y, z], expected) in cases {
-                if f(x, y, z) != expected {
-                    fail(&format!("{name}: @f({x}, {y}, {z}) is not {expected}"));
-                }
-            }
-        }
-    }
 }
 
 /// Links `mir` with `c` in each tier, and runs the program.
