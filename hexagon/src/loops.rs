@@ -6,10 +6,9 @@
 
 use arrayvec::ArrayVec;
 use tiedown_mir::analysis::{Cfg, Dominators, Loop, Loops};
-use tiedown_mir::entities::Table;
 use tiedown_mir::{
     Block, Changed, Flags, Inst, IntCond, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Role, Stage,
-    Type, VReg,
+    Type, UseCounts,
 };
 
 use crate::isa;
@@ -24,7 +23,7 @@ const MAX_GUARD_DISTANCE: usize = 8;
 #[derive(Default)]
 pub(crate) struct HardwareLoops {
     found: Vec<Counted>,
-    uses: Table<VReg, u32>,
+    uses: UseCounts,
 }
 
 /// A loop that runs `(to - from) >> shift` times.
@@ -59,13 +58,9 @@ impl Pass for HardwareLoops {
         if self.found.is_empty() {
             return Ok(Changed::Nothing);
         }
-        self.uses.reset(f.vregs.len(), 0);
-        for &inst in f.layout.iter().flat_map(|&block| f.insts(block)) {
-            f.uses(inst).iter().filter_map(|operand| operand.vreg()).for_each(|vreg| self.uses[vreg] += 1);
-        }
+        self.uses.compute(f);
         // One loop's count may come from another's counter.
-        let ends = self.found.iter().flat_map(|counted| [counted.from, counted.to]);
-        ends.filter_map(Operand::vreg).for_each(|vreg| self.uses[vreg] += 1);
+        self.found.iter().for_each(|counted| self.uses.add(f, &[counted.from, counted.to]));
         for counted in &self.found {
             convert(f, counted, &self.uses);
         }
@@ -192,7 +187,7 @@ fn recognise(f: &MachineFunction, cfg: &Cfg, dominators: &Dominators, loops: &Lo
     is_sure.then_some(Counted { entry, header, latch, phi, step, from, to, shift })
 }
 
-fn convert(f: &mut MachineFunction, counted: &Counted, uses: &Table<VReg, u32>) {
+fn convert(f: &mut MachineFunction, counted: &Counted, uses: &UseCounts) {
     let &Counted { mut entry, header, latch, phi, step, .. } = counted;
     if f.opcode(f.terminator(entry)) != Opcode::JUMP {
         entry = f.split_edge(entry, header);
@@ -202,7 +197,7 @@ fn convert(f: &mut MachineFunction, counted: &Counted, uses: &Table<VReg, u32>) 
 
     let [predicate, yes, no] = std::array::from_fn(|index| f.uses(branch)[index]);
     f.replace(branch, isa::END_LOOP, &if yes.as_block() == Some(header) { [id, yes, no] } else { [id, no, yes] });
-    let count = |inst| uses[f.result(inst)];
+    let count = |inst| uses.of(f.result(inst).into());
     let Some((compare, ..)) = def(f, predicate).filter(|&(compare, ..)| count(compare) == 1) else { return };
     let dead = if count(step) == 2 && count(phi) == 1 { &[compare, step, phi][..] } else { &[compare] };
     for &inst in dead {

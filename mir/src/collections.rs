@@ -79,6 +79,11 @@ impl<K: EntityRef> SparseSet<K> {
     #[inline]
     pub fn reset(&mut self, universe: usize) {
         self.members.clear();
+        self.grow(universe);
+    }
+
+    #[inline]
+    fn grow(&mut self, universe: usize) {
         if self.places.len() < universe {
             self.places.resize(universe, 0);
         }
@@ -87,7 +92,13 @@ impl<K: EntityRef> SparseSet<K> {
     /// Whether `key` is in the set.
     #[inline]
     pub fn contains(&self, key: K) -> bool {
-        self.members.get(self.places[key.index()] as usize) == Some(&key)
+        self.position(key).is_some()
+    }
+
+    #[inline]
+    fn position(&self, key: K) -> Option<usize> {
+        let place = *self.places.get(key.index())? as usize;
+        (self.members.get(place) == Some(&key)).then_some(place)
     }
 
     /// Adds `key`, and tells whether it is new.
@@ -119,5 +130,52 @@ impl<K: EntityRef> SparseSet<K> {
     #[inline]
     pub fn as_slice(&self) -> &[K] {
         &self.members
+    }
+}
+
+/// A [`SparseSet`] with a value for each member. It makes room for any id.
+#[derive(Clone, Debug)]
+pub struct SparseMap<K, V> {
+    keys: SparseSet<K>,
+    values: Vec<V>,
+}
+
+impl<K, V> Default for SparseMap<K, V> {
+    fn default() -> Self {
+        SparseMap { keys: SparseSet::default(), values: Vec::new() }
+    }
+}
+
+impl<K: EntityRef, V> SparseMap<K, V> {
+    /// Empties the map.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.keys.reset(0);
+        self.values.clear();
+    }
+
+    /// Whether no key has a value.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
+    /// The value of `key`.
+    #[inline]
+    pub fn get(&self, key: K) -> Option<&V> {
+        self.keys.position(key).map(|place| &self.values[place])
+    }
+
+    /// Gives `key` this value, in place of any other.
+    #[inline]
+    pub fn insert(&mut self, key: K, value: V) {
+        match self.keys.position(key) {
+            Some(place) => self.values[place] = value,
+            None => {
+                self.keys.grow(key.index() + 1);
+                self.keys.insert(key);
+                self.values.push(value);
+            }
+        }
     }
 }

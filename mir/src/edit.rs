@@ -88,6 +88,17 @@ impl MachineFunction {
         }
     }
 
+    /// The one value other than itself that a phi merges, which makes it trivial. Values are the same if `identity`
+    /// gives the same for them.
+    #[inline]
+    pub fn sole_incoming<T: PartialEq>(&self, phi: Inst, identity: impl Fn(Operand) -> T) -> Option<Operand> {
+        let own = identity(self.result(phi).into());
+        let values = self.incoming(phi).map(|(value, _)| (value, identity(value)));
+        let mut others = values.filter(|(_, this)| *this != own);
+        let (value, first) = others.next()?;
+        others.all(|(_, this)| this == first).then_some(value)
+    }
+
     /// Puts a new block, at the end of the layout, on the edges from `from` to `to`. `from` must not end in an
     /// indirect branch, whose labels would have to move too.
     pub fn split_edge(&mut self, from: Block, to: Block) -> Block {

@@ -28,6 +28,7 @@ mod pass;
 pub mod registers;
 pub mod target;
 pub mod types;
+mod uses;
 
 pub mod analysis;
 pub mod builder;
@@ -59,6 +60,7 @@ pub use pass::{Changed, OptLevel, Options, Pass, PassContext};
 pub use registers::{Bank, PReg, RegClass, RegSet, RegisterFile, SubReg};
 pub use target::{Convention, Emitter, Target};
 pub use types::{Scalar, Type};
+pub use uses::UseCounts;
 
 /// The one place that names the hasher.
 #[doc(hidden)]

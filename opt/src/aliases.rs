@@ -1,30 +1,23 @@
 //! Copy propagation: the values that replace removed registers.
 
-use tiedown_mir::entities::Table;
+use tiedown_mir::collections::SparseMap;
 use tiedown_mir::{Inst, MachineFunction, Operand, VReg};
 
 #[derive(Default)]
-pub(crate) struct Aliases {
-    /// One more than the place in `values`, or zero.
-    places: Table<VReg, u32>,
-    values: Vec<Operand>,
-}
+pub(crate) struct Aliases(SparseMap<VReg, Operand>);
 
 impl Aliases {
     pub fn clear(&mut self) {
-        self.places.reset(0, 0);
-        self.values.clear();
+        self.0.clear();
     }
 
     pub fn is_empty(&self) -> bool {
-        self.values.is_empty()
+        self.0.is_empty()
     }
 
     /// An alias is followed one step, so `value` must keep its def.
-    pub fn set(&mut self, f: &MachineFunction, vreg: VReg, value: Operand) {
-        self.places.grow(f.vregs.len(), 0);
-        self.values.push(value);
-        self.places[vreg] = self.values.len() as u32;
+    pub fn set(&mut self, vreg: VReg, value: Operand) {
+        self.0.insert(vreg, value);
     }
 
     pub fn apply_everywhere(&self, f: &mut MachineFunction) {
@@ -41,9 +34,9 @@ impl Aliases {
         }
         for operand in f.uses_mut(inst) {
             if let Operand::Reg(reg) = operand
-                && let Some(&place @ 1..) = self.places.get(reg.vreg)
+                && let Some(&value) = self.0.get(reg.vreg)
             {
-                *operand = self.values[place as usize - 1];
+                *operand = value;
             }
         }
     }

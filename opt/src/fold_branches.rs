@@ -152,7 +152,7 @@ impl FoldBranches {
             let (result, value) = (f.result(phi), f.uses(phi)[0]);
             f.replace(phi, Opcode::COPY, &[Operand::def(result), value]);
             if !(relocates && f.vregs[result].ty.is_ref()) {
-                self.aliases.set(f, result, value);
+                self.aliases.set(result, value);
             }
         }
         self.aliases.apply_everywhere(f);

@@ -48,7 +48,7 @@ impl Pass for ResolveFreeze {
             if let value @ Operand::Reg(reg) = f.uses(freeze)[0]
                 && !f.vregs[reg.vreg].ty.is_ref()
             {
-                self.aliases.set(f, f.result(freeze), value);
+                self.aliases.set(f.result(freeze), value);
             }
         }
         self.aliases.apply_everywhere(f);

@@ -27,7 +27,6 @@ mod sink;
 mod split_branches;
 mod steps;
 mod thread;
-mod uses;
 
 pub use dead_code::DeadCode;
 pub use fold_branches::FoldBranches;

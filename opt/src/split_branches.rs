@@ -4,11 +4,10 @@
 //! Needs generic MIR. It leaves the second comparison for `sink` to move below the first branch.
 
 use tiedown_mir::{
-    Block, BlockData, Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage,
+    Block, BlockData, Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, UseCounts,
 };
 
 use crate::edges::EdgeMoves;
-use crate::uses::UseCounts;
 
 /// Making two truth values and combining them takes this many instructions.
 const COMBINING_COST: u32 = 3;

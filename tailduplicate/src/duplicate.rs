@@ -68,7 +68,6 @@ impl TailDuplicate {
     fn round(&mut self, f: &mut MachineFunction, cx: &PassContext<'_>) {
         let first_new = f.num_insts();
         self.joins.reset(f.blocks.len());
-        self.remapper.reset(f);
         for index in 0..self.plan.tails.len() {
             let tail = self.plan.tails[index];
             for block in f.successors(tail.block).chain([tail.block]) {

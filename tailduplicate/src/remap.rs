@@ -4,7 +4,7 @@
 //! register's class can be narrowed to suit the use. Otherwise it reads a `copy` of the value. The copies come first
 //! and read only what was there before the tail, so a phi that reads another still gets the old value.
 
-use tiedown_mir::entities::Table;
+use tiedown_mir::collections::SparseMap;
 use tiedown_mir::{
     Block, Flags, Inst, MachineFunction, Opcode, Operand, RegClass, RegOperand, Spec, SubReg, Target, VReg,
 };
@@ -15,8 +15,6 @@ use crate::tail;
 /// What stands for one of the tail's registers in the copy at hand.
 #[derive(Clone, Copy)]
 enum Image {
-    /// Nothing: the register is defined elsewhere.
-    Outside,
     /// The new def.
     Def(VReg),
     /// The phi's value from this predecessor, and the last `copy` of it that was made.
@@ -25,20 +23,14 @@ enum Image {
 
 #[derive(Default)]
 pub(crate) struct Remapper {
-    /// For each register of the tail, one more than its place in `images`.
-    places: Table<VReg, u32>,
-    images: Vec<(VReg, Image)>,
+    /// What each register of the tail is in the copy.
+    images: SparseMap<VReg, Image>,
     copies: Vec<Inst>,
     clones: Vec<Inst>,
     operands: Vec<Operand>,
 }
 
 impl Remapper {
-    pub fn reset(&mut self, f: &MachineFunction) {
-        // Every entry is zero again after each duplication.
-        self.places.grow(f.vregs.len(), 0);
-    }
-
     /// Replaces the jump of `receiver` with a copy of `tail`, whose phis have the values `sources` there.
     pub fn duplicate(
         &mut self,
@@ -53,7 +45,7 @@ impl Remapper {
             let phi = f.result(f.insts(tail)[index]);
             let copy = repair.escapes(phi).then(|| self.copy(f, phi, source, f.vregs[phi].class));
             copy.into_iter().for_each(|copy| repair.define(phi, receiver, copy));
-            self.map(phi, Image::Phi { source, copy });
+            self.images.insert(phi, Image::Phi { source, copy });
         }
         tail::clone_body(f, tail, &mut self.clones);
         for index in 0..self.clones.len() {
@@ -67,7 +59,7 @@ impl Remapper {
                         if repair.escapes(def.vreg) {
                             repair.define(def.vreg, receiver, new);
                         }
-                        self.map(std::mem::replace(&mut def.vreg, new), Image::Def(new));
+                        self.images.insert(std::mem::replace(&mut def.vreg, new), Image::Def(new));
                     }
                     Operand::Reg(used) => (used.vreg, used.sub) = self.remap_use(f, target, clone, at, *used),
                     Operand::Table(table) => *table = f.tables.push(f.tables[*table].clone()),
@@ -78,12 +70,7 @@ impl Remapper {
             self.operands = operands;
         }
         tail::replace_jump(f, receiver, self.copies.drain(..).chain(self.clones.drain(..)));
-        self.images.drain(..).for_each(|(vreg, _)| self.places[vreg] = 0);
-    }
-
-    fn map(&mut self, vreg: VReg, image: Image) {
-        self.images.push((vreg, image));
-        self.places[vreg] = self.images.len() as u32;
+        self.images.clear();
     }
 
     /// The register and part that operand `at` of `inst` reads in the copy.
@@ -95,11 +82,10 @@ impl Remapper {
         at: usize,
         used: RegOperand,
     ) -> (VReg, SubReg) {
-        let place = (self.places[used.vreg] as usize).wrapping_sub(1);
-        let (source, copy) = match self.images.get(place).map_or(Image::Outside, |&(_, image)| image) {
-            Image::Outside => return (used.vreg, used.sub),
-            Image::Def(new) => return (new, used.sub),
-            Image::Phi { source, copy } => (source, copy),
+        let (source, copy) = match self.images.get(used.vreg).copied() {
+            None => return (used.vreg, used.sub),
+            Some(Image::Def(new)) => return (new, used.sub),
+            Some(Image::Phi { source, copy }) => (source, copy),
         };
         let file = target.registers();
         let (class, is_call) = (f.vregs[used.vreg].class, f.opcode(inst).is_call());
@@ -121,7 +107,7 @@ impl Remapper {
         // The copy stands for the whole phi, so the operand keeps its own subregister.
         let class = needed.filter(|_| used.sub.is_whole()).or(class);
         let copy = self.copy(f, used.vreg, source, class);
-        self.images[place].1 = Image::Phi { source, copy: Some(copy) };
+        self.images.insert(used.vreg, Image::Phi { source, copy: Some(copy) });
         (copy, used.sub)
     }
 

@@ -14,8 +14,8 @@ use tiedown_mir::effects::Regions;
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
     Block, Changed, Error, Flags, Inst, InstDesc, MachineFunction, Opcode, Operand, Options, PReg, Pass, PassContext,
-    RegClass, RegOperand, RegisterFile, Result, Role, Scalar, SourcePos, Spec, Stage, SubReg, Target, Type, VReg,
-    VRegData,
+    RegClass, RegOperand, RegisterFile, Result, Role, Scalar, SourcePos, Spec, Stage, SubReg, Target, Type, UseCounts,
+    VReg, VRegData,
 };
 
 use calls::CallState;
@@ -56,7 +56,7 @@ pub struct Select<R> {
 
 #[derive(Default)]
 struct State {
-    uses: Table<VReg, u32>,
+    uses: UseCounts,
     /// Instructions with the same number are in one block with no write between them.
     stretches: Table<Inst, u32>,
     /// Those of the function, if it has references.
@@ -135,16 +135,6 @@ impl<R: Rules> Pass for Select<R> {
     }
 }
 
-#[inline(always)]
-fn count(uses: &mut Table<VReg, u32>, operands: &[Operand], change: i32) {
-    for operand in operands {
-        if let Operand::Reg(reg) = operand {
-            let count = &mut uses[reg.vreg];
-            *count = count.wrapping_add_signed(change);
-        }
-    }
-}
-
 impl Selector<'_> {
     /// Gives every register its class, and counts uses and writes.
     fn prepare(&mut self, order: &[Block]) -> Result<()> {
@@ -162,7 +152,7 @@ impl Selector<'_> {
             data.class = if ty.is_vector() { self.target.class_for(ty) } else { state.classes[ty.scalar() as usize] };
             all_legal &= data.class.is_some();
         }
-        state.uses.reset(f.vregs.len(), 0);
+        state.uses.clear();
         state.stretches.reset(f.num_insts(), 0);
         state.calls.reset();
         if !all_legal {
@@ -176,7 +166,7 @@ impl Selector<'_> {
         for &block in order {
             stretch += 1;
             for &inst in f.insts(block) {
-                count(uses, f.uses(inst), 1);
+                uses.add(f, f.uses(inst));
                 stretches[inst] = stretch;
                 stretch += u32::from(!f.effects(inst).writes.is_empty());
             }
@@ -202,7 +192,7 @@ impl Selector<'_> {
                 }
                 self.count_uses(start);
             }
-            count(&mut self.state.uses, self.f.uses(inst), -1);
+            self.state.uses.remove(self.f, self.f.uses(inst));
         }
         self.state.generic = generic;
         self.state.out.reverse();
@@ -214,9 +204,8 @@ impl Selector<'_> {
     #[inline]
     fn count_uses(&mut self, start: usize) {
         let State { uses, out, .. } = self.state;
-        uses.grow(self.f.vregs.len(), 0);
         for &inst in &out[start..] {
-            count(uses, self.f.uses(inst), 1);
+            uses.add(self.f, self.f.uses(inst));
         }
     }
 
@@ -249,7 +238,7 @@ impl Selector<'_> {
     /// current instruction's count.
     #[inline]
     pub fn use_count(&self, value: Operand) -> u32 {
-        value.vreg().and_then(|vreg| self.state.uses.get(vreg)).copied().unwrap_or(0)
+        self.state.uses.of(value)
     }
 
     /// The computation that defines `value`, if the current one may compute it again from the same operands. It

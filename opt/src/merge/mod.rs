@@ -8,11 +8,12 @@ mod loads;
 mod stores;
 
 use tiedown_mir::effects::Regions;
-use tiedown_mir::{Changed, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Type};
+use tiedown_mir::{
+    Changed, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Type, UseCounts,
+};
 
 use self::stores::Recent;
 use crate::parts::Output;
-use crate::uses::UseCounts;
 
 /// The `merge-accesses` pass.
 #[derive(Default)]

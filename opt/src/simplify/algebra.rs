@@ -218,7 +218,7 @@ impl Simplifier<'_> {
             }
             None => return None,
         };
-        self.tables.aliases.set(self.f, flag.vreg, Operand::Const(Type::I1, overflowed.into()));
+        self.tables.aliases.set(flag.vreg, Operand::Const(Type::I1, overflowed.into()));
         Some(value)
     }
 }

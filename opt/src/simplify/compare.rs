@@ -155,7 +155,7 @@ impl Simplifier<'_> {
     /// Makes a branch on a negation test the flag itself.
     pub(super) fn branch(&mut self, branch: Inst) -> Option<Operand> {
         let (flag, 1) = self.with_constant(self.f.uses(branch)[0], Opcode::XOR)? else { return None };
-        self.tables.uses.adjust(self.f, flag, 1);
+        self.tables.uses.add(self.f, &[flag]);
         let uses = self.f.uses_mut(branch);
         uses[0] = flag;
         uses.swap(1, 2);

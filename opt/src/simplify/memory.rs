@@ -91,8 +91,8 @@ impl Simplifier<'_> {
         };
         let (base, offset) = displaced(self.f, base, offset).map_or((base, offset), |whole| (whole, 0));
         if i32::try_from(offset).is_ok() {
-            self.tables.uses.adjust(self.f, address, -1);
-            self.tables.uses.adjust(self.f, base, 1);
+            self.tables.uses.remove(self.f, &[address]);
+            self.tables.uses.add(self.f, &[base]);
             self.f.operands_mut(access)[1..].copy_from_slice(&[base, Operand::Imm(offset)]);
         }
     }

@@ -24,7 +24,8 @@ use tiedown_mir::entities::Table;
 use tiedown_mir::eval::fold;
 use tiedown_mir::target::Legality;
 use tiedown_mir::{
-    Block, Changed, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Target, Type, VReg,
+    Block, Changed, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Target, Type,
+    UseCounts, VReg,
 };
 
 use self::available::{Available, Key};
@@ -32,7 +33,6 @@ use self::memory::Memory;
 use crate::aliases::Aliases;
 use crate::edges::EdgeMoves;
 use crate::parts::Output;
-use crate::uses::UseCounts;
 
 /// The walk is repeated, up to this many times in all, when it cuts an edge and so may have made phis trivial.
 const MAX_WALKS: usize = 3;
@@ -327,9 +327,9 @@ impl Simplifier<'_> {
     fn replace(&mut self, inst: Inst, value: Operand) {
         let result = self.f.result(inst);
         let Tables { uses, aliases, .. } = self.tables;
-        uses.adjust(self.f, value, uses.of(result.into()) as i32);
-        self.f.uses(inst).iter().for_each(|&operand| uses.adjust(self.f, operand, -1));
-        aliases.set(self.f, result, value);
+        uses.adjust(self.f, &[value], uses.of(result.into()) as i32);
+        uses.remove(self.f, self.f.uses(inst));
+        aliases.set(result, value);
         self.f.remove(inst);
     }
 
@@ -344,7 +344,7 @@ impl Simplifier<'_> {
             self.f.remove(inst);
             return value;
         }
-        uses.iter().for_each(|&operand| self.tables.uses.adjust(self.f, operand, 1));
+        self.tables.uses.add(self.f, uses);
         self.tables.out.insts.push(inst);
         result.into()
     }

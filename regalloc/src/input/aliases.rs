@@ -157,14 +157,7 @@ impl Aliases {
     }
 
     fn link_phi(&mut self, f: &MachineFunction, registers: &Registers, phi: Inst) -> bool {
-        let def = f.result(phi);
-        let mut only = None;
-        for (value, _) in f.incoming(phi) {
-            let (Operand::Reg(value), Some(source)) = (value, self.of_value(registers, value)) else { return false };
-            if source != Source::Reg(def, SubReg::WHOLE) && only.get_or_insert((source, value)).0 != source {
-                return false;
-            }
-        }
-        only.is_some_and(|(_, value)| self.link(f, registers, def, value))
+        let sole = f.sole_incoming(phi, |value| self.of_value(registers, value));
+        matches!(sole, Some(Operand::Reg(value)) if self.link(f, registers, f.result(phi), value))
     }
 }

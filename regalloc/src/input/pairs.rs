@@ -1,7 +1,7 @@
 //! Lets the instructions that compute the halves of a `reg_sequence` write them straight into the pair.
 
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Block, Inst, MachineFunction, Opcode, Operand, Role, SubReg, VReg};
+use tiedown_mir::{Block, Inst, MachineFunction, Opcode, Operand, Role, SubReg, UseCounts, VReg};
 
 use super::aliases::Aliases;
 use crate::registers::Registers;
@@ -18,7 +18,7 @@ pub struct Half {
 #[derive(Default)]
 pub struct Pairs {
     halves: Table<VReg, Option<Half>>,
-    use_counts: Table<VReg, u32>,
+    uses: UseCounts,
 }
 
 impl Pairs {
@@ -33,9 +33,7 @@ impl Pairs {
         if !aliases.builds_pairs {
             return;
         }
-        self.use_counts.reset(f.vregs.len(), 0);
-        let uses = order.iter().flat_map(|&block| f.insts(block)).flat_map(|&inst| f.uses(inst));
-        uses.filter_map(|operand| operand.vreg()).for_each(|vreg| self.use_counts[vreg] += 1);
+        self.uses.compute(f);
         for &block in order {
             for index in 0..f.insts(block).len() {
                 let inst = f.insts(block)[index];
@@ -82,7 +80,7 @@ impl Pairs {
     ) -> Option<usize> {
         /// A pair that is begun early is twice the pressure of a single.
         const WINDOW: usize = 12;
-        let vreg = value.vreg().filter(|&vreg| value == vreg.into() && self.use_counts.get(vreg) == Some(&1))?;
+        let vreg = value.vreg().filter(|&vreg| value == vreg.into() && self.uses.of(value) == 1)?;
         let writer = f.vregs[vreg].def;
         let free = f.opcode(writer).row().is_some()
             && f.defs(writer) == [Operand::def(vreg)]
