@@ -4,6 +4,7 @@
 //! They write straight into the caller's buffer: the JIT makes an entry for every function, and cannot afford to build
 //! a table of objects for each.
 
+use gimli::leb128::write::Leb128;
 use tiedown_mir::code::Unwind;
 use tiedown_mir::target::Abi;
 use tiedown_mir::{Conv, Handler, PReg, Symbol, Target};
@@ -217,18 +218,10 @@ fn action_chain(handlers: &[Handler], actions: &mut Vec<u8>, filters: &mut Vec<u
     first
 }
 
-fn unsigned(out: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
+fn unsigned(out: &mut Vec<u8>, value: u64) {
+    out.extend_from_slice(Leb128::unsigned(value).bytes());
 }
 
-fn signed(out: &mut Vec<u8>, mut value: i64) {
-    while !(-0x40..0x40).contains(&value) {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8 & 0x7f);
+fn signed(out: &mut Vec<u8>, value: i64) {
+    out.extend_from_slice(Leb128::signed(value).bytes());
 }

@@ -1,12 +1,10 @@
 //! The numbers in a table: LEB128, zigzag and little-endian.
 
+use gimli::leb128::{read, write::Leb128};
+use gimli::{EndianSlice, LittleEndian};
+
 pub(super) fn put(out: &mut Vec<u8>, value: impl Into<u64>) {
-    let mut value = value.into();
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
+    out.extend_from_slice(Leb128::unsigned(value.into()).bytes());
 }
 
 pub(super) fn put_signed(out: &mut Vec<u8>, value: impl Into<i64>) {
@@ -36,15 +34,10 @@ impl<'a> Reader<'a> {
 
     #[inline]
     pub(super) fn get<T: TryFrom<u64>>(&mut self) -> Option<T> {
-        let (mut value, mut shift) = (0, 0);
-        loop {
-            let byte = self.byte()?;
-            value |= u64::from(byte & 0x7f).checked_shl(shift)?;
-            if byte < 0x80 {
-                return value.try_into().ok();
-            }
-            shift += 7;
-        }
+        let mut rest = EndianSlice::new(self.0, LittleEndian);
+        let value = read::unsigned(&mut rest).ok()?;
+        self.0 = rest.slice();
+        value.try_into().ok()
     }
 
     #[inline]

@@ -3,8 +3,9 @@
 use std::ptr;
 use std::sync::Mutex;
 
+use object::elf::{FileHeader64, SectionHeader64};
 use object::write::{Object, StandardSection, Symbol, SymbolSection};
-use object::{BinaryFormat, Endianness, SymbolFlags, SymbolKind, SymbolScope};
+use object::{BinaryFormat, Endianness, SymbolFlags, SymbolKind, SymbolScope, pod};
 use tiedown_codegen::unwind;
 use tiedown_mir::{Code, Error, Result, Target};
 
@@ -120,11 +121,12 @@ fn object_file(name: &str, start: usize, code: &Code, target: &dyn Target) -> Re
         object.write().map_err(|error| Error::internal(format!("cannot describe @{name} to gdb: {error}")))?;
 
     // The writer cannot give sections addresses. The two above have the first headers after the null one.
-    let field = |file: &[u8], at: usize| file[at..].first_chunk().map_or(0, |&bytes| usize::from_le_bytes(bytes));
-    let (section_headers, header_bytes, address, offset) = (field(&file, 0x28), 64, 16, 24);
-    let (text, frames) = (section_headers + header_bytes, section_headers + 2 * header_bytes);
-    for (header, value) in [(text, start), (frames, file.as_ptr() as usize + field(&file, frames + offset))] {
-        file[header + address..][..8].copy_from_slice(&value.to_le_bytes());
-    }
+    let (endian, base) = (Endianness::Little, file.as_ptr() as u64);
+    let (header, _) = pod::from_bytes::<FileHeader64<Endianness>>(&file).expect("the writer made a header");
+    let table = header.e_shoff.get(endian) as usize;
+    let headers = pod::from_bytes_mut::<[SectionHeader64<Endianness>; 3]>(&mut file[table..]);
+    let ([_, text, frames], _) = headers.expect("the writer made both sections");
+    text.sh_addr.set(endian, start as u64);
+    frames.sh_addr.set(endian, base + frames.sh_offset.get(endian));
     Ok(file)
 }
