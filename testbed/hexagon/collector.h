@@ -158,6 +158,11 @@ static void relocate(Frame *frame, const Record *record) {
   const Location *roots = record->at + LEADING_CONSTANTS + record->at[2].offset;
   int count = record->at + record->count - roots;
   if (count > MAX_ROOTS) fail("too many roots in one frame");
+  // Stack objects come last. Each is taken to be one reference.
+  for (; count > 0 && roots[count - 1].kind == DIRECT; count--) {
+    uint32_t *slot = (uint32_t *)(uint32_t)load(frame, record, roots + count - 1);
+    stack_roots++, *slot = forward(*slot);
+  }
   for (int i = 0; i < count; i += 2) {
     uint32_t base = load(frame, record, roots + i);
     moved[i] = forward(base);
