@@ -15,11 +15,8 @@ fn graph(edges: &[Vec<u32>]) -> MachineFunction {
 }
 
 fn random_graphs() -> impl Iterator<Item = MachineFunction> {
-    let mut state = 1u64;
-    let mut below = move |bound: u32| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        (state >> 33) as u32 % bound
-    };
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut below = move |bound: u32| random.u32(..bound);
     (0..2000).map(move |_| {
         let blocks = 2 + below(14);
         graph(&(0..blocks).map(|_| (0..below(4)).map(|_| 1 + below(blocks - 1)).collect()).collect::<Vec<_>>())

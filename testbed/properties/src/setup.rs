@@ -24,6 +24,7 @@ impl Setup {
             ("O0", !optimises),
             ("few-registers", choose.one_in(3)),
             ("duplicate-every-tail", optimises && choose.one_in(3)),
+            ("bare", optimises && choose.one_in(4)),
             ("narrow", choose.one_in(4)),
             ("shuffle", choose.one_in(4)),
             ("polls", polls),
@@ -76,6 +77,11 @@ impl Setup {
                 pipeline.move_before(pass, anchor)?;
             } else if let Some(pass) = word.strip_prefix('-') {
                 pipeline.disable(pass)?;
+            } else if word == "bare" {
+                // Selection then meets the shapes that the generic passes would tidy away.
+                let required: Vec<_> = Pipeline::host(OptLevel::O0).passes().collect();
+                let generic: Vec<_> = pipeline.passes().take_while(|&pass| pass != "select").collect();
+                generic.iter().filter(|pass| !required.contains(pass)).try_for_each(|pass| pipeline.disable(pass))?;
             } else if word == "narrow" {
                 pipeline.insert_after("select", Narrow::default)?;
             } else if word == "shuffle" {

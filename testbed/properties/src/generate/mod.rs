@@ -10,6 +10,7 @@ mod calls;
 mod control;
 mod expressions;
 mod memory;
+mod patterns;
 mod references;
 mod statements;
 

@@ -40,6 +40,7 @@ pub(super) enum Statement {
     Catch,
     Narrow,
     Fault,
+    Pattern,
 }
 
 /// The statements of one program, each as often as it is to be likely.
@@ -59,6 +60,7 @@ pub(super) fn subset(choose: &mut Choices<'_>, references: bool) -> Vec<Statemen
         (Pinned, 1),
         (Frame, 1),
         (Narrow, 1),
+        (Pattern, 4),
     ];
     let objects = [(New, 2), (Collect, 4), (Inspect, 2), (Derive, 5), (Link, 2), (Follow, 1)];
     let objects = objects.into_iter().chain([(Addresses, 4), (KnownCast, 1), (NullTest, 1), (Catch, 1)]);
@@ -131,6 +133,7 @@ impl Generator<'_> {
             Statement::NullTest if self.has_jit => self.read_behind_a_null_test(),
             Statement::Catch if self.has_jit && self.can_afford(120) => self.catch_objects(),
             Statement::Fault if self.has_jit => self.perhaps_fault(),
+            Statement::Pattern if self.can_afford(40) => self.pattern(),
             Statement::Narrow => self.pass_narrow_values(),
             _ => {
                 let ((ty, variable), depth) = (self.choose.pick(&self.scope.variables), self.choose.within(0..=3));
