@@ -178,7 +178,7 @@ pub struct Build {
     /// Leave a pass out; `tiedown passes` lists them
     #[arg(long, value_name = "PASS", value_delimiter = ',')]
     pub disable: Vec<String>,
-    /// Poll the byte gc_poll_requested on entries and back edges of GC functions, and call gc_poll when it is set
+    /// Poll the i32 gc_poll_requested on entries and back edges of GC functions, and call gc_poll when it is set
     #[arg(long)]
     pub place_polls: bool,
     /// Compile on this many threads; the output is the same
