@@ -275,9 +275,12 @@ fn split_section(operands: &[Operand], section: Section) -> (&[Operand], &[Opera
 
 impl MachineFunction {
     /// The parts of `inst`, if it is a call.
-    #[inline]
+    #[inline(always)]
     pub fn call_parts(&self, inst: Inst) -> Option<CallParts<'_>> {
-        let opcode = self.opcode(inst);
-        if opcode.is_call() { CallParts::parse(opcode, self.defs(inst), self.uses(inst)) } else { None }
+        if self.opcode(inst).is_call() { self.parse_call(inst) } else { None }
+    }
+
+    fn parse_call(&self, inst: Inst) -> Option<CallParts<'_>> {
+        CallParts::parse(self.opcode(inst), self.defs(inst), self.uses(inst))
     }
 }
