@@ -6,7 +6,7 @@
 //! Each variable is followed backwards from its reads to its definitions, over tables that are stamped and never
 //! cleared, so it costs at most its live range. Every join on the way gets a candidate phi. Candidates that merge only
 //! one value become aliases of it, and only the rest become instructions. Once the ranges have added up to several
-//! times the function, it pays to find [`shortcuts`] past the joins that cannot matter.
+//! times the function, it pays to find shortcuts past the joins that cannot matter.
 
 mod shortcuts;
 
