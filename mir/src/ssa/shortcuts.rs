@@ -2,7 +2,7 @@
 //!
 //! In reverse postorder, the paths from a dominator to a block stay within one interval. If that holds no definition,
 //! the block starts with what the dominator ends with. Myers's skew-binary jump pointers find the highest such dominator
-//! in logarithmic time, so many variables that live across many joins no longer cost their product.
+//! in logarithmic time, so many variables that live across many joins do not cost their product.
 
 use crate::analysis::{Cfg, Dominators};
 use crate::entities::Table;
