@@ -318,3 +318,17 @@ fn a_loop_holds_its_constant_only_if_a_register_is_free() {
         assert_eq!((makers.len(), *makers[0] == f.entry()), (1, is_hoisted), "beside {crowd} values");
     }
 }
+
+/// Each new object takes the register of one that dies between its call and the next.
+#[test]
+fn a_window_of_references_is_not_shuffled_between_statepoints() {
+    const CALLS: usize = 60;
+    for window in [4, 6, 8] {
+        let step = |at: usize| match at.checked_sub(window) {
+            None => format!("%r{at}:ref = call @allocate()"),
+            Some(old) => format!("%r{at}:ref = call @allocate()\nstore %r{at}, %r{old}, 8"),
+        };
+        let counts = spills(&format!("function @f() {{\n{}ret\n}}", lines(CALLS, step)), OptLevel::O2);
+        assert!(counts.moves as usize <= CALLS, "{window} references: {counts:?}");
+    }
+}

@@ -9,7 +9,7 @@ use tiedown_mir::entities::Table;
 use tiedown_mir::{Bank, PReg};
 
 use crate::ids::{Arena, find, ids};
-use crate::input::{Block, Demanding, Program};
+use crate::input::{Block, Demanding, Node, Program};
 use crate::liveness::{Liveness, Zone};
 use crate::spill::{Interval, IntervalData, Plan, Point};
 
@@ -80,7 +80,10 @@ pub struct Ranges {
     pub segment_of: Table<Interval, PackedOption<Segment>>,
     /// Each reference that is in a register during a statepoint, in order. These are the tied defs.
     pub roots: Vec<(Demanding, Interval)>,
-    is_root: Table<Interval, bool>,
+    /// The first statepoint of each that is such a reference. Empty if there are none.
+    first_statepoints: Table<Interval, PackedOption<Node>>,
+    /// The segments that start in the block at hand.
+    starts: Vec<(Point, Interval)>,
     /// A union-find forest.
     parents: Arena<Range, Range>,
     /// Those within a web that cross from one zone into another, and those between webs.
@@ -124,14 +127,15 @@ impl Ranges {
 
     fn find_roots(&mut self, program: &Program, plan: &Plan) {
         self.roots.clear();
-        self.is_root.reset(0, false);
+        self.first_statepoints.reset(0, None.into());
         for (statepoint, demands) in program.demands.iter().filter(|(_, demands)| !demands.bases.is_empty()) {
-            self.is_root.grow(plan.intervals.len(), false);
+            self.first_statepoints.grow(plan.intervals.len(), None.into());
             for interval in program.roots(demands).within(&plan.bindings).iter().filter_map(|binding| binding.expand())
             {
                 if plan.intervals[interval].end >= Point::write(demands.node) {
                     self.roots.push((statepoint, interval));
-                    self.is_root[interval] = true;
+                    let first = &mut self.first_statepoints[interval];
+                    *first = first.expand().unwrap_or(demands.node).into();
                 }
             }
         }
@@ -147,18 +151,15 @@ impl Ranges {
             _ => None,
         };
         let sources = sole_edge.map_or(&[][..], |edge| &plan.sources[plan.couplings[edge].sources]);
-        for (index, (interval, data)) in plan.intervals.each(intervals.all).enumerate() {
-            let &IntervalData { start, end, bank, .. } = data;
-            let crosses_call = Point::write(liveness.next_calls[start.next().node()]) <= end;
-            let is_entering = index < intervals.entering.len();
-            if !(data.is_needed()
-                && (is_entering | data.is_live_out | crosses_call || self.is_root.get(interval) == Some(&true)))
-            {
-                continue;
-            }
+        self.find_starts(program, liveness, plan, block);
+        for at in 0..self.starts.len() {
+            let (start, interval) = self.starts[at];
+            let data @ IntervalData { end, bank, .. } = plan.intervals[interval];
+            let crosses_call = Point::write(liveness.next_calls[data.start.next().node()]) <= end;
             let (hint, call_zone) = (data.hint.map(|reg| (reg, frequency)), crosses_call.then_some(zone));
             let own = RangeData { bank, hint, zone, call_zone, segment: None.into() };
-            let range = match sources.get(index).and_then(|source| self.range_of(source.expand()?)) {
+            let source = intervals.entering.position(interval).and_then(|index| sources.get(index));
+            let range = match source.and_then(|source| self.range_of(source.expand()?)) {
                 Some(range) => {
                     self.ranges[range].absorb(&own);
                     range
@@ -179,6 +180,31 @@ impl Ranges {
                 let input = followed.find_map(|input| self.range_of(input));
                 self.affinities.extend(input.map(|input| Affinity { ranges: [input, range], frequency }));
             }
+        }
+    }
+
+    /// Lists the intervals that start in `block` and are not local, each with the start of its segment, in order.
+    ///
+    /// In a function with roots, a new value's segment starts only where it first needs a lasting register. Until then
+    /// it is as good as local, so the result of one call may take the register of a reference that dies before the next.
+    #[inline]
+    fn find_starts(&mut self, program: &Program, liveness: &Liveness, plan: &Plan, block: Block) {
+        let (intervals, last) = (plan.blocks[block], program.blocks[block].nodes.last());
+        self.starts.clear();
+        for (interval, data) in plan.intervals.each(intervals.all).filter(|(_, data)| data.is_needed()) {
+            let call = Some(liveness.next_calls[data.start.next().node()]).filter(|&it| Point::write(it) <= data.end);
+            let statepoint = self.first_statepoints.get(interval).and_then(|first| first.expand());
+            if intervals.entering.contains(interval) {
+                self.starts.push((data.start, interval));
+            } else if call.is_some() && !self.roots.is_empty() {
+                let first = [call, statepoint].into_iter().flatten().fold(last, Node::min);
+                self.starts.push((data.start.max(Point::store(first)), interval));
+            } else if data.is_live_out || call.is_some() || statepoint.is_some() {
+                self.starts.push((data.start, interval));
+            }
+        }
+        if !self.roots.is_empty() {
+            self.starts.sort_unstable();
         }
     }
 
