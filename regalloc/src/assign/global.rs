@@ -217,12 +217,15 @@ impl Writer<'_> {
     fn cross(&mut self, program: &Program, plan: &Plan, id: Demanding, demands: &Demands) {
         let (point, mut taken) = (Point::write(demands.node), demands.taken());
         let uses = program.nodes[demands.node].uses;
+        let roots = self.ranges.roots[self.state.tied_defs.len()..].iter().take_while(|root| root.0 == id).count();
         for (at, operand) in program.operands.each(uses).filter(|_| !demands.is_open) {
             let Some(interval) = plan.bindings[at].expand() else { continue };
             let lives_on = plan.intervals[interval].end >= point;
             match (operand.constraint, self.ranges.range_of(interval)) {
-                // A value may stay in the register that it is fixed in.
-                (Constraint::Fixed(reg), _) if lives_on => taken = taken - (only(reg) - demands.destroyed),
+                // A value may stay in the register that it is fixed in, unless Ion could give that to a tied def.
+                (Constraint::Fixed(reg), _) if lives_on && roots == 0 => {
+                    taken = taken - (only(reg) - demands.destroyed)
+                }
                 // A tied use is in its def's register.
                 (Constraint::Reg, Some(range)) if !lives_on => {
                     self.state.open.iter_mut().filter(|it| it.range == range).for_each(|it| it.end = it.end.max(point))
@@ -238,7 +241,6 @@ impl Writer<'_> {
             counts[open.bank] += 1;
         }
         BANKS.into_iter().for_each(|bank| self.offer(bank, counts[bank], taken));
-        let roots = self.ranges.roots[self.state.tied_defs.len()..].iter().take_while(|root| root.0 == id).count();
         if news.is_empty() && roots == 0 {
             return;
         }
