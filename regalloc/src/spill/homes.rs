@@ -15,8 +15,9 @@ use crate::input::{Block, Demands, Node, NodeData, Origin, Program, Role, Value}
 use crate::place::{Place, SpillArea};
 use crate::registers::Supply;
 
-/// How many values a terminator keeps in registers for its edges. Others go through their homes.
-const MOST_HANDED_OVER: usize = 4;
+/// How many registers a terminator may hold, for its own operands and for values that it keeps for its edges. Others go
+/// through their homes. regalloc2 serves the kept values first, and would leave the operands no register in a small bank.
+const MOST_HELD: usize = 4;
 
 #[derive(Clone, Copy)]
 struct ValueFacts {
@@ -89,11 +90,11 @@ impl Homes {
                     self.values[def.value].born = if node == last { Node::new(0) } else { Node::new(node.index() + 1) };
                 }
             }
-            let mut handed_over = 0;
+            let mut held = program.nodes[last].operands().len();
             for (phi, arg) in data.succs.iter().flat_map(|edge| program.given(edge)) {
                 self.visit_home(program, phi, block, weight);
-                let run = if handed_over < MOST_HANDED_OVER { run } else { last };
-                handed_over += usize::from(self.read(program, arg, run, block, weight));
+                let run = if held < MOST_HELD { run } else { last };
+                held += usize::from(self.read(program, arg, run, block, weight));
             }
         }
         let taken = self.residents.choose(program, &mut self.lives, spare);
