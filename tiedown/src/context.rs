@@ -6,7 +6,9 @@ use std::time::Instant;
 use tiedown_codegen::{Compiler, Finisher};
 use tiedown_mir::analysis::Analyses;
 use tiedown_mir::verify::Verifier;
-use tiedown_mir::{Error, ErrorKind, Libcall, MachineFunction, Pass, PassContext, Result, Signature, Symbols, Target};
+use tiedown_mir::{
+    Error, ErrorKind, Libcall, MachineFunction, Opcode, Pass, PassContext, Result, Signature, Stage, Symbols, Target,
+};
 
 use crate::{Compiled, Pipeline, Stats};
 
@@ -111,7 +113,9 @@ impl Context {
         f.copy_from(input);
         self.finisher.begin(input);
         clock.lap("copy");
-        for pass in &mut self.passes {
+        // The stage does not tell whether an allocated function was saved before `frame` or after it.
+        let is_framed = has_prologue(input);
+        for pass in self.passes.iter_mut().filter(|pass| !(is_framed && pass.name() == "frame")) {
             let (name, stages) = (pass.name(), pass.stages());
             if !stages.contains(&f.stage) {
                 if self.pipeline.is_complete() || stages.iter().all(|&stage| stage < input.stage) {
@@ -152,6 +156,11 @@ impl Compiler for Context {
     fn compile_function(&mut self, f: &MachineFunction) -> Result<&Compiled> {
         self.compile(f)
     }
+}
+
+fn has_prologue(f: &MachineFunction) -> bool {
+    let mut insts = f.layout.iter().flat_map(|&block| f.insts(block));
+    f.stage == Stage::Allocated && insts.any(|&inst| f.opcode(inst) == Opcode::PROLOGUE)
 }
 
 /// Charges the time between laps to named passes. Without statistics it never reads the time.

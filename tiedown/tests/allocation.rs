@@ -332,3 +332,15 @@ fn a_window_of_references_is_not_shuffled_between_statepoints() {
         assert!(counts.moves as usize <= CALLS, "{window} references: {counts:?}");
     }
 }
+
+#[test]
+fn a_function_that_was_saved_with_its_prologue_gets_no_second() {
+    let text = "function @f(%x: i32) -> i32 {\n%c = icmp %x, 0, eq\nbranch %c, out, on\non:\ncall @g()\nret %x\nout:\nret i32 1\n}";
+    for (target, level) in TARGETS.iter().flat_map(|target| TIERS.map(|level| (target, level))) {
+        let (f, mut cx) = (&parse(target, text).functions[0], context(target, level));
+        let mut saved = None;
+        let mut save = |pass: &str, f: &MachineFunction| saved = (pass == "frame").then(|| f.clone()).or(saved.take());
+        let direct = cx.compile_observed(f, &mut save).unwrap().code.clone();
+        assert_eq!(cx.compile(&saved.unwrap()).unwrap().code, direct, "{target} {level:?}");
+    }
+}
