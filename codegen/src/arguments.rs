@@ -1,7 +1,7 @@
 //! Where arguments and results go.
 
 use tiedown_mir::target::Abi;
-use tiedown_mir::{Conv, Convention, PReg, Passing, Signature, Target, Type};
+use tiedown_mir::{Conv, PReg, Passing, Signature, Target, Type};
 
 /// Where one argument or result goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,7 @@ pub enum Place {
 #[derive(Clone, Debug)]
 pub struct Assigner {
     abi: &'static Abi,
+    word_bytes: u32,
     ints: &'static [PReg],
     floats: &'static [PReg],
     /// The integer registers taken or skipped.
@@ -33,14 +34,20 @@ pub struct Assigner {
 impl Assigner {
     /// For the arguments of a call in `conv`.
     pub fn arguments(target: &dyn Target, conv: Conv) -> Self {
-        let Convention { int_args: ints, float_args: floats, .. } = *target.convention(conv);
-        Assigner { abi: target.abi(), ints, floats, ints_used: 0, floats_used: 0, stack_end: 0, follow_to_stack: false }
+        let convention = target.convention(conv);
+        Self::new(target.abi(), convention.int_args, convention.float_args, 0)
+    }
+
+    #[inline]
+    fn new(abi: &'static Abi, ints: &'static [PReg], floats: &'static [PReg], stack_end: u32) -> Self {
+        let word_bytes = abi.word.bytes(abi.word);
+        Assigner { abi, word_bytes, ints, floats, ints_used: 0, floats_used: 0, stack_end, follow_to_stack: false }
     }
 
     /// For the results of a call in `conv`. Those on the stack lie above its `stack_bytes` of arguments.
     pub fn results(target: &dyn Target, conv: Conv, stack_bytes: u32) -> Self {
-        let Convention { int_results: ints, float_results: floats, .. } = *target.convention(conv);
-        Assigner { ints, floats, stack_end: stack_bytes, ..Self::arguments(target, conv) }
+        let convention = target.convention(conv);
+        Self::new(target.abi(), convention.int_results, convention.float_results, stack_bytes)
     }
 
     /// The assigner once it has placed the named parameters of `signature`.
@@ -53,8 +60,9 @@ impl Assigner {
     }
 
     /// The place of the next value.
+    #[inline]
     pub fn next(&mut self, ty: Type, passing: Passing) -> Place {
-        let (bytes, word) = (ty.bytes(self.abi.word), self.abi.word.bytes(self.abi.word));
+        let (bytes, word) = (ty.bytes(self.abi.word), self.word_bytes);
         if let Passing::ByVal { size, align } = passing {
             return self.take(size.max(8), align, self.abi.by_value_align);
         }
@@ -81,13 +89,14 @@ impl Assigner {
 
     /// The bytes of stack that the places so far take, padded to the stack's alignment.
     pub fn stack_bytes(&self) -> u32 {
-        self.stack_end.next_multiple_of(self.abi.stack_align)
+        (self.stack_end + self.abi.stack_align - 1) & self.abi.stack_align.wrapping_neg()
     }
 
     fn on_stack(&mut self, bytes: u32, align: u32) -> Place {
-        self.take(bytes, align, self.abi.word.bytes(self.abi.word))
+        self.take(bytes, align, self.word_bytes)
     }
 
+    #[inline(never)]
     fn take(&mut self, bytes: u32, align: u32, unit: u32) -> Place {
         // Sizes stop here, well short of overflow, and the frame is then refused as too large.
         const CEILING: u32 = 1 << 30;

@@ -97,11 +97,14 @@ impl Finisher {
             return;
         }
         for &inst in input.layout.iter().flat_map(|&block| input.insts(block)) {
-            let Some(call) = input.call_parts(inst) else { continue };
-            let (opcode, site) = (input.opcode(inst), &input.sites[call.site]);
+            let Some((site, callee)) = input.callee(inst) else { continue };
+            let opcode = input.opcode(inst);
             interface.has_tail_calls |= opcode == Opcode::TAIL_CALL;
-            if let Some(callee) = call.symbol().filter(|&callee| site.patchable || is_external(callee)) {
-                let signature = (input.stage == Stage::Generic).then(|| self.signatures.of_call(input, opcode, &call));
+            if let Operand::Symbol(callee, 0) = callee
+                && (site.patchable || is_external(callee))
+            {
+                let call = input.call_parts(inst).filter(|_| input.stage == Stage::Generic);
+                let signature = call.map(|call| self.signatures.of_call(input, opcode, &call));
                 let patch_id = site.patchable.then_some(site.id);
                 interface.calls.push(DirectCall { callee, conv: site.conv, signature, patch_id });
             }
@@ -151,8 +154,7 @@ impl<'a> Emitted<'a, '_> {
             interface.lowered = signatures.of_function(f);
         }
         interface.pinned = f.pinned;
-        let scan = || f.vregs.values().any(|vreg| vreg.ty.is_ref());
-        interface.has_references = image.stack_maps.table().map_or_else(scan, |table| table.has_references());
+        interface.has_references = image.stack_maps.table().map_or(f.has_references(), |table| table.has_references());
         (image.symbol, image.personality) = (f.symbol, f.personality);
         image.catch_types.clone_from(&f.catch_types);
         describe_calls(f, image, &mut interface);

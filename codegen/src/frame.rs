@@ -87,26 +87,29 @@ pub fn clobbers(f: &MachineFunction, target: &dyn Target, inst: Inst) -> RegSet 
 /// The registers that an allocated function writes, and whether it calls. Pairs and their halves are not expanded into
 /// each other.
 fn written(f: &MachineFunction, target: &dyn Target) -> (RegSet, bool) {
-    let (table, mut changed, mut calls) = (target.instructions(), RegSet::EMPTY, false);
+    let (table, mut changed, mut last_call) = (target.instructions(), RegSet::EMPTY, None);
     for &block in &f.layout {
         for &inst in f.insts(block) {
-            let opcode = f.opcode(inst);
-            let is_call = opcode.is_call();
+            let (opcode, mut kept) = (f.opcode(inst), Role::empty());
             if let Some(row) = opcode.row() {
                 changed |= table[row].clobbers;
-            } else if is_call {
-                (changed, calls) = (changed | clobbers(f, target, inst), true);
+            } else if let Some((site, _)) = f.callee(inst) {
+                let kind = (opcode, site.conv, site.gc_transition);
+                if last_call.replace(kind) != Some(kind) {
+                    changed |= clobbers(f, target, inst);
+                }
+                kept = Role::TIED;
             }
             for def in f.defs(inst) {
                 if let Operand::Phys(preg, role) = *def
-                    && !(is_call && role.contains(Role::TIED))
+                    && !role.intersects(kept)
                 {
                     changed = changed.with(preg);
                 }
             }
         }
     }
-    (changed, calls)
+    (changed, last_call.is_some())
 }
 
 /// The registers whose values the caller of `f` expects back.

@@ -223,9 +223,8 @@ pub struct CallParts<'a> {
 
 impl<'a> CallParts<'a> {
     /// Splits a call's operands, or gives `None` if they do not have the layout.
-    #[inline]
+    #[inline(always)]
     pub fn parse(opcode: Opcode, defs: &'a [Operand], uses: &'a [Operand]) -> Option<Self> {
-        let (results, relocated) = defs.split_at(defs.iter().take_while(|def| !def.is_tied()).count());
         let &[Operand::Site(site), callee, ref rest @ ..] = uses else { return None };
         let (rest, successors) = match (opcode, rest) {
             (Opcode::INVOKE, [rest @ .., Operand::Block(normal, _), Operand::Block(pad, _)]) => {
@@ -234,12 +233,25 @@ impl<'a> CallParts<'a> {
             (Opcode::CALL | Opcode::TAIL_CALL, _) => (rest, None),
             _ => return None,
         };
-        let (args, sections) =
-            rest.split_at(rest.iter().take_while(|operand| !matches!(operand, Operand::Section(_))).count());
-        let (rest, gc) = split_section(sections, Section::Gc);
-        let deopt = rest.get(1..).unwrap_or_default();
-        let (objects, gc) = gc.split_at(gc.iter().take_while(|root| matches!(root, Operand::Stack(..))).count());
-        Some(CallParts { results, relocated, site, callee, args, deopt, objects, gc, successors })
+        let mut call = CallParts {
+            results: defs,
+            relocated: &[],
+            site,
+            callee,
+            args: rest,
+            deopt: &[],
+            objects: &[],
+            gc: &[],
+            successors,
+        };
+        if defs.iter().any(|def| def.is_tied()) {
+            (call.results, call.relocated) = defs.split_at(defs.iter().take_while(|def| !def.is_tied()).count());
+        }
+        if let Some(at) = rest.iter().position(|operand| matches!(operand, Operand::Section(_))) {
+            call.args = &rest[..at];
+            [call.deopt, call.objects, call.gc] = split_sections(&rest[at..]);
+        }
+        Some(call)
     }
 
     /// Each argument with how it travels.
@@ -265,22 +277,34 @@ impl<'a> CallParts<'a> {
     }
 }
 
-#[inline]
-fn split_section(operands: &[Operand], section: Section) -> (&[Operand], &[Operand]) {
-    match operands.iter().position(|operand| matches!(operand, Operand::Section(found) if *found == section)) {
-        Some(at) => (&operands[..at], &operands[at + 1..]),
-        None => (operands, &[]),
-    }
+/// The deopt values, the stack objects and the roots among `sections`.
+fn split_sections(sections: &[Operand]) -> [&[Operand]; 3] {
+    let (deopt, gc) = match sections.iter().position(|&operand| operand == Operand::Section(Section::Gc)) {
+        Some(at) => (&sections[..at], &sections[at + 1..]),
+        None => (sections, &[][..]),
+    };
+    let (objects, gc) = gc.split_at(gc.iter().take_while(|root| matches!(root, Operand::Stack(..))).count());
+    [deopt.get(1..).unwrap_or_default(), objects, gc]
 }
 
 impl MachineFunction {
     /// The parts of `inst`, if it is a call.
-    #[inline(always)]
+    #[inline]
     pub fn call_parts(&self, inst: Inst) -> Option<CallParts<'_>> {
-        if self.opcode(inst).is_call() { self.parse_call(inst) } else { None }
+        let data = &self[inst];
+        if !data.opcode.is_call() {
+            return None;
+        }
+        let (defs, uses) = self.operands(inst).split_at(data.num_defs());
+        CallParts::parse(data.opcode, defs, uses)
     }
 
-    fn parse_call(&self, inst: Inst) -> Option<CallParts<'_>> {
-        CallParts::parse(self.opcode(inst), self.defs(inst), self.uses(inst))
+    /// The record and the callee of `inst`, if it is a call.
+    #[inline]
+    pub fn callee(&self, inst: Inst) -> Option<(&CallSite, Operand)> {
+        match self.opcode(inst).is_call().then(|| self.uses(inst))? {
+            &[Operand::Site(site), callee, ..] => Some((&self.sites[site], callee)),
+            _ => None,
+        }
     }
 }

@@ -80,6 +80,12 @@ impl<K: EntityRef, V: Clone> Table<K, V> {
         self.values.get(key.index())
     }
 
+    /// The same, to change.
+    #[inline]
+    pub fn get_mut(&mut self, key: K) -> Option<&mut V> {
+        self.values.get_mut(key.index())
+    }
+
     /// Every entry, in id order.
     #[inline]
     pub fn values(&self) -> &[V] {

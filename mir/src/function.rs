@@ -3,9 +3,10 @@
 use cranelift_entity::{EntityRef, PrimaryMap};
 
 use crate::lists::{List, Lists};
+use crate::summary::Summary;
 use crate::{
-    Block, CallSite, Flags, Inst, InstData, JumpTable, Label, Opcode, Operand, RegClass, RegisterFile, Signature, Site,
-    SourcePos, StackObject, SubReg, Symbol, Type, VReg,
+    Block, CallSite, Flags, Inst, InstData, JumpTable, Label, Opcode, Operand, RegClass, RegisterFile, Role, Signature,
+    Site, SourcePos, StackObject, SubReg, Symbol, Type, VReg,
 };
 
 crate::named_enum! {
@@ -111,6 +112,7 @@ pub struct MachineFunction {
     pub(crate) insts: PrimaryMap<Inst, InstData>,
     pub(crate) operands: Vec<Operand>,
     pub(crate) lists: Lists,
+    pub(crate) summary: Summary,
 }
 
 impl MachineFunction {
@@ -139,6 +141,7 @@ impl MachineFunction {
             insts: PrimaryMap::new(),
             operands: Vec::new(),
             lists: Lists::default(),
+            summary: Summary::default(),
         }
     }
 
@@ -174,6 +177,7 @@ impl MachineFunction {
         copy(&mut self.insts, &other.insts);
         self.operands.clone_from(&other.operands);
         self.lists.copy_from(&other.lists);
+        self.summary = other.summary;
     }
 
     /// Gives back spare capacity, for a function that will be kept a while.
@@ -303,7 +307,14 @@ impl MachineFunction {
     /// A new virtual register with no class.
     #[inline]
     pub fn new_vreg(&mut self, ty: Type) -> VReg {
-        self.vregs.push(VRegData { ty, class: None, def: Inst::NONE })
+        self.new_vreg_in(ty, None)
+    }
+
+    /// A new virtual register.
+    #[inline]
+    pub fn new_vreg_in(&mut self, ty: Type, class: Option<RegClass>) -> VReg {
+        self.summary.add_type(ty);
+        self.vregs.push(VRegData { ty, class, def: Inst::NONE })
     }
 
     /// A new virtual register with the type and class of `model`.
@@ -330,16 +341,38 @@ impl MachineFunction {
     /// A new instruction that is in no block yet. It becomes the def of the registers that it writes.
     #[inline]
     pub fn new_inst(&mut self, opcode: Opcode, operands: &[Operand], flags: Flags, pos: SourcePos) -> Inst {
-        let (start, len) = (self.operands.len() as u32, operands.len() as u32);
-        self.operands.extend_from_slice(operands);
-        let defs = self.claim_defs(self.insts.next_key(), operands);
-        self.insts.push(InstData { opcode, flags, pos, block: Block::NONE, start, len, defs })
+        self.new_inst_with(opcode, operands, flags, pos, |_, operand| operand)
+    }
+
+    /// The same, with what `map` makes of each operand in turn. It is shown the virtual registers.
+    #[inline(always)]
+    pub fn new_inst_with(
+        &mut self,
+        opcode: Opcode,
+        operands: &[Operand],
+        flags: Flags,
+        pos: SourcePos,
+        mut map: impl FnMut(&PrimaryMap<VReg, VRegData>, Operand) -> Operand,
+    ) -> Inst {
+        let (start, len, vregs) = (self.operands.len(), operands.len() as u32, &self.vregs);
+        self.operands.extend(operands.iter().map(|&operand| map(vregs, operand)));
+        self.summary.add_inst(self.stage, opcode, operands);
+        let defs = claim_defs(&mut self.vregs, self.insts.next_key(), &self.operands[start..]);
+        self.insts.push(InstData { opcode, flags, pos, block: Block::NONE, start: start as u32, len, defs })
+    }
+
+    /// Gives an instruction another opcode.
+    #[inline]
+    pub fn set_opcode(&mut self, inst: Inst, opcode: Opcode) {
+        self.summary.add_inst(self.stage, opcode, &[]);
+        self.insts[inst].opcode = opcode;
     }
 
     /// Gives an instruction another opcode and other operands.
     #[inline]
     pub fn replace(&mut self, inst: Inst, opcode: Opcode, operands: &[Operand]) {
-        let defs = self.claim_defs(inst, operands);
+        self.summary.add_inst(self.stage, opcode, operands);
+        let defs = claim_defs(&mut self.vregs, inst, operands);
         let data = &mut self.insts[inst];
         if operands.len() > data.num_operands() {
             data.start = self.operands.len() as u32;
@@ -348,18 +381,6 @@ impl MachineFunction {
             self.operands[data.start as usize..][..operands.len()].copy_from_slice(operands);
         }
         (data.opcode, data.len, data.defs) = (opcode, operands.len() as u32, defs);
-    }
-
-    #[inline]
-    fn claim_defs(&mut self, inst: Inst, operands: &[Operand]) -> u32 {
-        let mut defs = 0;
-        for def in operands.iter().take_while(|operand| operand.is_def()) {
-            if let Some(vreg) = def.vreg() {
-                self.vregs[vreg].def = inst;
-            }
-            defs += 1;
-        }
-        defs
     }
 
     /// Puts an instruction at the end of a block.
@@ -384,6 +405,21 @@ impl MachineFunction {
         }
         self.lists.set(&mut self.blocks[block].insts, insts);
     }
+}
+
+/// Makes `inst` the def of the registers that `operands` start by writing, and counts those operands.
+#[inline(always)]
+fn claim_defs(vregs: &mut PrimaryMap<VReg, VRegData>, inst: Inst, operands: &[Operand]) -> u32 {
+    let mut defs = 0;
+    for operand in operands {
+        match *operand {
+            Operand::Reg(reg) if reg.role.contains(Role::DEF) => vregs[reg.vreg].def = inst,
+            Operand::Phys(_, role) | Operand::Slot(_, role) if role.contains(Role::DEF) => {}
+            _ => break,
+        }
+        defs += 1;
+    }
+    defs
 }
 
 impl std::ops::Index<Inst> for MachineFunction {

@@ -26,6 +26,7 @@ mod opcode;
 mod operand;
 mod pass;
 pub mod registers;
+mod summary;
 pub mod target;
 pub mod types;
 mod uses;

@@ -46,18 +46,24 @@ impl UseCounts {
     pub fn adjust(&mut self, f: &MachineFunction, operands: &[Operand], change: i32) {
         for operand in operands {
             if let Operand::Reg(reg) = operand {
-                match self.0.get(reg.vreg) {
-                    Some(&count) => self.0[reg.vreg] = count.saturating_add_signed(change),
-                    None => self.count_new(f, reg.vreg, change),
-                }
+                self.adjust_one(f.vregs.len(), reg.vreg, change);
             }
         }
     }
 
+    /// Changes the count of one of a function's `vregs` registers.
+    #[inline(always)]
+    pub fn adjust_one(&mut self, vregs: usize, vreg: VReg, change: i32) {
+        match self.0.get_mut(vreg) {
+            Some(count) => *count = count.saturating_add_signed(change),
+            None => self.count_new(vregs, vreg, change),
+        }
+    }
+
     #[cold]
-    fn count_new(&mut self, f: &MachineFunction, vreg: VReg, change: i32) {
+    fn count_new(&mut self, vregs: usize, vreg: VReg, change: i32) {
         // With room to spare, since whoever made this register will make more.
-        self.0.grow(f.vregs.len() + f.vregs.len() / 4, 0);
+        self.0.grow(vregs + vregs / 2, 0);
         self.0[vreg] = 0u32.saturating_add_signed(change);
     }
 }

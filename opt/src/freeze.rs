@@ -4,7 +4,7 @@
 //! its `unchecked` promises, and reads zero where it read `undef`. That is one of the values that it could have had, and
 //! no later pass can take it for two.
 
-use tiedown_mir::entities::{EntityRef, Table};
+use tiedown_mir::entities::Table;
 use tiedown_mir::{Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage};
 
 use crate::aliases::Aliases;
@@ -28,7 +28,7 @@ impl Pass for ResolveFreeze {
     }
 
     fn run(&mut self, f: &mut MachineFunction, _: &mut PassContext<'_>) -> Result<Changed> {
-        if !(0..f.num_insts()).any(|index| f.opcode(Inst::new(index)) == Opcode::FREEZE) {
+        if !f.contains(Opcode::FREEZE) {
             return Ok(Changed::Nothing);
         }
         self.freezes.clear();
@@ -44,7 +44,7 @@ impl Pass for ResolveFreeze {
         // A copy would hide a comparison from the branch that selection fuses it with.
         self.aliases.clear();
         for &freeze in &self.freezes {
-            f[freeze].opcode = Opcode::COPY;
+            f.set_opcode(freeze, Opcode::COPY);
             if let value @ Operand::Reg(reg) = f.uses(freeze)[0]
                 && !f.vregs[reg.vreg].ty.is_ref()
             {

@@ -6,7 +6,6 @@
 //! Other vectors are passed and returned as their lanes, and a vector in deopt state is recorded as its lanes.
 //! An access that is volatile or has a trap code becomes one of an integer, if there is one of its size.
 
-use tiedown_mir::entities::EntityRef;
 use tiedown_mir::{
     Block, Changed, Extension, Flags, Inst, IntCond, MachineFunction, Opcode, Operand, Param, Pass, PassContext,
     Passing, Result, Role, Stage, Target, Type,
@@ -33,7 +32,7 @@ impl Pass for Scalarise {
     }
 
     fn run(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) -> Result<Changed> {
-        if !has_vectors(f) {
+        if !f.contains_vectors() && !f.signature.results.iter().any(|ty| ty.is_vector()) {
             return Ok(Changed::Nothing);
         }
         self.parts.clear();
@@ -59,17 +58,6 @@ impl Pass for Scalarise {
         signature.results = signature.results.iter().copied().flat_map(flatten).collect();
         Ok(if f.layout.len() == blocks { Changed::Instructions } else { Changed::ControlFlow })
     }
-}
-
-fn has_vectors(f: &MachineFunction) -> bool {
-    let is_vector = |operand: &Operand| matches!(operand, Operand::Const(ty, _) | Operand::Undef(ty) if ty.is_vector());
-    // Any other instruction that takes a constant vector also defines a vector.
-    let consumes = |opcode: Opcode| {
-        opcode.is_call() || matches!(opcode, Opcode::STORE | Opcode::RET | Opcode::BITCAST | Opcode::EXTRACT_LANE)
-    };
-    f.vregs.values().fold(false, |found, vreg| found | vreg.ty.is_vector())
-        || f.signature.results.iter().any(|ty| ty.is_vector())
-        || (0..f.num_insts()).map(Inst::new).any(|inst| consumes(f.opcode(inst)) && f.uses(inst).iter().any(is_vector))
 }
 
 struct Splitter<'a> {

@@ -66,6 +66,10 @@ impl Pass for PlaceFrame {
     }
 
     fn run(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) -> Result<Changed> {
+        // The stage does not tell whether a function was saved before this pass or after it.
+        if f.contains(Opcode::PROLOGUE) {
+            return Ok(Changed::Nothing);
+        }
         let target = cx.target;
         let saves = Saves {
             preserved: codegen::to_preserve(f, target),

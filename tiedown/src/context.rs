@@ -6,9 +6,7 @@ use std::time::Instant;
 use tiedown_codegen::{Compiler, Finisher};
 use tiedown_mir::analysis::Analyses;
 use tiedown_mir::verify::Verifier;
-use tiedown_mir::{
-    Error, ErrorKind, Libcall, MachineFunction, Opcode, Pass, PassContext, Result, Signature, Stage, Symbols, Target,
-};
+use tiedown_mir::{Error, ErrorKind, Libcall, MachineFunction, Pass, PassContext, Result, Signature, Symbols, Target};
 
 use crate::{Compiled, Pipeline, Stats};
 
@@ -19,7 +17,8 @@ pub type Observer<'a> = &'a mut dyn FnMut(&'static str, &MachineFunction);
 /// as new after an error.
 pub struct Context {
     pipeline: Pipeline,
-    passes: Vec<Box<dyn Pass>>,
+    /// Each with whether it is Tiedown's own.
+    passes: Vec<(Box<dyn Pass>, bool)>,
     analyses: Analyses,
     function: MachineFunction,
     verifier: Verifier,
@@ -106,16 +105,16 @@ impl Context {
             return Err(Error::invalid_ir(message).in_function(input));
         }
         self.analyses.invalidate();
+        f.copy_from(input);
+        clock.lap("copy");
         if options.verify || options.check {
-            self.verifier.function_sharing(input, Some(target), &mut self.analyses)?;
+            f.summarise();
+            self.verifier.function_sharing(f, Some(target), &mut self.analyses)?;
             clock.lap("verify");
         }
-        f.copy_from(input);
-        self.finisher.begin(input);
+        self.finisher.begin(f);
         clock.lap("copy");
-        // The stage does not tell whether an allocated function was saved before `frame` or after it.
-        let is_framed = has_prologue(input);
-        for pass in self.passes.iter_mut().filter(|pass| !(is_framed && pass.name() == "frame")) {
+        for (pass, is_standard) in &mut self.passes {
             let (name, stages) = (pass.name(), pass.stages());
             if !stages.contains(&f.stage) {
                 if self.pipeline.is_complete() || stages.iter().all(|&stage| stage < input.stage) {
@@ -125,6 +124,9 @@ impl Context {
             }
             let changed = pass.run(f, &mut PassContext { target, options, analyses: &mut self.analyses });
             self.analyses.changed(changed.map_err(|error| error.in_function(f))?);
+            if !*is_standard {
+                f.summarise();
+            }
             clock.lap(name);
             observer(name, f);
             if options.check {
@@ -132,6 +134,9 @@ impl Context {
                 self.verifier.function(f, Some(target)).map_err(blame)?;
                 if !self.analyses.is_current(f) {
                     return Err(Error::internal(format!("pass {name} changed edges and did not say so")).in_function(f));
+                }
+                if !f.is_summarised() {
+                    return Err(Error::internal(format!("pass {name} wrote an opcode or a type unseen")).in_function(f));
                 }
                 clock.lap("verify");
             }
@@ -156,11 +161,6 @@ impl Compiler for Context {
     fn compile_function(&mut self, f: &MachineFunction) -> Result<&Compiled> {
         self.compile(f)
     }
-}
-
-fn has_prologue(f: &MachineFunction) -> bool {
-    let mut insts = f.layout.iter().flat_map(|&block| f.insts(block));
-    f.stage == Stage::Allocated && insts.any(|&inst| f.opcode(inst) == Opcode::PROLOGUE)
 }
 
 /// Charges the time between laps to named passes. Without statistics it never reads the time.

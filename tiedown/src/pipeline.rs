@@ -75,13 +75,15 @@ struct Step {
     required: Option<&'static str>,
     /// It is a standard pass of the optimising tier.
     optimises: bool,
+    /// No embedder added it.
+    is_standard: bool,
     make: Factory,
 }
 
 impl Step {
     fn new(make: Factory, required: Option<&'static str>) -> Step {
         let pass = make();
-        Step { name: pass.name(), stages: pass.stages(), required, optimises: false, make }
+        Step { name: pass.name(), stages: pass.stages(), required, optimises: false, is_standard: true, make }
     }
 }
 
@@ -197,8 +199,8 @@ impl Pipeline {
         self.complete
     }
 
-    pub(crate) fn instantiate(&self) -> Vec<Box<dyn Pass>> {
-        self.steps.iter().map(|step| (step.make)()).collect()
+    pub(crate) fn instantiate(&self) -> Vec<(Box<dyn Pass>, bool)> {
+        self.steps.iter().map(|step| ((step.make)(), step.is_standard)).collect()
     }
 
     fn position(&self, name: &str) -> Result<usize> {
@@ -211,7 +213,8 @@ impl Pipeline {
     }
 
     fn insert<P: Pass + 'static>(&mut self, at: usize, make: impl Fn() -> P + Send + Sync + 'static) -> Result<()> {
-        self.edit(|steps| steps.insert(at, Step::new(Arc::new(move || Box::new(make())), None)))
+        let step = Step { is_standard: false, ..Step::new(Arc::new(move || Box::new(make())), None) };
+        self.edit(|steps| steps.insert(at, step))
     }
 
     fn edit(&mut self, change: impl FnOnce(&mut Vec<Step>)) -> Result<()> {

@@ -231,7 +231,9 @@ impl Selector<'_> {
         self.push(opcode, &scratch.operands, self.f[inst].flags);
 
         let start = self.state.out.len();
-        self.unpack(rules, &scratch.received, StackKind::Outgoing)?;
+        if !scratch.received.is_empty() {
+            self.unpack(rules, &scratch.received, StackKind::Outgoing)?;
+        }
         if let Some((normal, pad)) = call.successors {
             self.move_to_front_of(normal, start);
             for (&value, caught) in thrown.iter().zip(caught) {
@@ -278,7 +280,6 @@ impl Selector<'_> {
 
     /// Moves what was emitted from `start` on into an invoke's successor, which is selected already.
     fn move_to_front_of(&mut self, block: Block, start: usize) {
-        self.count_uses(start);
         self.state.out.extend_from_slice(self.f.insts(block));
         self.f.set_insts(block, &self.state.out[start..]);
         self.state.out.truncate(start);
@@ -327,11 +328,15 @@ impl Selector<'_> {
     }
 
     /// Adds the defs that take `value` from `place`. `unpack` finishes the job after the instruction.
+    #[inline]
     fn receive(&mut self, scratch: &mut Scratch, value: Operand, place: Place, by_value: bool) {
         let mut parts = [Operand::None; 2];
         match place {
+            Place::Reg(reg) if self.travels_as_itself(value, reg) => {
+                return scratch.operands.push(value.plain().with_role(Role::DEF).fixed(reg));
+            }
             Place::Reg(reg) => {
-                parts[0] = if self.travels_as_itself(value, reg) { value.plain() } else { self.temp(Type::I32) };
+                parts[0] = self.temp(Type::I32);
                 scratch.operands.push(parts[0].with_role(Role::DEF).fixed(reg));
             }
             Place::Pair(low, high) => {
@@ -374,6 +379,7 @@ impl Selector<'_> {
     }
 
     /// Puts `value` in `place`: by a store now, or by adding fixed uses.
+    #[inline(always)]
     fn send(
         &mut self,
         rules: &mut impl Rules,
@@ -384,19 +390,22 @@ impl Selector<'_> {
     ) -> Result<()> {
         match place {
             Place::Reg(reg) => uses.push(self.in_register(value).fixed(reg)),
-            Place::Pair(low, high) => {
-                let parts = match value.vreg() {
-                    Some(vreg) => self.halves()?.map(|half| Operand::part(vreg, half)),
-                    None => [0, self.f.bits(self.f.word)]
-                        .map(|shift| self.f.constant(self.f.word, value.number().unwrap_or(0) >> shift)),
-                };
-                uses.extend([self.in_register(parts[0]).fixed(low), self.in_register(parts[1]).fixed(high)]);
-            }
+            Place::Pair(low, high) => self.send_halves(uses, value, [low, high])?,
             Place::Stack(offset) => {
                 let to = self.argument_area(area, offset, self.f.type_of(value).bytes(self.f.word));
                 self.store(rules, value, to)?;
             }
         }
+        Ok(())
+    }
+
+    fn send_halves(&mut self, uses: &mut Vec<Operand>, value: Operand, [low, high]: [PReg; 2]) -> Result<()> {
+        let parts = match value.vreg() {
+            Some(vreg) => self.halves()?.map(|half| Operand::part(vreg, half)),
+            None => [0, self.f.bits(self.f.word)]
+                .map(|shift| self.f.constant(self.f.word, value.number().unwrap_or(0) >> shift)),
+        };
+        uses.extend([self.in_register(parts[0]).fixed(low), self.in_register(parts[1]).fixed(high)]);
         Ok(())
     }
 

@@ -6,6 +6,7 @@
 
 mod bulk;
 mod calls;
+mod fit;
 mod narrow;
 
 use arrayvec::ArrayVec;
@@ -14,15 +15,11 @@ use tiedown_mir::effects::Regions;
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
     Block, Changed, Error, Flags, Inst, InstDesc, MachineFunction, Opcode, Operand, Options, PReg, Pass, PassContext,
-    RegClass, RegOperand, RegisterFile, Result, Role, Scalar, SourcePos, Spec, Stage, SubReg, Target, Type, UseCounts,
-    VReg, VRegData,
+    RegClass, RegOperand, RegisterFile, Result, Role, Scalar, SourcePos, Stage, SubReg, Target, Type, UseCounts,
 };
 
 use calls::CallState;
 pub use calls::Unnamed;
-
-/// The most operands that a target instruction may have. An address counts as three.
-const MAX_OPERANDS: usize = 12;
 
 /// A target's patterns.
 pub trait Rules {
@@ -71,6 +68,7 @@ struct State {
     /// For each class, a bit for each class that it is a subclass of.
     supers: Vec<u64>,
     calls: CallState,
+    misfits: Vec<fit::Misfit>,
 }
 
 /// What [`Rules`] see of the function, and how they emit.
@@ -135,6 +133,12 @@ impl<R: Rules> Pass for Select<R> {
     }
 }
 
+/// Whether an instruction outlives selection with the operands that it has.
+#[inline]
+fn stays_as_it_is(opcode: Opcode) -> bool {
+    opcode.survives_selection() && !opcode.is_call() && !matches!(opcode, Opcode::PARAMS | Opcode::RET)
+}
+
 impl Selector<'_> {
     /// Gives every register its class, and counts uses and writes.
     fn prepare(&mut self, order: &[Block]) -> Result<()> {
@@ -168,7 +172,7 @@ impl Selector<'_> {
             for &inst in f.insts(block) {
                 uses.add(f, f.uses(inst));
                 stretches[inst] = stretch;
-                stretch += u32::from(!f.effects(inst).writes.is_empty());
+                stretch += u32::from(f.may_write(inst));
             }
         }
         Ok(())
@@ -181,16 +185,19 @@ impl Selector<'_> {
         self.f.insts(block).clone_into(&mut generic);
         for &inst in generic.iter().rev() {
             if !self.is_dead(inst) {
+                if stays_as_it_is(self.f.opcode(inst)) {
+                    self.state.out.push(inst);
+                    continue;
+                }
                 let start = self.state.out.len();
                 (self.stretch, self.pos) = (self.state.stretches.get(inst).copied().unwrap_or(0), self.f[inst].pos);
-                self.epoch = self.epoch.map(|_| self.state.epochs.before(inst));
-                self.dispatch(rules, inst).map_err(|error| error.at(self.f, inst))?;
-                match &mut self.state.out[start..] {
-                    [kept] if *kept == inst => continue,
-                    emitted @ [_, _, ..] => emitted.reverse(),
-                    _ => {}
+                if let Some(epoch) = &mut self.epoch {
+                    *epoch = self.state.epochs.before(inst);
                 }
-                self.count_uses(start);
+                self.dispatch(rules, inst).map_err(|error| error.at(self.f, inst))?;
+                if self.state.out.len() > start + 1 {
+                    self.state.out[start..].reverse();
+                }
             }
             self.state.uses.remove(self.f, self.f.uses(inst));
         }
@@ -200,18 +207,10 @@ impl Selector<'_> {
         Ok(())
     }
 
-    /// Counts the uses of what was emitted from `start` on.
-    #[inline]
-    fn count_uses(&mut self, start: usize) {
-        let State { uses, out, .. } = self.state;
-        for &inst in &out[start..] {
-            uses.add(self.f, self.f.uses(inst));
-        }
-    }
-
-    #[inline]
+    #[inline(always)]
     fn is_dead(&self, inst: Inst) -> bool {
-        self.f.defs(inst).iter().all(|&def| self.use_count(def) == 0) && !self.f.effects(inst).must_stay()
+        let is_read = |def: &Operand| self.use_count(*def) > 0;
+        !self.f.defs(inst).iter().any(is_read) && !self.f.effects(inst).must_stay()
     }
 
     #[inline(always)]
@@ -220,10 +219,6 @@ impl Selector<'_> {
             Opcode::PARAMS => self.lower_params(rules, inst),
             Opcode::RET => self.lower_return(rules, inst),
             Opcode::CALL | Opcode::INVOKE | Opcode::TAIL_CALL => self.lower_call(rules, inst),
-            opcode if opcode.survives_selection() => {
-                self.state.out.push(inst);
-                Ok(())
-            }
             _ => rules.select(self, inst),
         }
     }
@@ -282,7 +277,7 @@ impl Selector<'_> {
     #[inline]
     pub fn temp(&mut self, ty: Type) -> Operand {
         let class = if ty.is_vector() { self.target.class_for(ty) } else { self.state.classes[ty.scalar() as usize] };
-        self.f.vregs.push(VRegData { ty, class, def: Inst::NONE }).into()
+        self.f.new_vreg_in(ty, class).into()
     }
 
     /// `value` as a plain use of a register, made here if it is a constant.
@@ -305,93 +300,17 @@ impl Selector<'_> {
     /// Emits an instruction exactly as given.
     #[inline]
     pub fn push(&mut self, opcode: Opcode, operands: &[Operand], flags: Flags) -> Inst {
-        let inst = self.f.new_inst(opcode, operands, flags, self.pos);
+        let uses = &mut self.state.uses;
+        let inst = self.f.new_inst_with(opcode, operands, flags, self.pos, |vregs, operand| {
+            if let Operand::Reg(reg) = operand
+                && !reg.role.contains(Role::DEF)
+            {
+                uses.adjust_one(vregs.len(), reg.vreg, 1);
+            }
+            operand
+        });
         self.state.out.push(inst);
         inst
-    }
-
-    /// [`emit_with`](Self::emit_with) and no flags.
-    #[inline]
-    pub fn emit(&mut self, opcode: Opcode, operands: &[Operand]) -> Inst {
-        self.emit_with(opcode, operands, Flags::NONE)
-    }
-
-    /// Emits a target instruction, making its operands what its row asks for. Roles and fixed registers come from the
-    /// row. A constant where a register is needed is put in one, a register that is too wide is read through its low
-    /// part, and one of another class is copied.
-    pub fn emit_with(&mut self, opcode: Opcode, operands: &[Operand], flags: Flags) -> Inst {
-        let mut fitted = ArrayVec::<_, MAX_OPERANDS>::new();
-        let mut renamed_defs = 0;
-        for &spec in opcode.desc(self.table).operands {
-            let at = fitted.len();
-            let operand = match (spec, operands[at]) {
-                (Spec::Reg(class, role, fixed), value) => {
-                    let operand = self.fit(value, class, role, fixed);
-                    if role.contains(Role::DEF) && operand.vreg() != value.vreg() {
-                        renamed_defs = at + 1;
-                    }
-                    operand
-                }
-                (Spec::Address(class) | Spec::RegOrAddress(_, class), address @ Operand::Address { .. }) => {
-                    let base = operands[at + 1];
-                    fitted.push(address);
-                    fitted.push(if base.is_constant() { base } else { self.fit(base, class, Role::empty(), None) });
-                    self.fit(operands[at + 2], class, Role::empty(), None)
-                }
-                (Spec::RegOrAddress(class, _), value) => self.fit(value, class, Role::SLOT_OK, None),
-                (_, other) => other,
-            };
-            fitted.push(operand);
-        }
-        debug_assert_eq!(fitted.len(), operands.len(), "operands of {}", opcode.desc(self.table).name);
-        let inst = self.push(opcode, &fitted, flags);
-        for (&asked, &made) in operands.iter().zip(&fitted[..renamed_defs]) {
-            if made.vreg() != asked.vreg() {
-                self.copy(asked, made);
-            }
-        }
-        inst
-    }
-
-    /// The operand that holds `value` as a row asks.
-    #[inline(always)]
-    fn fit(&mut self, value: Operand, class: RegClass, role: Role, fixed: Option<PReg>) -> Operand {
-        let (vreg, sub) = match value {
-            Operand::Reg(RegOperand { vreg, sub: SubReg::WHOLE, .. })
-                if self.f.vregs[vreg]
-                    .class
-                    .is_some_and(|own| own == class || self.state.supers[usize::from(own.0)] >> class.0 & 1 != 0) =>
-            {
-                (vreg, SubReg::WHOLE)
-            }
-            Operand::None => return value,
-            Operand::Phys(preg, _) => return Operand::Phys(preg, role - Role::SLOT_OK),
-            _ => self.convert(value, class, role),
-        };
-        Operand::Reg(RegOperand { vreg, sub, role, fixed })
-    }
-
-    /// A register and part of it that serves as `class`, holding `value` unless it is for a def.
-    #[inline(never)]
-    fn convert(&mut self, mut value: Operand, class: RegClass, role: Role) -> (VReg, SubReg) {
-        let needed = self.file.class(class);
-        if let Operand::Reg(reg) = &mut value
-            && let Some(own) = self.f.vregs[reg.vreg].class.filter(|_| !role.contains(Role::DEF))
-        {
-            let own_desc = self.file.class(own);
-            if own_desc.bank == needed.bank && own_desc.bits > needed.bits {
-                reg.sub = self.part(0, needed.bits).unwrap_or(reg.sub);
-            }
-            if !reg.sub.is_whole() && self.file.part_fits(own, reg.sub, class) {
-                return (reg.vreg, reg.sub);
-            }
-        }
-        let ty = self.f.type_of(value);
-        let vreg = self.f.vregs.push(VRegData { ty, class: Some(class), def: Inst::NONE });
-        if !role.contains(Role::DEF) {
-            self.copy(vreg.into(), value);
-        }
-        (vreg, SubReg::WHOLE)
     }
 
     /// The subregister index of these bits.
@@ -409,6 +328,11 @@ impl Selector<'_> {
         flags: Flags,
     ) -> Result<()> {
         let inst = self.f.new_inst(opcode, operands, flags, self.pos);
+        if stays_as_it_is(opcode) {
+            self.state.uses.add(self.f, self.f.uses(inst));
+            self.state.out.push(inst);
+            return Ok(());
+        }
         self.dispatch(rules, inst)
     }
 

@@ -13,7 +13,7 @@ mod place;
 pub use place::Place;
 
 use crate::opcode::GENERIC;
-use crate::{Flags, Inst, InstDesc, IntCond, MachineFunction, Opcode, Operand, Ordering, Safepoint, Traits};
+use crate::{Flags, Inst, InstData, InstDesc, IntCond, MachineFunction, Opcode, Operand, Ordering, Safepoint, Traits};
 
 bitflags::bitflags! {
     /// A set of abstract regions. Two instructions are independent unless one writes a region that the other touches.
@@ -239,9 +239,11 @@ impl MachineFunction {
             && matches!(self.uses(inst), &[Operand::Site(site), ..] if self.sites[site].safepoint != Safepoint::Leaf)
     }
 
-    /// Whether any virtual register is a reference.
-    pub fn has_references(&self) -> bool {
-        self.vregs.values().any(|vreg| vreg.ty.is_ref())
+    /// A quick bound on [`Effects::writes`] for a generic opcode: if this is false, that is empty.
+    #[inline]
+    pub fn may_write(&self, inst: Inst) -> bool {
+        let InstData { opcode, flags, .. } = self[inst];
+        !BY_OPCODE[opcode.index()].writes.is_empty() | flags.volatile | (flags.ordering != Ordering::Plain)
     }
 
     /// Whether the function's safepoints list their roots already. Each reference must then keep its name, since a

@@ -71,6 +71,7 @@ pub(super) fn parse<'a>(
     }
     body.infer_types()?;
     body.resolve_numbers()?;
+    body.f.summarise();
     body.p.map.functions.insert(body.f.name.clone(), body.map);
     Ok(body.locals)
 }

@@ -74,6 +74,9 @@ impl Emit<'_> {
     /// Notes that `row` was emitted.
     #[inline]
     pub(super) fn track_flags(&mut self, row: &Row, operands: &[Operand]) {
+        if !row.tests_result && matches!(self.known, Known::Nothing) {
+            return;
+        }
         let defined = operands.first().and_then(|first| first.preg()).filter(|_| row.defines);
         self.known = match (defined, self.known) {
             (Some(reg), _) if row.tests_result => Known::Result(reg, row.width),

@@ -151,7 +151,7 @@ impl Emit<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn inst(&mut self, inst: Inst) -> Result<()> {
         let (opcode, operands) = (self.f.opcode(inst), self.f.operands(inst));
         if let Some(row) = opcode.row() {
@@ -185,9 +185,16 @@ impl Emit<'_> {
         self.put_row(op.row(width), operands);
     }
 
-    fn put_row(&mut self, row: &Row, operands: &[Operand]) {
-        if let Some(code) = self.trap.filter(|_| may_fault(row, operands)) {
+    #[inline(never)]
+    fn note_trap(&mut self, code: TrapCode, row: &Row, operands: &[Operand]) {
+        if may_fault(row, operands) {
             self.code.traps.push((self.offset(), code));
+        }
+    }
+
+    fn put_row(&mut self, row: &Row, operands: &[Operand]) {
+        if let Some(code) = self.trap {
+            self.note_trap(code, row, operands);
         }
         if let Some(field) = encode(row, operands, &self.code.frame, &mut self.code.bytes) {
             self.refer(field, operands[usize::from(row.rm)], operands[usize::from(row.rm) + 1]);

@@ -8,18 +8,18 @@ use crate::table::{ABSENT, Field, Row, Width};
 /// More than the longest instruction, so that every field can be written as a whole word.
 const ROOM: usize = 32;
 
-/// An instruction's bytes up to its displacement, of which there are at most eight.
-#[derive(Clone, Copy, Default)]
-struct Head {
-    bits: u64,
-    len: u8,
+/// Writes an instruction's fields one after another, each as a whole word that the next overwrites.
+struct Fields<'a> {
+    room: &'a mut [u8; ROOM],
+    len: usize,
 }
 
-impl Head {
-    #[inline]
-    fn push(&mut self, bits: impl Into<u64>, len: u8) {
-        self.bits |= bits.into().wrapping_shl(u32::from(self.len) * 8);
-        self.len += len;
+impl Fields<'_> {
+    /// Adds the first `len` of `bytes`.
+    #[inline(always)]
+    fn push<const N: usize>(&mut self, bytes: [u8; N], len: u8) {
+        self.room[self.len & 15..][..N].copy_from_slice(&bytes);
+        self.len += usize::from(len);
     }
 }
 
@@ -80,16 +80,13 @@ impl Rm {
         rm
     }
 
-    /// Adds the ModRM and SIB bytes, and gives the size of the displacement.
-    #[inline]
-    fn write(self, reg: u8, head: &mut Head) -> u8 {
+    /// Adds the ModRM and SIB bytes and the displacement.
+    #[inline(always)]
+    fn write(self, reg: u8, fields: &mut Fields<'_>) {
         let (reg, base) = ((reg & 7) << 3, self.base & 7);
         let (mode, len) = match self.mode {
-            Mode::Absent => return 0,
-            Mode::Register => {
-                head.push(0xC0 | reg | base, 1);
-                return 0;
-            }
+            Mode::Absent => return,
+            Mode::Register => return fields.push([0xC0 | reg | base], 1),
             Mode::Rip | Mode::Absolute => (0, 4),
             Mode::Based if self.displacement == 0 && base != NO_BASE => (0, 0),
             Mode::Based if i8::try_from(self.displacement).is_ok() => (0x40, 1),
@@ -97,11 +94,11 @@ impl Rm {
         };
         if self.index != NO_INDEX || base == 4 || self.mode == Mode::Absolute {
             let sib = (self.scale.trailing_zeros() as u8) << 6 | (self.index & 7) << 3 | base;
-            head.push(u16::from_le_bytes([mode | reg | 4, sib]), 2);
+            fields.push([mode | reg | 4, sib], 2);
         } else {
-            head.push(mode | reg | base, 1);
+            fields.push([mode | reg | base], 1);
         }
-        len
+        fields.push(self.displacement.to_le_bytes(), len);
     }
 }
 
@@ -125,61 +122,66 @@ pub(crate) fn encode(row: &Row, operands: &[Operand], frame: &Frame, out: &mut V
         Some(&[Operand::Slot(slot, _), ..]) => Rm::based(frame.slot(slot)),
         _ => Rm::new(Mode::Absent, 0, 0),
     };
-    let number = if row.number == Field::Implied { 0 } else { operands[last].number().unwrap_or(0) };
-    let number_len = match row.number {
+    let (number, number_len) = match row.number {
+        Field::Implied => (0, 0),
+        _ => place_number(row, operands[last].number().unwrap_or(0), &mut opcode, &mut rm),
+    };
+
+    let start = out.len();
+    out.extend_from_slice(&[0; ROOM]);
+    let mut fields = Fields { room: out.last_chunk_mut()?, len: 0 };
+    let extensions = (reg >> 3) << 2 | (rm.index >> 3) << 1 | rm.base >> 3;
+    if row.vex {
+        let (map, end) = (row.escapes.bits as u8, (!number_at(row.vvvv, 0) & 15) << 3 | row.prefixes.bits as u8);
+        if map == 1 && !row.rex_w && extensions & 3 == 0 {
+            fields.push([0xC5, (!extensions & 4) << 5 | end], 2);
+        } else {
+            fields.push([0xC4, !extensions << 5 | map, u8::from(row.rex_w) << 7 | end], 3);
+        }
+    } else {
+        fields.push(row.prefixes.bits.to_le_bytes(), row.prefixes.len);
+        let rex = u8::from(row.rex_w) << 3 | extensions;
+        // With no REX prefix, byte registers 4 to 7 are `ah` to `bh`.
+        let low_byte = || row.byte_reg && reg >= 4 || row.byte_rm && rm.mode == Mode::Register && rm.base >= 4;
+        fields.push([0x40 | rex], (rex != 0 || low_byte()).into());
+        fields.push(row.escapes.bits.to_le_bytes(), row.escapes.len);
+    }
+    fields.push([opcode], 1);
+    rm.write(reg, &mut fields);
+    let displacement_end = start + fields.len;
+    fields.push(number.to_le_bytes(), number_len);
+    let end = start + fields.len;
+    out.truncate(end);
+    (rm.mode == Mode::Rip).then(|| displacement_end as u32 - 4)
+}
+
+/// Gives the immediate and its size, having chosen the shortest form for it.
+#[inline(always)]
+fn place_number(row: &Row, number: i64, opcode: &mut u8, rm: &mut Rm) -> (i64, u8) {
+    let len = match row.number {
         Field::Cond => {
-            opcode += number as u8;
+            *opcode += number as u8;
             0
         }
         Field::Count if number == 1 => {
-            opcode += 0x10;
+            *opcode += 0x10;
             0
         }
         Field::Byte | Field::Count => 1,
         Field::WholeImm => 1 << row.width as u8,
         Field::ShortImm if row.width != Width::W8 && i8::try_from(number).is_ok() => {
-            opcode |= 2;
+            *opcode |= 2;
             1
         }
         Field::Imm | Field::ShortImm => {
             if row.accumulator != 0 && rm.mode == Mode::Register && rm.base == 0 {
-                (opcode, rm.mode) = (row.accumulator, Mode::Absent);
+                (*opcode, rm.mode) = (row.accumulator, Mode::Absent);
             }
             1 << row.width.min(Width::W32) as u8
         }
         _ => 0,
     };
-
-    let mut head = Head::default();
-    let extensions = (reg >> 3) << 2 | (rm.index >> 3) << 1 | rm.base >> 3;
-    if row.vex {
-        let (map, end) = (row.escapes.bits as u8, (!number_at(row.vvvv, 0) & 15) << 3 | row.prefixes.bits as u8);
-        if map == 1 && !row.rex_w && extensions & 3 == 0 {
-            head.push(u16::from_le_bytes([0xC5, (!extensions & 4) << 5 | end]), 2);
-        } else {
-            head.push(u32::from_le_bytes([0xC4, !extensions << 5 | map, u8::from(row.rex_w) << 7 | end, 0]), 3);
-        }
-    } else {
-        head.push(row.prefixes.bits, row.prefixes.len);
-        let rex = u8::from(row.rex_w) << 3 | extensions;
-        // With no REX prefix, byte registers 4 to 7 are `ah` to `bh`.
-        let low_byte = (row.byte_reg & (reg >= 4)) | (row.byte_rm & (rm.mode == Mode::Register) & (rm.base >= 4));
-        let wanted = u8::from((rex != 0) | low_byte);
-        head.push(wanted << 6 | rex, wanted);
-        head.push(row.escapes.bits, row.escapes.len);
-    }
-    head.push(opcode, 1);
-    let displacement_len = rm.write(reg, &mut head);
-
-    let (start, displacement_at) = (out.len(), usize::from(head.len & 15));
-    let number_at = displacement_at + usize::from(displacement_len & 7);
-    out.extend_from_slice(&[0; ROOM]);
-    let room = &mut out[start..start + ROOM];
-    room[..8].copy_from_slice(&head.bits.to_le_bytes());
-    room[displacement_at..][..4].copy_from_slice(&rm.displacement.to_le_bytes());
-    room[number_at..][..8].copy_from_slice(&number.to_le_bytes());
-    out.truncate(start + number_at + number_len);
-    (rm.mode == Mode::Rip).then_some((start + displacement_at) as u32)
+    (number, len)
 }
 
 #[cfg(test)]
