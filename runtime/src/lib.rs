@@ -10,6 +10,7 @@ mod arch;
 pub mod gc;
 mod jit;
 mod os;
+pub mod traps;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

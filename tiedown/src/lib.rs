@@ -30,6 +30,7 @@
 //! | Compile, with one for each thread | [`Context`] |
 //! | Run, replace, patch and free code | `Jit`, with the default feature `jit` |
 //! | Find roots and deopt values on the stack | `gc`, with the same |
+//! | Catch a trap or a stack overflow | `traps`, with the same |
 //! | Write a pass or a target | [`mir::Pass`], [`mir::Target`] and [`codegen`] |
 //! | Tell errors apart | [`ErrorKind`] |
 //! | Write an object file | `elf`, with the feature `object` |
@@ -60,7 +61,7 @@ pub use tiedown_mir as mir;
 pub use tiedown_mir::{Error, ErrorKind, OptLevel, Options, Result};
 #[cfg(feature = "jit")]
 pub use tiedown_runtime::{
-    Entry, Function, Jit, JitOptions, Loaded, Scope, Storage, gc, load_library, runtime_function,
+    Entry, Function, Jit, JitOptions, Loaded, Scope, Storage, gc, load_library, runtime_function, traps,
 };
 
 /// Polls, and the stack maps that say where references are. A front end gives values the type `ref` and writes ordinary

@@ -4,7 +4,7 @@ use std::ptr;
 
 use tiedown_codegen::maps::{Address, FrameLayout, Place, Register};
 
-use crate::arch::{self, CALLEE_SAVED, REGISTERS, STACK_POINTER, Saved};
+use crate::arch::{self, CALLEE_SAVED, Interrupted, REGISTERS, STACK_POINTER, Saved};
 
 /// A set of registers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,8 +29,8 @@ impl FromIterator<Register> for Registers {
 
 /// A frame that is waiting in a call.
 ///
-/// Every cursor comes from [`with_cursor`] and is moved only by a frame's own description. So its addresses are those
-/// of live frames, which is what makes the reads here safe.
+/// Every cursor comes from [`with_cursor`] or a signal, and is moved only by a frame's own description. So its addresses
+/// are those of live frames, which is what makes the reads here safe.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Cursor {
     /// The call's return address, or zero beyond the outermost frame.
@@ -62,10 +62,20 @@ pub(super) unsafe fn write(address: usize, value: usize) {
 }
 
 impl Cursor {
+    /// Beyond the outermost frame.
+    pub(super) const END: Cursor =
+        Cursor { pc: 0, sp: 0, homes: [0; _], fresh: Registers(0), pinned_within: Registers(0), faulted: false };
+
+    /// At the instruction that a thread was about to run, which appears as a call that returns to its second byte.
+    pub(super) fn interrupted(thread: &Interrupted<'_>) -> Cursor {
+        let mut cursor = Cursor { pc: thread.pc().wrapping_add(1), sp: thread.sp(), ..Cursor::END };
+        thread.homes().into_iter().for_each(|(register, home)| cursor.homes[usize::from(register)] = home);
+        cursor
+    }
+
     /// At the caller of the frame with this CFA, which has its registers in `saved`.
     pub(super) fn above(cfa: usize, saved: impl Iterator<Item = (Register, usize)>) -> Cursor {
-        let (fresh, pinned_within) = Default::default();
-        let mut cursor = Cursor { pc: 0, sp: 0, homes: [0; REGISTERS], fresh, pinned_within, faulted: false };
+        let mut cursor = Cursor::END;
         cursor.step(cfa, saved);
         cursor
     }
@@ -107,6 +117,11 @@ impl Cursor {
     /// The value of a callee-saved register.
     pub(super) fn value(&self, register: Register) -> usize {
         self.address(Address { register, offset: 0 })
+    }
+
+    /// The values of [`CALLEE_SAVED`].
+    pub(super) fn callee_saved(&self) -> [usize; CALLEE_SAVED.len()] {
+        CALLEE_SAVED.map(|register| self.value(register))
     }
 
     /// Whether the direct callee saved this register.
@@ -152,7 +167,7 @@ impl Cursor {
     /// `pad` is the pad of this frame's call, and the abandoned frames have nothing to drop.
     pub(super) unsafe fn land(&self, pad: usize, exception: usize, selector: i32) -> ! {
         // SAFETY: the caller's promise.
-        unsafe { arch::jump(&CALLEE_SAVED.map(|register| self.value(register)), self.sp, selector, pad, exception) }
+        unsafe { arch::jump(&self.callee_saved(), self.sp, selector, pad, exception) }
     }
 }
 

@@ -3,10 +3,11 @@
 use tiedown_codegen::maps::{Register, StackMap, Table};
 use tiedown_mir::{Error, Result};
 
+use super::anchor::Exits;
 use super::cursor::Cursor;
 use super::native::{self, Rule, Rules};
 use super::{Frame, Stack};
-use crate::arch::{CALLEE_SAVED, WaitingCall};
+use crate::arch::{self, CALLEE_SAVED, WaitingCall};
 use crate::jit::{Body, Callee, lazy};
 
 /// How many calls a walk remembers. Each takes about 300 bytes of the walking thread's stack.
@@ -53,6 +54,10 @@ impl<'a> Site<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Until {
     End,
+    /// At the end of the stack's own frames, or at an exit that would be an error.
+    Sampled,
+    /// At the innermost [`catch`](crate::traps::catch).
+    Catch,
     /// At the first native frame beyond a JIT frame, or that lies above `passed_below` and has landing pads.
     Native {
         passed_below: usize,
@@ -80,12 +85,22 @@ pub struct Frames<'a> {
     current: Option<usize>,
     until: Until,
     later: Vec<Later>,
+    /// What leads past native frames, in place of their unwind information.
+    exits: Option<Exits>,
+    /// The walk has ended at the native frame that `until` names.
+    is_reached: bool,
 }
 
 impl<'a> Frames<'a> {
     pub(super) fn new(stack: &'a Stack<'_>, until: Until) -> Self {
-        let (rules, addresses, oldest, current, later) = Default::default();
-        Frames { cursor: stack.top, rules, sites: [const { None }; _], addresses, oldest, current, until, later }
+        let (rules, addresses, oldest, current, later, is_reached) = Default::default();
+        let (cursor, exits, sites) = (stack.top, stack.exits, [const { None }; _]);
+        Frames { cursor, rules, sites, addresses, oldest, current, until, later, exits, is_reached }
+    }
+
+    /// The registers of the native frame at which the walk has ended, if it did so at the one that was asked for.
+    pub(super) fn reached(&self) -> Option<&Cursor> {
+        self.is_reached.then_some(&self.cursor)
     }
 
     /// Moves the cursor to the next JIT frame.
@@ -160,6 +175,7 @@ impl<'a> Frames<'a> {
         if !matches!(found, Ok(Some(_))) {
             self.cursor.finish();
             self.later.clear();
+            self.exits = None;
         }
         found
     }
@@ -167,7 +183,14 @@ impl<'a> Frames<'a> {
     fn try_search(&mut self, mut beyond_jit: bool) -> Result<Option<usize>> {
         loop {
             let pc = self.cursor.pc();
-            if pc == 0 {
+            if pc == 0 && self.exits.is_some() {
+                match self.exits.as_mut().and_then(Exits::next) {
+                    Some(Ok(cursor)) => self.cursor = cursor,
+                    Some(Err(_)) if matches!(self.until, Until::Sampled) => return Ok(None),
+                    Some(Err(error)) => return Err(error.clone()),
+                    None => self.exits = None,
+                }
+            } else if pc == 0 {
                 match self.later.pop() {
                     None => return Ok(None),
                     Some(Later::Stack(top)) => self.cursor = *top,
@@ -188,7 +211,12 @@ impl<'a> Frames<'a> {
                 beyond_jit = true;
             } else if let Some(site) = self.look_up()? {
                 return Ok(Some(self.remember(pc, site)));
-            } else if beyond_jit && matches!(self.until, Until::Native { .. }) {
+            } else if self.exits.is_some() {
+                self.cursor.finish();
+            } else if beyond_jit && matches!(self.until, Until::Native { .. })
+                || matches!(self.until, Until::Catch) && pc == arch::catching_pc()
+            {
+                self.is_reached = true;
                 return Ok(None);
             } else if let Some(rule) = self.rules.at(&self.cursor)? {
                 if rule.has_pads
@@ -215,7 +243,7 @@ impl<'a> Frames<'a> {
         let stop = match table.filter(|_| map.is_some() || body.call_ending_at(return_address).is_some()) {
             Some(table) => Stop::Call { body, table, map },
             None => {
-                let rule = native::decode(&self.cursor)?;
+                let rule = native::decode(&self.cursor, body.unwind_entries())?;
                 Stop::Fault { body, rule: rule.ok_or_else(|| Error::internal("a JIT function has no return address"))? }
             }
         };

@@ -15,6 +15,7 @@
 //! # collect();
 //! ```
 
+mod anchor;
 mod cursor;
 mod frame;
 mod frames;
@@ -23,6 +24,8 @@ mod throw;
 
 use std::marker::PhantomData;
 
+use anchor::Exits;
+pub use anchor::{Anchor, sample};
 use cursor::Cursor;
 pub(crate) use cursor::Registers;
 pub use frame::{Frame, Root, Value};
@@ -33,24 +36,51 @@ use tiedown_codegen::maps::Register;
 use tiedown_mir::Result;
 
 use crate::Function;
+use crate::arch::{CALLEE_SAVED, Interrupted};
 
 /// Calls `visit` with the frames that are on this thread's stack.
 #[inline]
 pub fn walk<R>(visit: impl FnOnce(&Stack<'_>) -> R) -> R {
-    cursor::with_cursor(|top| visit(&Stack { top, frames: PhantomData }))
+    cursor::with_cursor(|top| visit(&Stack { top, exits: None, frames: PhantomData }))
 }
 
-/// The frames of a thread that is inside [`walk`].
+/// The frames of a thread that is inside [`walk`], or those of an [`Anchor`].
 ///
 /// They stay as they are until `walk` returns, and only unsafe methods write to them. So a thread may stop inside `walk`
 /// and lend its stack to a collector's thread.
 #[derive(Debug)]
 pub struct Stack<'a> {
     top: Cursor,
+    exits: Option<Exits>,
     frames: PhantomData<&'a ()>,
 }
 
-impl Stack<'_> {
+impl<'a> Stack<'a> {
+    fn along(top: Cursor, exits: Exits) -> Self {
+        Stack { top, exits: Some(exits), frames: PhantomData }
+    }
+
+    /// That of a thread which a signal has interrupted in JIT code.
+    pub(crate) fn interrupted(thread: &'a Interrupted<'_>) -> Self {
+        Stack { top: Cursor::interrupted(thread), exits: None, frames: PhantomData }
+    }
+
+    /// The stack pointer and the callee-saved registers of the native code that called the innermost JIT frames.
+    pub(crate) fn native_caller(&self) -> Option<(usize, [usize; CALLEE_SAVED.len()])> {
+        let mut frames = Frames::new(self, Until::Native { passed_below: usize::MAX });
+        while frames.advance().ok()?.is_some() {}
+        frames.reached().map(|cursor| (cursor.sp(), cursor.callee_saved()))
+    }
+
+    /// Calls `found` with an address in each JIT frame up to the innermost `traps::catch`. Gives whether there is one.
+    pub(crate) fn within_catch(&self, mut found: impl FnMut(usize)) -> bool {
+        let mut frames = Frames::new(self, Until::Catch);
+        while let Ok(Some((_, site))) = frames.advance() {
+            found(site.return_address - 1);
+        }
+        frames.reached().is_some()
+    }
+
     /// The frames of JIT functions, innermost first. Native frames between them are passed through.
     ///
     /// Within the callback of a [lazy](crate::Jit::declare_lazy) function more follow: one for the arguments of each call
@@ -96,7 +126,7 @@ pub(crate) fn pinned_values(sp: usize, mut found: impl FnMut(Register, usize)) {
         let mut frames = stack.frames();
         while let Ok(Some((cursor, site))) = frames.advance() {
             if cursor.sp() == sp {
-                let pinned = crate::arch::CALLEE_SAVED.into_iter().filter(|&register| site.pins(register));
+                let pinned = CALLEE_SAVED.into_iter().filter(|&register| site.pins(register));
                 return pinned.for_each(|register| found(register, cursor.value(register)));
             }
         }

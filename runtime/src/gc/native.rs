@@ -7,7 +7,7 @@ use std::cell::RefCell;
 
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, EhFrameOffset, NativeEndian, Operation, RegisterRule, UnwindContext,
-    UnwindExpression, UnwindSection,
+    UnwindContextStorage, UnwindExpression, UnwindSection, UnwindTableRow,
 };
 use tiedown_codegen::maps::{Address, Register};
 use tiedown_codegen::unwind;
@@ -88,7 +88,8 @@ impl Rules {
         if let Ok(Some(rule)) = cached {
             return Ok(rule);
         }
-        let rule = decode(cursor)?;
+        // SAFETY: the code has a frame on the stack.
+        let rule = decode(cursor, unsafe { unwinder::entries(pc - 1) })?;
         // Another compiler's code may be replaced with no notice, so only a library's rules are kept.
         if loader::Definition::at(pc).is_some() {
             _ = CACHE.try_with(|cache| cache.try_borrow_mut().map(|mut cache| cache.0.insert(pc, rule)));
@@ -106,21 +107,28 @@ fn fault(cursor: &Cursor, why: &str) -> Error {
     Error::unsupported(format!("cannot walk past the frame at {:#x}: {why}", cursor.pc()))
 }
 
-/// Reads the rule at a cursor, which is none in the outermost frame.
+/// Room for decoding, so that a signal handler may do it.
+struct OnStack;
+
+impl UnwindContextStorage<usize> for OnStack {
+    type Rules = [(gimli::Register, RegisterRule<usize>); 32];
+    type Stack = [UnwindTableRow<usize, Self>; 4];
+}
+
+/// Reads the rule at a cursor from its function's [entries](unwinder::entries). It is none in the outermost frame.
 #[cold]
-pub(super) fn decode(cursor: &Cursor) -> Result<Option<Rule>> {
+pub(super) fn decode(cursor: &Cursor, entries: Option<(&[u8], usize)>) -> Result<Option<Rule>> {
     let fault = |why: &str| fault(cursor, why);
     let unreadable = |error: gimli::Error| fault(&error.to_string());
     let pc = cursor.pc() - 1;
-    // SAFETY: the code has a frame on the stack.
-    let (bytes, offset) = unsafe { unwinder::entries(pc) }.ok_or_else(|| fault("it has no unwind information"))?;
+    let (bytes, offset) = entries.ok_or_else(|| fault("it has no unwind information"))?;
     let section = EhFrame::new(bytes, NativeEndian);
     let bases = BaseAddresses::default().set_eh_frame(bytes.as_ptr().addr() as u64);
     let entry = section.fde_from_offset(&bases, EhFrameOffset(offset), EhFrame::cie_from_offset).map_err(unreadable)?;
     if entry.is_signal_trampoline() {
         return Err(fault("it is a signal handler's, and the code that it interrupted is at no safepoint"));
     }
-    let mut context = UnwindContext::new();
+    let mut context = UnwindContext::<_, OnStack>::new_in();
     let row = entry.unwind_info_for_address(&section, &bases, &mut context, pc as u64).map_err(unreadable)?;
 
     let address = |register: gimli::Register, offset: i64| {

@@ -12,10 +12,10 @@ use tiedown_mir::code::Reloc;
 use tiedown_mir::entities::EntityRef;
 use tiedown_mir::{Conv, Label, RegSet, SourcePos, Symbol, Target, TrapCode};
 
-use super::Callee;
 use super::exits::Handle;
 use super::heap::{Heap, Slot};
 use super::hold::{Hold, Holds};
+use super::{Callee, directory};
 use crate::gc::Registers;
 use crate::lock;
 
@@ -67,13 +67,20 @@ pub(super) fn in_dwarf(target: &dyn Target, set: RegSet) -> Registers {
 }
 
 impl Body {
-    /// The function that `pc` is in.
+    /// The function that `pc` is in. It takes no lock.
     ///
     /// # Safety
     /// If `pc` is in JIT memory, its function stays loaded for `'a`, as it does while a frame of it is on a stack.
+    #[inline]
     pub(crate) unsafe fn at<'a>(pc: usize) -> Option<&'a Body> {
         // SAFETY: as the caller promises.
-        Heap::with_owner(pc, |body| (body.strong_count() > 0).then(|| unsafe { &*body.as_ptr() }))
+        unsafe { directory::owner(pc).map(|body| &*body.as_ptr()) }
+    }
+
+    /// The bytes from its CIE to the end of its FDE, and where in them the latter starts.
+    pub(crate) fn unwind_entries(&self) -> Option<(&[u8], usize)> {
+        // SAFETY: the slot keeps its slab's entries.
+        unsafe { crate::os::unwinder::entries_up_to(self.slot.unwind_entry()) }
     }
 
     pub(crate) fn start(&self) -> usize {
@@ -128,7 +135,7 @@ impl Function {
     /// It allocates nothing, and takes only read locks that are never held while JIT code runs. So the handler of a
     /// signal that JIT code raised may call it; the handler of a timer's signal may not.
     pub fn at(address: usize) -> Option<Function> {
-        Heap::with_owner(address, |body| body.upgrade()).map(Function).filter(|f| f.contains(address))
+        Heap::owner(address).map(Function).filter(|f| f.contains(address))
     }
 
     /// The name that it was built with.

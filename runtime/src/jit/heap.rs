@@ -8,13 +8,13 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard, Weak};
 
 use tiedown_mir::{Error, Result};
 
-use super::Shared;
 use super::function::Body;
 use super::memory::Memory;
 use super::pool::{Pool, slot_size};
+use super::{Shared, directory};
 use crate::arch::{PATCH, stubs};
 use crate::os::memory::page_size;
-use crate::os::unwinder::Unwinder;
+use crate::os::unwinder::{FDE_HEAD, Unwinder};
 
 /// Every live heap, so that an address leads to its function whichever JIT made it. Compiling and defining never
 /// touch this.
@@ -44,10 +44,12 @@ impl Heap {
         heaps.iter().filter(|(code, _)| code.contains(&address)).find_map(|(_, heap)| heap.upgrade())
     }
 
-    /// Calls `found` with the owner of the slot that holds `address`, in any heap. It allocates nothing.
-    pub(super) fn with_owner<T>(address: usize, found: impl FnOnce(&Weak<Body>) -> Option<T>) -> Option<T> {
+    /// The owner of the slot that holds `address`, in any heap. It allocates nothing.
+    pub(super) fn owner(address: usize) -> Option<Arc<Body>> {
         let heap = Heap::at(address)?;
-        found(heap.pool.read().unwrap_or_else(PoisonError::into_inner).owner(address)?)
+        let _pool = heap.pool.read().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: slabs and owners go only under the pool's lock.
+        unsafe { directory::owner(address) }?.upgrade()
     }
 
     /// A slot with room for `len` bytes of code, whose FDE has these call frame instructions.
@@ -149,15 +151,24 @@ impl Slot {
         unsafe { std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut(self.fde.0), self.fde.1) }
     }
 
-    /// Makes look-ups by address find `body`.
+    /// The start of its FDE.
+    pub(super) fn unwind_entry(&self) -> *const u8 {
+        std::ptr::with_exposed_provenance(self.fde.0 - FDE_HEAD)
+    }
+
+    /// Makes look-ups by address find `body`. It is called once.
     pub(super) fn publish(&self, body: Weak<Body>) {
-        write(&self.heap.pool).set_owner(self.address, body);
+        // SAFETY: the slot has had no owner.
+        unsafe { directory::set_owner(self.address, Some(body)) }
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        write(&self.heap.pool).give_code(self.address..self.address + self.size, &self.heap.memory);
+        let pool = &mut *write(&self.heap.pool);
+        // SAFETY: no frame is in the slot, and whoever looks up any other address holds the pool's lock.
+        unsafe { directory::set_owner(self.address, None) };
+        pool.give_code(self.address..self.address + self.size, &self.heap.memory);
     }
 }
 

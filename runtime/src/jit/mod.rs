@@ -6,6 +6,7 @@
 mod callee;
 mod contract;
 mod data;
+mod directory;
 pub(crate) mod exits;
 mod fork;
 mod function;

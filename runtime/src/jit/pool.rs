@@ -10,11 +10,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::Weak;
 
 use tiedown_mir::{Error, Result};
 
-use super::function::Body;
+use super::directory::Listing;
 use super::memory::Memory;
 use super::personality::personality;
 use super::ranges::Ranges;
@@ -57,7 +56,7 @@ struct Slab {
     slot: usize,
     frames: FrameTable,
     free: Vec<u32>,
-    owners: Vec<Weak<Body>>,
+    _listing: Listing,
 }
 
 /// The bytes of the FDE for a slot of this size.
@@ -76,18 +75,12 @@ pub(super) fn slot_size(code: usize, align: usize, fde_tail: usize) -> usize {
 impl Slab {
     fn new(unwinder: Unwinder, pages: Range<usize>, slot: usize) -> Slab {
         let (len, count) = (pages.len(), pages.len() / slot);
-        let frames = FrameTable::new(unwinder, personality as *const () as usize, pages, slot, fde_bytes(slot));
-        Slab {
-            len,
-            slot,
-            frames,
-            free: (0..count as u32).rev().collect(),
-            owners: (0..count).map(|_| Weak::new()).collect(),
-        }
+        let frames = FrameTable::new(unwinder, personality as *const () as usize, pages.clone(), slot, fde_bytes(slot));
+        Slab { len, slot, frames, free: (0..count as u32).rev().collect(), _listing: Listing::new(pages, slot) }
     }
 
     fn is_empty(&self) -> bool {
-        self.free.len() == self.owners.len()
+        self.free.len() == self.len / self.slot
     }
 }
 
@@ -110,17 +103,6 @@ impl Pool {
             used,
             closed,
         }
-    }
-
-    /// The owner of the slot that holds `address`.
-    pub(super) fn owner(&self, address: usize) -> Option<&Weak<Body>> {
-        let (start, slab) = self.slabs.range(..=address).next_back()?;
-        slab.owners.get((address - start) / slab.slot)
-    }
-
-    pub(super) fn set_owner(&mut self, address: usize, body: Weak<Body>) {
-        let (start, slab) = self.slab_of(address);
-        slab.owners[(address - start) / slab.slot] = body;
     }
 
     /// Makes the memory this process's own, if it is not.
@@ -177,9 +159,6 @@ impl Pool {
 
     /// Takes back a slot or a stub.
     pub(super) fn give_code(&mut self, code: Range<usize>, memory: &Memory) {
-        if code.len() != stubs::BYTES {
-            self.set_owner(code.start, Weak::new());
-        }
         self.used -= code.len();
         self.quarantined_bytes += code.len();
         self.quarantine.push(code);
@@ -241,7 +220,7 @@ impl Pool {
     }
 
     fn release(&mut self, start: usize, memory: &Memory) {
-        if let Some(Slab { len, slot, .. }) = self.slabs.remove(&start) {
+        if let Some((len, slot)) = self.slabs.remove(&start).map(|slab| (slab.len, slab.slot)) {
             self.open.remove(&(slot, start));
             self.give(start..start + len, memory);
         }

@@ -13,6 +13,7 @@ mod pipeline;
 mod process;
 mod speculation;
 mod stress;
+mod traps;
 mod unloading;
 mod unwinding;
 

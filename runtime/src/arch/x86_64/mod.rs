@@ -1,10 +1,12 @@
 //! x86-64, with the System V ABI.
 
+mod interrupted;
 mod registers;
 pub(crate) mod stubs;
 mod trampoline;
 
-pub(crate) use registers::{Saved, jump, with_saved};
+pub(crate) use interrupted::Interrupted;
+pub(crate) use registers::{Saved, catching, catching_pc, jump, with_saved};
 use tiedown_codegen::maps::Register;
 use tiedown_codegen::unwind::OnEntry;
 pub(crate) use trampoline::{WaitingCall, trampoline};
@@ -35,3 +37,9 @@ pub(crate) const ON_ENTRY: OnEntry =
 pub(crate) type PatchWord = std::sync::atomic::AtomicU64;
 /// The bytes of a [`PatchWord`].
 pub(crate) const PATCH: usize = size_of::<PatchWord>();
+
+/// Whether an access that faulted at `address` did so because the stack has grown into its guard. Code uses the red
+/// zone below the stack pointer, and moves that at most a page past its last access.
+pub(crate) fn is_at_stack_top(address: usize, sp: usize) -> bool {
+    (sp.saturating_sub(128)..sp.saturating_add(4096)).contains(&address)
+}

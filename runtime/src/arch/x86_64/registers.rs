@@ -64,3 +64,24 @@ pub(crate) unsafe extern "C" fn jump(
         "jmp rcx",
     )
 }
+
+/// Calls `run` from a frame that a walk knows by its return address.
+#[unsafe(naked)]
+pub(crate) unsafe extern "C-unwind" fn catching(state: *mut (), run: unsafe extern "C-unwind" fn(*mut ())) {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rax",
+        ".cfi_adjust_cfa_offset 8",
+        "call rsi",
+        "pop rax",
+        ".cfi_adjust_cfa_offset -8",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
+/// The return address of the call in [`catching`].
+pub(crate) fn catching_pc() -> usize {
+    const PUSH_AND_CALL_BYTES: usize = 3;
+    catching as *const () as usize + PUSH_AND_CALL_BYTES
+}

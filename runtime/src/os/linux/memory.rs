@@ -18,7 +18,7 @@ pub(crate) fn page_size() -> usize {
     *BYTES
 }
 
-fn require(succeeded: bool) -> io::Result<()> {
+pub(super) fn require(succeeded: bool) -> io::Result<()> {
     if succeeded { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 

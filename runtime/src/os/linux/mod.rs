@@ -5,6 +5,7 @@ pub(crate) mod loader;
 pub(crate) mod memory;
 pub(crate) mod perf;
 pub(crate) mod process;
+pub(crate) mod signals;
 pub(crate) mod unwinder;
 
 pub use loader::load_library;

@@ -15,7 +15,7 @@ pub(crate) fn on_fork(
     status(unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) })
 }
 
-fn status(code: libc::c_int) -> io::Result<()> {
+pub(super) fn status(code: libc::c_int) -> io::Result<()> {
     if code == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(code)) }
 }
 

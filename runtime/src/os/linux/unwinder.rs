@@ -134,10 +134,18 @@ impl Drop for FrameTable {
 /// # Safety
 /// The code at `pc` stays loaded for `'a`.
 pub(crate) unsafe fn entries<'a>(pc: usize) -> Option<(&'a [u8], usize)> {
-    // SAFETY: the look-up takes any address. An entry starts with its length, then the distance from that second field
-    // back to its CIE in the same section.
+    // SAFETY: the look-up takes any address, and the rest is as the caller promises.
+    unsafe { entries_up_to(_Unwind_Find_FDE(ptr::without_provenance(pc), &mut [0; 3])) }
+}
+
+/// The same for an FDE that is known, or null.
+///
+/// # Safety
+/// The FDE and its CIE stay for `'a`.
+pub(crate) unsafe fn entries_up_to<'a>(entry: *const u8) -> Option<(&'a [u8], usize)> {
+    // SAFETY: an entry starts with its length, then the distance from that second field back to its CIE in the same
+    // section.
     unsafe {
-        let entry = _Unwind_Find_FDE(ptr::without_provenance(pc), &mut [0; 3]);
         let [length, back] = (!entry.is_null()).then(|| entry.cast::<[u32; 2]>().read_unaligned())?;
         let offset = (back as usize).checked_sub(4)?;
         Some((std::slice::from_raw_parts(entry.sub(offset), offset + 4 + length as usize), offset))
