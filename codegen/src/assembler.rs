@@ -16,6 +16,7 @@ const UNBOUND: u32 = u32::MAX;
 pub struct Mark(u32);
 
 impl From<Block> for Mark {
+    #[inline]
     fn from(block: Block) -> Mark {
         Mark(block.as_u32())
     }
@@ -226,15 +227,19 @@ impl Assembler {
 
     /// Makes draft offsets final, in one sweep where they ascend.
     fn correct<'a>(&self, offsets: impl Iterator<Item = &'a mut u32>) {
-        let (mut before, mut last) = (0, 0);
+        let (mut rest, mut shift, mut last) = (&self.pieces[..], 0, 0);
         for offset in offsets {
-            let is_before = |piece: &Piece| piece.start + piece.drafted <= *offset;
             if *offset < last {
-                before = self.pieces.partition_point(is_before);
+                *offset = self.final_offset(*offset);
+                continue;
             }
-            before += self.pieces[before..].iter().take_while(|piece| is_before(piece)).count();
             last = *offset;
-            *offset = self.shifted(last, before);
+            while let [piece, after @ ..] = rest
+                && piece.start + piece.drafted <= *offset
+            {
+                (rest, shift) = (after, piece.shift);
+            }
+            *offset = offset.wrapping_add_signed(shift);
         }
     }
 

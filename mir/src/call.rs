@@ -21,6 +21,7 @@ crate::named_enum! {
 
 impl Conv {
     /// Whether a C compiler's functions can have this convention.
+    #[inline]
     pub fn is_native(self) -> bool {
         matches!(self, Conv::C | Conv::PreserveAll)
     }
@@ -162,6 +163,7 @@ pub struct CallSite {
 impl CallSite {
     /// Whether code that Tiedown did not compile may read the arguments. `callee` is the symbol of a direct call.
     #[doc(hidden)]
+    #[inline]
     pub fn may_reach_native_code(&self, callee: Option<Symbol>) -> bool {
         let is_own = callee.is_some_and(|symbol| symbol.reach() != Reach::Far);
         // Any variadic function may hand its `va_list` to C.
@@ -255,6 +257,7 @@ impl<'a> CallParts<'a> {
     }
 
     /// Each argument with how it travels.
+    #[inline]
     pub fn arguments(&self) -> impl Iterator<Item = (Operand, Passing)> + Clone + use<'a> {
         let mut passing = Passing::Value;
         self.args.iter().filter_map(move |&operand| match operand {
@@ -272,6 +275,7 @@ impl<'a> CallParts<'a> {
     }
 
     /// The callee, if the call is direct.
+    #[inline]
     pub fn symbol(&self) -> Option<Symbol> {
         if let Operand::Symbol(symbol, 0) = self.callee { Some(symbol) } else { None }
     }

@@ -341,10 +341,10 @@ impl MachineFunction {
     /// A new instruction that is in no block yet. It becomes the def of the registers that it writes.
     #[inline]
     pub fn new_inst(&mut self, opcode: Opcode, operands: &[Operand], flags: Flags, pos: SourcePos) -> Inst {
-        self.new_inst_with(opcode, operands, flags, pos, |_, operand| operand)
+        self.new_inst_with(opcode, operands, flags, pos, |_, _| {})
     }
 
-    /// The same, with what `map` makes of each operand in turn. It is shown the virtual registers.
+    /// The same, once `edit` has finished the operands where they lie. It is shown the virtual registers.
     #[inline(always)]
     pub fn new_inst_with(
         &mut self,
@@ -352,10 +352,11 @@ impl MachineFunction {
         operands: &[Operand],
         flags: Flags,
         pos: SourcePos,
-        mut map: impl FnMut(&PrimaryMap<VReg, VRegData>, Operand) -> Operand,
+        edit: impl FnOnce(&PrimaryMap<VReg, VRegData>, &mut [Operand]),
     ) -> Inst {
-        let (start, len, vregs) = (self.operands.len(), operands.len() as u32, &self.vregs);
-        self.operands.extend(operands.iter().map(|&operand| map(vregs, operand)));
+        let (start, len) = (self.operands.len(), operands.len() as u32);
+        self.operands.extend_from_slice(operands);
+        edit(&self.vregs, &mut self.operands[start..]);
         self.summary.add_inst(self.stage, opcode, operands);
         let defs = claim_defs(&mut self.vregs, self.insts.next_key(), &self.operands[start..]);
         self.insts.push(InstData { opcode, flags, pos, block: Block::NONE, start: start as u32, len, defs })

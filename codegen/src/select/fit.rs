@@ -12,6 +12,13 @@ struct Need {
     fixed: Option<PReg>,
 }
 
+impl Need {
+    #[inline]
+    fn plain(class: RegClass, role: Role) -> Need {
+        Need { class, role, fixed: None }
+    }
+}
+
 /// An operand that is not yet a whole register of the class that it needs.
 #[derive(Clone, Copy)]
 pub(super) struct Misfit {
@@ -31,46 +38,48 @@ impl Selector<'_> {
     /// part, and one of another class is copied.
     pub fn emit_with(&mut self, opcode: Opcode, operands: &[Operand], flags: Flags) -> Inst {
         let State { uses, supers, misfits, .. } = self.state;
-        let (mut specs, mut at) = (opcode.desc(self.table).operands.iter(), 0);
-        // The class of an address's registers, and how many of its base and index are still to come.
-        let (mut address_class, mut address_parts) = (RegClass(0), 0u8);
-        let inst = self.f.new_inst_with(opcode, operands, flags, self.pos, |vregs, operand| {
-            at += 1;
-            let plain = |class, role| Need { class, role, fixed: None };
-            let need = if address_parts > 0 {
-                address_parts -= 1;
-                if address_parts == 1 && operand.is_constant() {
-                    return operand;
-                }
-                plain(address_class, Role::empty())
-            } else {
-                match (specs.next(), operand) {
-                    (Some(&Spec::Reg(class, role, fixed)), _) => Need { class, role, fixed },
-                    (Some(&(Spec::Address(class) | Spec::RegOrAddress(_, class))), Operand::Address { .. }) => {
-                        (address_class, address_parts) = (class, 2);
-                        return operand;
+        let specs = opcode.desc(self.table).operands;
+        let inst = self.f.new_inst_with(opcode, operands, flags, self.pos, |vregs, operands| {
+            // Operands are edited in place, since one that is chosen as a value is moved a byte at a time.
+            let mut fit = |at: usize, operand: &mut Operand, need: Need| {
+                let serves = |own: RegClass| own == need.class || supers[usize::from(own.0)] >> need.class.0 & 1 != 0;
+                match operand {
+                    Operand::Reg(reg) => {
+                        (reg.role, reg.fixed) = (need.role, need.fixed);
+                        if !(reg.sub.is_whole() && vregs[reg.vreg].class.is_some_and(serves)) {
+                            misfits.push(Misfit { at: at as u8, need });
+                        } else if !need.role.contains(Role::DEF) {
+                            uses.adjust_one(vregs.len(), reg.vreg, 1);
+                        }
                     }
-                    (Some(&Spec::RegOrAddress(class, _)), _) => plain(class, Role::SLOT_OK),
-                    _ => return operand,
+                    Operand::None => {}
+                    Operand::Phys(_, role) => *role = need.role - Role::SLOT_OK,
+                    _ => misfits.push(Misfit { at: at as u8, need }),
                 }
             };
-            let serves = |own: RegClass| own == need.class || supers[usize::from(own.0)] >> need.class.0 & 1 != 0;
-            match operand {
-                Operand::Reg(RegOperand { vreg, sub: SubReg::WHOLE, .. }) if vregs[vreg].class.is_some_and(serves) => {
-                    if !need.role.contains(Role::DEF) {
-                        uses.adjust_one(vregs.len(), vreg, 1);
+            let mut specs = specs.iter();
+            let (mut need, mut address_parts) = (Need::plain(RegClass(0), Role::empty()), 0);
+            for (at, operand) in operands.iter_mut().enumerate() {
+                if address_parts > 0 {
+                    address_parts -= 1;
+                    if address_parts == 1 && operand.is_constant() {
+                        continue;
                     }
-                    Operand::Reg(RegOperand { vreg, sub: SubReg::WHOLE, role: need.role, fixed: need.fixed })
+                } else {
+                    match (specs.next(), &*operand) {
+                        (Some(&Spec::Reg(class, role, fixed)), _) => need = Need { class, role, fixed },
+                        (Some(&(Spec::Address(class) | Spec::RegOrAddress(_, class))), Operand::Address { .. }) => {
+                            (need, address_parts) = (Need::plain(class, Role::empty()), 2);
+                            continue;
+                        }
+                        (Some(&Spec::RegOrAddress(class, _)), _) => need = Need::plain(class, Role::SLOT_OK),
+                        _ => continue,
+                    }
                 }
-                Operand::None => operand,
-                Operand::Phys(preg, _) => Operand::Phys(preg, need.role - Role::SLOT_OK),
-                _ => {
-                    misfits.push(Misfit { at: at - 1, need });
-                    operand.plain().with_role(need.role)
-                }
+                fit(at, operand, need);
             }
+            debug_assert!(specs.len() == 0 && address_parts == 0, "operands of {opcode:?}");
         });
-        debug_assert!(specs.len() == 0 && address_parts == 0, "operands of {}", opcode.desc(self.table).name);
         if self.state.misfits.is_empty() {
             self.state.out.push(inst)
         } else {

@@ -240,22 +240,31 @@ impl Selector<'_> {
     /// may be in another block.
     #[inline]
     pub fn def(&self, value: Operand) -> Option<Inst> {
+        let def = self.whole_def(value)?;
+        self.may_recompute(def).then_some(def)
+    }
+
+    #[inline(always)]
+    fn whole_def(&self, value: Operand) -> Option<Inst> {
         let Operand::Reg(RegOperand { vreg, sub: SubReg::WHOLE, .. }) = value else { return None };
-        let def = self.f.vregs[vreg].def;
+        Some(self.f.vregs[vreg].def).filter(|&def| def != Inst::NONE)
+    }
+
+    fn may_recompute(&self, def: Inst) -> bool {
         // What has been selected already is not in the table.
         if self.state.stretches.get(def).is_none() || self.f.opcode(def).survives_selection() {
-            return None;
+            return false;
         }
         let effects = self.f.effects(def);
         let nothing_moved = || self.epoch.is_none_or(|here| self.state.epochs.before(def) == here);
-        (effects.is_computation() && (!effects.reads.intersects(Regions::COLLECTOR) || nothing_moved())).then_some(def)
+        effects.is_computation() && (!effects.reads.intersects(Regions::COLLECTOR) || nothing_moved())
     }
 
     /// The operands of the [`def`](Self::def) of `value`, if it has this opcode.
-    #[inline]
+    #[inline(always)]
     pub fn matching(&self, value: Operand, opcode: Opcode) -> Option<&[Operand]> {
-        let def = self.f.vregs[value.vreg()?].def;
-        (def != Inst::NONE && self.f.opcode(def) == opcode && self.def(value).is_some()).then(|| self.f.uses(def))
+        let def = self.whole_def(value)?;
+        (self.f.opcode(def) == opcode && self.may_recompute(def)).then(|| self.f.uses(def))
     }
 
     /// The [`def`](Self::def) of `value`, if it is in this block and nothing else reads it, so that folding it saves it.
@@ -300,15 +309,8 @@ impl Selector<'_> {
     /// Emits an instruction exactly as given.
     #[inline]
     pub fn push(&mut self, opcode: Opcode, operands: &[Operand], flags: Flags) -> Inst {
-        let uses = &mut self.state.uses;
-        let inst = self.f.new_inst_with(opcode, operands, flags, self.pos, |vregs, operand| {
-            if let Operand::Reg(reg) = operand
-                && !reg.role.contains(Role::DEF)
-            {
-                uses.adjust_one(vregs.len(), reg.vreg, 1);
-            }
-            operand
-        });
+        let inst = self.f.new_inst(opcode, operands, flags, self.pos);
+        self.state.uses.add(self.f, &operands[self.f[inst].num_defs()..]);
         self.state.out.push(inst);
         inst
     }
@@ -327,12 +329,11 @@ impl Selector<'_> {
         operands: &[Operand],
         flags: Flags,
     ) -> Result<()> {
-        let inst = self.f.new_inst(opcode, operands, flags, self.pos);
         if stays_as_it_is(opcode) {
-            self.state.uses.add(self.f, self.f.uses(inst));
-            self.state.out.push(inst);
+            self.push(opcode, operands, flags);
             return Ok(());
         }
+        let inst = self.f.new_inst(opcode, operands, flags, self.pos);
         self.dispatch(rules, inst)
     }
 

@@ -8,7 +8,7 @@ use super::{Rules, Selector};
 
 impl Selector<'_> {
     /// `value` as it leaves the function: an `i32` if it is to be extended, and otherwise itself.
-    #[inline]
+    #[inline(always)]
     pub(super) fn extended(
         &mut self,
         rules: &mut impl Rules,

@@ -9,17 +9,25 @@ use crate::table::{Op, Width, Width::*};
 
 impl Emit<'_> {
     #[inline]
-    pub(super) fn copy(&mut self, to: Operand, from: Operand) -> Result<()> {
+    pub(super) fn copy(&mut self, operands: &[Operand; 2]) -> Result<()> {
+        let (op, width) = match operands {
+            [Operand::Phys(to, _), Operand::Phys(from, _)] if to == from => return Ok(()),
+            [Operand::Phys(to, _), Operand::Phys(from, _)] => Self::register_move(*to, *from),
+            [Operand::Phys(into, _), Operand::Slot(slot, _)] => {
+                Self::slot_access(*into, *slot, [Op::MOV, Op::MOVS, Op::MOVUPS])
+            }
+            [Operand::Slot(slot, _), Operand::Phys(held, _)] => {
+                Self::slot_access(*held, *slot, [Op::MOV_MR, Op::MOVS_MR, Op::MOVUPS_MR])
+            }
+            _ => return self.make_constant(operands),
+        };
+        self.put(op, width, operands);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn make_constant(&mut self, &[to, from]: &[Operand; 2]) -> Result<()> {
         match (to, from) {
-            (Operand::Phys(to, _), Operand::Phys(from, _)) => self.move_register(to, from),
-            (Operand::Phys(into, _), Operand::Slot(slot, _)) => {
-                let (op, width) = Self::slot_access(into, slot, [Op::MOV, Op::MOVS, Op::MOVUPS]);
-                self.put(op, width, &[to, from]);
-            }
-            (Operand::Slot(slot, _), Operand::Phys(held, _)) => {
-                let (op, width) = Self::slot_access(held, slot, [Op::MOV_MR, Op::MOVS_MR, Op::MOVUPS_MR]);
-                self.put(op, width, &[to, from]);
-            }
             (_, Operand::Undef(_)) => {}
             (Operand::Phys(to, _), Operand::Const(ty, bits)) => self.number(to, ty, bits),
             (Operand::Phys(to, _), Operand::Symbol(..) | Operand::Stack(..) | Operand::Label(_)) => {
@@ -44,16 +52,22 @@ impl Emit<'_> {
         }
     }
 
+    /// The instruction that moves a whole register.
     #[inline]
-    pub(super) fn move_register(&mut self, to: PReg, from: PReg) {
-        let (op, width) = match (XMM.contains(to), XMM.contains(from)) {
-            _ if to == from => return,
+    fn register_move(to: PReg, from: PReg) -> (Op, Width) {
+        match (XMM.contains(to), XMM.contains(from)) {
             (false, false) => (Op::MOV, W64),
             (true, true) => (Op::MOVAPS, W32),
             (true, false) => (Op::MOVQ, W64),
             (false, true) => (Op::MOVQ_OUT, W64),
-        };
-        self.put(op, width, &[reg(to), reg(from)]);
+        }
+    }
+
+    pub(super) fn move_register(&mut self, to: PReg, from: PReg) {
+        if to != from {
+            let (op, width) = Self::register_move(to, from);
+            self.put(op, width, &[reg(to), reg(from)]);
+        }
     }
 
     /// Replaces the low end of `whole`. No instruction does that for 32 bits, so it goes through the red zone.

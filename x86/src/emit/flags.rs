@@ -60,7 +60,10 @@ impl Emit<'_> {
 
     #[inline]
     pub(super) fn enter_with_flags(&mut self, block: Block) {
-        self.known = self.entries.get(block).map_or(Known::Nothing, |entry| entry.known);
+        match self.entries.get(block) {
+            Some(entry) => self.known = entry.known,
+            None => self.forget_flags(),
+        }
     }
 
     /// Notes that this block may go on to `block` with the flags as they are.

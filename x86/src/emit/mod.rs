@@ -159,7 +159,7 @@ impl Emit<'_> {
             return Ok(());
         }
         match (opcode, operands) {
-            (Opcode::COPY, &[to, from]) => return self.copy(to, from),
+            (Opcode::COPY, _) if let Some(operands) = operands.first_chunk() => return self.copy(operands),
             (Opcode::INSERT_SUBREG, &[d, _, part, Operand::Sub(sub)]) => self.insert_part(d, part, sub),
             (Opcode::JUMP, &[Operand::Block(to, _)]) => self.jump(to),
             (Opcode::CALL | Opcode::INVOKE | Opcode::TAIL_CALL, _) => return self.call(inst),

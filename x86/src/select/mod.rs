@@ -233,9 +233,9 @@ impl Lower<'_, '_> {
     }
 
     /// The uses of the def of `value`, if it has this opcode and may be computed again here.
-    #[inline]
+    #[inline(always)]
     fn matching(&self, value: Operand, opcode: Opcode) -> Option<(Operand, Operand)> {
-        self.cx.matching(value, opcode).map(|uses| (uses[0], uses.get(1).copied().unwrap_or(Operand::None)))
+        self.cx.matching(value, opcode).map(|uses| (uses[0], *uses.get(1).unwrap_or(&Operand::None)))
     }
 
     /// The same, if folding the def also saves it.
@@ -351,12 +351,8 @@ impl Lower<'_, '_> {
 
 #[inline(always)]
 fn first_three(operands: &[Operand]) -> [Operand; 3] {
-    match *operands {
-        [a, b, c, ..] => [a, b, c],
-        [a, b] => [a, b, Operand::None],
-        [a] => [a, Operand::None, Operand::None],
-        [] => [Operand::None; 3],
-    }
+    let at = |index| *operands.get(index).unwrap_or(&Operand::None);
+    [at(0), at(1), at(2)]
 }
 
 /// The value, if it is a number that fits an immediate.
