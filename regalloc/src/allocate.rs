@@ -8,9 +8,9 @@ use crate::check::{Trace, check};
 use crate::input::{Input, Program};
 use crate::liveness::Liveness;
 use crate::place::SpillArea;
-use crate::registers::{ByBank, Registers, Supply};
+use crate::registers::{Registers, Supply};
 use crate::rewrite::Rewrite;
-use crate::spill::{Homes, Plan, Spiller};
+use crate::spill::{Homes, NextUses, Plan, Spiller};
 
 /// Replaces virtual registers with physical ones and spill slots.
 #[derive(Default)]
@@ -21,7 +21,9 @@ pub struct Allocate {
     liveness: Liveness,
     spiller: Spiller,
     plan: Plan,
+    area: SpillArea,
     homes: Homes,
+    next_uses: NextUses,
     pub(crate) assigner: Assigner,
     rewrite: Rewrite,
     trace: Trace,
@@ -61,11 +63,11 @@ impl Pass for Allocate {
             available = registers.fewest(available, &usage, preserved);
         }
         let supply = registers.supply(available, preserved);
-        let mut area =
-            SpillArea::new(ByBank::from_fn(|bank| usage.bytes[bank].div_ceil(f.word.bytes(f.word) as u8).max(1)));
+        let area = &mut self.area;
+        area.reset(f.word.bytes(f.word) as u8, usage.bytes);
         let trace = cx.options.check.then_some(&mut self.trace);
         let result = if is_quick {
-            // regalloc2 sees nothing that crosses a call, and would use a saved register as readily as another.
+            // No run crosses a call, so it has no use for a register that must be saved.
             let local = registers.topped_up(available - preserved, available, &usage);
             // The second return of a call would find other values in the registers.
             let spare = if program.returns_twice {
@@ -73,14 +75,13 @@ impl Pass for Allocate {
             } else {
                 available - registers.kept_for_locals(local, &usage)
             };
-            let local = local - self.homes.choose(program, registers.supply(spare, preserved), &mut area);
+            let offered = self.homes.choose(program, registers.supply(spare, preserved), area, &mut self.next_uses);
+            let (homes, local) = ((&mut self.homes, &self.next_uses), registers.supply(local - offered, preserved));
             let mut out = self.rewrite.begin(f, target, registers, program, supply, area).traced(trace);
-            self.assigner
-                .assign_runs(program, &self.homes, registers.supply(local, preserved), &mut out)
-                .map(|()| out.finish())
+            self.assigner.assign_runs(program, homes, offered, local, &mut out).map(|()| out.finish())
         } else {
             self.liveness.compute(program, supply, is_stressed);
-            self.spiller.run(program, &mut self.liveness, supply, &mut area, &mut self.plan);
+            self.spiller.run(program, &mut self.liveness, supply, area, &mut self.plan);
             let mut out = self.rewrite.begin(f, target, registers, program, supply, area).traced(trace);
             self.assigner.assign_intervals(program, &self.liveness, &self.plan, supply, &mut out).map(|()| out.finish())
         };

@@ -1,8 +1,8 @@
 //! A problem for regalloc2, and the call that solves it. In both tiers it is one straight block.
 
 use regalloc2::{
-    Algorithm, Allocation, Block, Edit, Function, Inst, InstRange, MachineEnv, Operand, OperandConstraint, OperandKind,
-    OperandPos, PRegSet, ProgPoint, RegClass, RegallocOptions, VReg,
+    Algorithm, Allocation, Block, Function, Inst, InstRange, MachineEnv, Operand, OperandConstraint, OperandKind,
+    OperandPos, PRegSet, RegClass, RegallocOptions, VReg,
 };
 use tiedown_mir::{Bank, Error, PReg, RegSet, Result};
 
@@ -148,14 +148,9 @@ impl Solver {
         self.context.output.allocs[request.0 as usize]
     }
 
-    /// The moves that regalloc2 asks for.
-    pub fn edits(&self) -> &[(ProgPoint, Edit)] {
-        &self.context.output.edits
-    }
-
-    /// The words of regalloc2's own slots.
-    pub fn slot_words(&self) -> u32 {
-        self.context.output.num_spillslots as u32
+    /// Whether the answer needs a move.
+    pub fn has_moves(&self) -> bool {
+        !self.context.output.edits.is_empty()
     }
 }
 

@@ -50,3 +50,19 @@ fn regalloc2_chooses_the_register_of_every_tied_def() {
         assert_eq!(registers, answered);
     }
 }
+
+#[test]
+fn regalloc2_chooses_the_register_of_every_tied_def_in_the_quick_tier() {
+    let (target, options) = (X86::default(), Options { level: OptLevel::O0, check: true, ..Options::default() });
+    let mut f = parse_module(REFERENCES, &[&target]).unwrap().functions.remove(0);
+    let mut pass = Allocate::default();
+    pass.run(&mut f, &mut PassContext { target: &target, options: &options, analyses: &mut Analyses::default() })
+        .unwrap();
+
+    let (defs, solver) = (&pass.assigner.residents.defs, &pass.assigner.solver);
+    assert!(!defs.iter().copied().any(solver.problem.is_precoloured()));
+    let answers: Vec<_> = defs.iter().map(|&def| register(solver.answer(def)).unwrap()).collect();
+    let calls = f.layout.iter().flat_map(|&block| f.insts(block)).filter_map(|&inst| f.call_parts(inst));
+    let tied: Vec<PReg> = calls.flat_map(|call| call.relocated.iter().filter_map(|def| def.preg())).collect();
+    assert!(!tied.is_empty() && tied.iter().all(|reg| answers.contains(reg)), "{tied:?} against {answers:?}");
+}

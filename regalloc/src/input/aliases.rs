@@ -38,42 +38,13 @@ impl Aliases {
         self.phis.clear();
         self.builds_pairs = false;
         let mut has_roots = false;
-        order.iter().flat_map(|&block| f.insts(block)).for_each(|&inst| {
-            if f.opcode(inst).row().is_some() {
-                return;
+        for &block in order {
+            for &inst in f.insts(block) {
+                if f.opcode(inst).row().is_none() && f[inst].num_defs() > 0 {
+                    has_roots |= self.visit(f, registers, inst);
+                }
             }
-            match (f.opcode(inst), f.operands(inst)) {
-                (Opcode::COPY, &[Operand::Reg(def), value]) if value.is_constant() => {
-                    self.sources[def.vreg] = Source::Constant(inst);
-                }
-                (Opcode::COPY, &[Operand::Reg(def), Operand::Reg(value)])
-                | (Opcode::REG_SEQUENCE, &[Operand::Reg(def), Operand::Reg(value), _]) => {
-                    self.link(f, registers, def.vreg, value);
-                }
-                (Opcode::REG_SEQUENCE, &[Operand::Reg(def), a, Operand::Sub(a_sub), b, Operand::Sub(b_sub)]) => {
-                    match (self.of_value(registers, a), self.of_value(registers, b)) {
-                        (Some(Source::Reg(x, x_sub)), Some(Source::Reg(y, y_sub)))
-                            if (x, x_sub, y_sub) == (y, a_sub, b_sub) =>
-                        {
-                            self.sources[def.vreg] = Source::Reg(x, SubReg::WHOLE);
-                        }
-                        _ => self.builds_pairs = true,
-                    }
-                }
-                (Opcode::IMPLICIT_DEF, &[Operand::Reg(def)]) => self.sources[def.vreg] = Source::Constant(inst),
-                (Opcode::PHI, _) if !self.link_phi(f, registers, inst) => self.phis.push(inst),
-                (Opcode::CALL | Opcode::INVOKE, _) if f.defs(inst).last().is_some_and(|def| def.is_tied()) => {
-                    let Some(call) = f.call_parts(inst) else { return };
-                    has_roots = true;
-                    for (def, root) in call.relocated.iter().zip(call.roots()) {
-                        if let (Some(def), Some(pointer)) = (def.vreg(), root.pointer.vreg()) {
-                            self.sources[def] = self.of(pointer);
-                        }
-                    }
-                }
-                _ => {}
-            }
-        });
+        }
         let mut phis = std::mem::take(&mut self.phis);
         for _ in 0..if has_roots { MAX_PHI_ROUNDS } else { 0 } {
             let before = phis.len();
@@ -83,6 +54,42 @@ impl Aliases {
             }
         }
         self.phis = phis;
+    }
+
+    /// Finds the aliases that `inst` makes, and tells whether it relocates roots.
+    fn visit(&mut self, f: &MachineFunction, registers: &Registers, inst: Inst) -> bool {
+        match (f.opcode(inst), f.operands(inst)) {
+            (Opcode::COPY, &[Operand::Reg(def), value]) if value.is_constant() => {
+                self.sources[def.vreg] = Source::Constant(inst);
+            }
+            (Opcode::COPY, &[Operand::Reg(def), Operand::Reg(value)])
+            | (Opcode::REG_SEQUENCE, &[Operand::Reg(def), Operand::Reg(value), _]) => {
+                self.link(f, registers, def.vreg, value);
+            }
+            (Opcode::REG_SEQUENCE, &[Operand::Reg(def), a, Operand::Sub(a_sub), b, Operand::Sub(b_sub)]) => {
+                match (self.of_value(registers, a), self.of_value(registers, b)) {
+                    (Some(Source::Reg(x, x_sub)), Some(Source::Reg(y, y_sub)))
+                        if (x, x_sub, y_sub) == (y, a_sub, b_sub) =>
+                    {
+                        self.sources[def.vreg] = Source::Reg(x, SubReg::WHOLE);
+                    }
+                    _ => self.builds_pairs = true,
+                }
+            }
+            (Opcode::IMPLICIT_DEF, &[Operand::Reg(def)]) => self.sources[def.vreg] = Source::Constant(inst),
+            (Opcode::PHI, _) if !self.link_phi(f, registers, inst) => self.phis.push(inst),
+            (Opcode::CALL | Opcode::INVOKE, _) if f.defs(inst).last().is_some_and(|def| def.is_tied()) => {
+                let Some(call) = f.call_parts(inst) else { return false };
+                for (def, root) in call.relocated.iter().zip(call.roots()) {
+                    if let (Some(def), Some(pointer)) = (def.vreg(), root.pointer.vreg()) {
+                        self.sources[def] = self.of(pointer);
+                    }
+                }
+                return true;
+            }
+            _ => {}
+        }
+        false
     }
 
     /// Copies each value that is not a whole register in the bank of its phi into one. Tells whether that split an edge.

@@ -56,7 +56,8 @@ impl Reader<'_> {
         }
         let leaves = matches!(f.opcode(inst), Opcode::RET | Opcode::TAIL_CALL);
         let is_open = self.open(f, inst, if leaves { RegSet(u64::MAX) } else { clobbers });
-        let asked = self.read_operands(f, inst)?;
+        let (mut asked, partner) = self.read_operands(f, inst)?;
+        self.constrain(f, inst, &mut asked, partner)?;
         // Deopt values that are read before the call may be in registers that it destroys.
         self.outlast_defs(&asked, |operand| !is_open && operand.constraint != Constraint::Any);
         let bases = self.read_roots(f, inst)?;
@@ -150,7 +151,7 @@ impl Reader<'_> {
         let Buffers { listed, roots, .. } = &mut self.state.calls;
         // A root that has turned out to be a constant does not move.
         let moving = |root: mir::Operand| match self.state.aliases.of(root.vreg()?) {
-            Source::Reg(vreg, _) => self.state.values[vreg].expand(),
+            Source::Reg(vreg, _) => Some(self.state.names[vreg].value).filter(|&value| value != Value::UNKNOWN),
             Source::Constant(_) => None,
         };
         roots.clear();

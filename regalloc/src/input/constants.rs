@@ -51,7 +51,7 @@ impl Reader<'_> {
     pub(super) fn new_constant(&mut self, f: &MachineFunction, constant: mir::Operand, bank: Bank) -> Value {
         let constant = self.defined(f, constant);
         let origin = Origin::Constant(self.program.constants.push(constant));
-        self.program.values.push(ValueData { origin, block: self.block, bank, is_ref: false })
+        self.program.values.push(ValueData { origin, block: self.block, bank, bytes: 0, is_ref: false })
     }
 
     /// The value for a use of `constant` by the next node, and the role that the use gains.

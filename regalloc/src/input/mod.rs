@@ -12,7 +12,6 @@ mod pairs;
 mod program;
 
 use cranelift_entity::EntityRef;
-use cranelift_entity::packed_option::PackedOption;
 pub use program::*;
 use tiedown_mir::analysis::{Cfg, Dominators, Flow, Frequencies, Loops};
 use tiedown_mir::entities::Table;
@@ -24,7 +23,7 @@ use self::aliases::{Aliases, Source};
 use self::constants::Constants;
 use self::pairs::Pairs;
 use crate::ids::Span;
-use crate::registers::{Registers, Usage};
+use crate::registers::{Class, Registers, Usage};
 
 /// Spilling divides by frequencies.
 const LEAST_FREQUENCY: f32 = 1e-12;
@@ -37,16 +36,27 @@ struct Shape<'a> {
     frequencies: Option<&'a Frequencies>,
 }
 
+/// What a virtual register stands for.
+#[derive(Clone, Copy)]
+struct Name {
+    /// The value that it defines, or that it is an alias of once that is known.
+    value: Value,
+    bank: Bank,
+    /// Its uses need nothing but that value in any register of its bank.
+    is_plain: bool,
+}
+
+impl Name {
+    const UNKNOWN: Name = Name { value: Value::UNKNOWN, bank: Bank(0), is_plain: false };
+}
+
 /// The buffers of reading.
 #[derive(Default)]
 pub struct Input {
     aliases: Aliases,
     pairs: Pairs,
     constants: Constants,
-    /// The value that each register defines.
-    values: Table<VReg, PackedOption<Value>>,
-    /// The same for the registers, aliases included, whose uses need nothing but that value in any register of its bank.
-    plain: Table<VReg, Option<(Value, Bank)>>,
+    names: Table<VReg, Name>,
     blocks: Table<mir::Block, Block>,
     /// By predecessor, its edge to the block whose phis are being read.
     edges: Table<mir::Block, Edge>,
@@ -61,8 +71,8 @@ struct Reader<'a> {
     table: &'static [InstDesc],
     registers: &'a Registers,
     available: RegSet,
-    program: &'a mut Program,
-    state: &'a mut Input,
+    program: Program,
+    state: Input,
     usage: Usage,
     block: Block,
 }
@@ -97,27 +107,31 @@ impl Input {
         };
         let (target, usage, block) = (cx.target, Usage::default(), Block::new(0));
         let table = target.instructions();
-        Reader { target, table, registers, available, program, state: self, usage, block }.run(f, shape)
+        // The reader owns its buffers, which spares each access a load.
+        let (state, buffers) = (std::mem::take(self), std::mem::take(program));
+        let mut reader = Reader { target, table, registers, available, program: buffers, state, usage, block };
+        let usage = reader.run(f, shape);
+        (*self, *program) = (reader.state, reader.program);
+        usage
     }
 }
 
 impl Reader<'_> {
-    fn run(mut self, f: &mut MachineFunction, shape: Shape<'_>) -> Result<Usage> {
+    fn run(&mut self, f: &mut MachineFunction, shape: Shape<'_>) -> Result<Usage> {
         let order = shape.loops.map_or(shape.cfg.rpo(), |(_, loops)| loops.order());
         self.program.clear();
-        self.state.values.reset(f.vregs.len(), None.into());
-        self.state.plain.reset(f.vregs.len(), None);
+        self.state.names.reset(f.vregs.len(), Name::UNKNOWN);
         self.state.phis.clear();
         self.state.blocks.reset(f.blocks.len(), Block::new(0));
         order.iter().enumerate().for_each(|(index, &block)| self.state.blocks[block] = Block::new(index));
         for &block in order {
             self.block(f, shape, block)?;
         }
-        let Program { blocks, edges, preds, .. } = self.program;
+        let Program { blocks, edges, preds, .. } = &mut self.program;
         preds.fill(blocks.len(), (0..edges.len()).map(Edge::new).map(|edge| (edges[edge].to, edge)));
         self.read_phi_arguments(f);
         if shape.frequencies.is_some() {
-            invariants::share_invariants(self.program);
+            invariants::share_invariants(&mut self.program);
         }
         Ok(self.usage)
     }
@@ -128,10 +142,10 @@ impl Reader<'_> {
         let (first_node, first_phi) = (self.program.nodes.next_key(), self.program.values.next_key());
         let mut insts = std::mem::take(&mut self.state.insts);
         f.insts(original).clone_into(&mut insts);
-        let (phis, others) = insts.split_at(f.phis(original).len());
+        let (phis, others) = insts.split_at(insts.iter().take_while(|&&inst| f.opcode(inst) == Opcode::PHI).count());
         for &phi in phis {
             if self.state.aliases.is_own(f.result(phi)) {
-                let (value, _) = self.define(f, f.result(phi), Origin::Phi);
+                let value = self.define(f, f.result(phi), Origin::Phi).value;
                 self.state.phis.push((value, phi));
             }
         }
@@ -139,6 +153,7 @@ impl Reader<'_> {
         for &inst in others {
             match f.opcode(inst) {
                 opcode if opcode.row().is_some() => self.instruction(f, inst)?,
+                Opcode::JUMP => _ = self.push_node(inst, self.program.operands.next_key(), 0),
                 opcode if opcode.is_call() || opcode == Opcode::RET => self.call(f, inst)?,
                 Opcode::NOP => {}
                 Opcode::COPY | Opcode::IMPLICIT_DEF | Opcode::REG_SEQUENCE
@@ -165,6 +180,7 @@ impl Reader<'_> {
             within = around.map(|around| self.state.blocks[loops.header(around)]);
             (is_header, depth) = (headed.is_some(), loops.depth(original));
         }
+        let previous = self.program.blocks.last().map(|(_, data)| data.original);
         self.program.blocks.push(BlockData {
             original,
             nodes: Span::new(first_node, self.program.nodes.next_key()),
@@ -173,6 +189,8 @@ impl Reader<'_> {
             frequency,
             is_cold: shape.frequencies.is_some_and(|known| known.is_cold(original)),
             is_header,
+            continues_run: phis.is_empty()
+                && matches!((shape.cfg.preds(original), previous), (&[pred], Some(it)) if pred == it),
             within: within.into(),
             depth,
         });
@@ -184,8 +202,8 @@ impl Reader<'_> {
         let phis = std::mem::take(&mut self.state.phis);
         self.state.edges.grow(f.blocks.len(), Edge::new(0));
         for &(value, phi) in &phis {
-            let ValueData { block, bank, .. } = self.program.values[value];
-            let Program { blocks, edges, preds, args, .. } = self.program;
+            let ValueData { block, bank, bytes, .. } = self.program.values[value];
+            let Program { blocks, edges, preds, args, .. } = &mut self.program;
             let index = blocks[block].phis.position(value).unwrap_or_default();
             for &edge in if index == 0 { &preds[block] } else { &[] } {
                 self.state.edges[blocks[edges[edge].from].original] = edge;
@@ -197,7 +215,7 @@ impl Reader<'_> {
                 debug_assert_eq!((edge.from, edge.to), (self.state.blocks[pred], block));
                 self.block = edge.from;
                 let arg = match given.vreg().map(|vreg| (vreg, self.state.aliases.of(vreg))) {
-                    Some((_, Source::Reg(source, _))) => self.value_of(source),
+                    Some((_, Source::Reg(source, _))) => self.widened(source, bytes),
                     Some((vreg, Source::Constant(maker))) => {
                         self.new_constant(f, self.constant_of(f, maker, vreg), bank)
                     }
@@ -210,20 +228,30 @@ impl Reader<'_> {
     }
 
     /// A new value for `vreg`.
-    #[inline]
-    fn define(&mut self, f: &MachineFunction, vreg: VReg, origin: Origin) -> (Value, Bank) {
-        let (class, is_ref) = (self.registers.class(f, vreg), f.vregs[vreg].ty.is_ref());
-        let value = self.program.values.push(ValueData { origin, block: self.block, bank: class.bank, is_ref });
-        self.usage.bytes[class.bank] = self.usage.bytes[class.bank].max(class.bytes);
-        self.state.values[vreg] = value.into();
-        self.state.plain[vreg] = class.narrow.is_none().then_some((value, class.bank));
-        (value, class.bank)
+    #[inline(always)]
+    fn define(&mut self, f: &MachineFunction, vreg: VReg, origin: Origin) -> Name {
+        let (Class { bank, bytes, narrow }, is_ref) = (self.registers.class(f, vreg), f.vregs[vreg].ty.is_ref());
+        let value = self.program.values.push(ValueData { origin, block: self.block, bank, bytes, is_ref });
+        self.usage.bytes[bank] = self.usage.bytes[bank].max(bytes);
+        let name = Name { value, bank, is_plain: narrow.is_none() };
+        self.state.names[vreg] = name;
+        name
     }
 
     /// The value of a register that is its own source.
     #[inline]
     fn value_of(&self, vreg: VReg) -> Value {
-        self.state.values[vreg].expect("defs are read before their uses")
+        let value = self.state.names[vreg].value;
+        assert!(value != Value::UNKNOWN, "defs are read before their uses");
+        value
+    }
+
+    /// The same, where it is read as `bytes`.
+    #[inline]
+    fn widened(&mut self, vreg: VReg, bytes: u8) -> Value {
+        let value = self.value_of(vreg);
+        self.program.values[value].bytes = self.program.values[value].bytes.max(bytes);
+        value
     }
 
     /// Makes a node that copies `from` into a new register of the widest class of `bank`, for `user`.
@@ -237,8 +265,7 @@ impl Reader<'_> {
     ) -> Result<VReg> {
         let vreg = f.new_vreg_like(model);
         f.vregs[vreg].class = Some(self.registers.widest_class(bank));
-        self.state.values.grow(f.vregs.len(), None.into());
-        self.state.plain.grow(f.vregs.len(), None);
+        self.state.names.grow(f.vregs.len(), Name::UNKNOWN);
         let copy = f.new_inst(Opcode::COPY, &[mir::Operand::def(vreg), from], mir::Flags::NONE, f[user].pos);
         self.instruction(f, copy).map(|()| vreg)
     }

@@ -1,9 +1,9 @@
 //! The operands of an instruction: aliases resolved, and constraints stated.
 
-use tiedown_mir::{self as mir, Bank, Error, Inst, MachineFunction, Opcode, PReg, RegOperand, RegSet, Result, SubReg};
+use tiedown_mir::{self as mir, Error, Inst, MachineFunction, Opcode, PReg, RegOperand, RegSet, Result, SubReg};
 
 use super::aliases::Source;
-use super::{Constraint, Demands, NodeData, Operand, OperandData, Origin, Reader, Role, Value};
+use super::{Constraint, Demands, Name, NodeData, Operand, OperandData, Origin, Reader, Role, Value};
 use crate::ids::Span;
 
 /// What the operands of a node that is being read have asked for.
@@ -12,36 +12,50 @@ pub(super) struct Asked {
     defs: usize,
     /// The roles of all of them together.
     roles: mir::Role,
+    /// Some operand is fixed, or its name is not plain.
+    is_unusual: bool,
     fixed_defs: RegSet,
     fixed_uses: RegSet,
 }
 
+/// What an early def or a late use adds to its role.
+fn timing(reg: RegOperand, constraint: Constraint) -> Role {
+    match (reg.role.contains(mir::Role::DEF), constraint, reg.fixed) {
+        (true, ..) if reg.role.contains(mir::Role::EARLY) => Role::EARLY,
+        (false, Constraint::Any, None) if reg.role.contains(mir::Role::LATE) => {
+            Role::LATE | Role::OUTLASTS | Role::SHOWN
+        }
+        (false, ..) if reg.role.contains(mir::Role::LATE) => Role::LATE | Role::OUTLASTS,
+        _ => Role::empty(),
+    }
+}
+
 impl Reader<'_> {
     /// Makes a node of any instruction but a call.
-    #[inline]
     pub(super) fn instruction(&mut self, f: &mut MachineFunction, inst: Inst) -> Result<()> {
-        let asked = self.read_operands(f, inst)?;
-        let clobbers = f.opcode(inst).desc(self.table).clobbers;
-        let is_demanding = !(clobbers | asked.fixed_defs | asked.fixed_uses).is_empty()
-            || asked.defs > 1
-            || asked.roles.intersects(mir::Role::EARLY | mir::Role::LATE);
-        if is_demanding {
+        let (mut asked, partner) = self.read_operands(f, inst)?;
+        let clobbers = f.opcode(inst).row().map_or(RegSet::EMPTY, |row| self.table[row].clobbers);
+        let is_timed = asked.roles.intersects(mir::Role::EARLY | mir::Role::LATE);
+        if asked.is_unusual | is_timed | asked.roles.contains(mir::Role::TIED) | partner.is_some() {
+            self.constrain(f, inst, &mut asked, partner)?;
+        }
+        if is_timed | (asked.defs > 1) | !(clobbers | asked.fixed_defs | asked.fixed_uses).is_empty() {
             self.outlast_defs(&asked, |_| true);
             self.push_demanding_node(inst, &asked, clobbers);
         } else {
-            self.push_node(inst, &asked);
+            self.push_node(inst, asked.first, asked.defs);
         }
         Ok(())
     }
 
-    #[inline]
-    fn push_node(&mut self, inst: Inst, asked: &Asked) -> super::Node {
-        let (defs, uses) = Span::new(asked.first, self.program.operands.next_key()).split_at(asked.defs);
+    #[inline(always)]
+    pub(super) fn push_node(&mut self, inst: Inst, first: Operand, defs: usize) -> super::Node {
+        let (defs, uses) = Span::new(first, self.program.operands.next_key()).split_at(defs);
         self.program.nodes.push(NodeData { inst, defs, uses, demands: None.into() })
     }
 
     pub(super) fn push_demanding_node(&mut self, inst: Inst, asked: &Asked, clobbers: RegSet) -> &mut Demands {
-        let node = self.push_node(inst, asked);
+        let node = self.push_node(inst, asked.first, asked.defs);
         let demands = self.program.demands.push(Demands {
             node,
             destroyed: self.registers.overlapping(clobbers) | asked.fixed_defs,
@@ -75,52 +89,64 @@ impl Reader<'_> {
         }
     }
 
-    /// Adds an operand for each virtual register of `inst`.
+    /// Adds an operand for each virtual register of `inst`, with no constraint but whether a slot will do. Also gives the
+    /// pair that its def completes, if it does.
     #[inline(always)]
-    pub(super) fn read_operands(&mut self, f: &mut MachineFunction, inst: Inst) -> Result<Asked> {
+    pub(super) fn read_operands(&mut self, f: &mut MachineFunction, inst: Inst) -> Result<(Asked, Option<mir::VReg>)> {
         let partner = if self.registers.pairs.is_some() { self.name_halves(f, inst)? } else { None };
-        let f = &*f;
-        let (first, roles) = (self.program.operands.next_key(), mir::Role::empty());
-        let mut asked = Asked { first, defs: 0, roles, fixed_defs: RegSet::EMPTY, fixed_uses: RegSet::EMPTY };
-        let mut is_narrow = false;
+        let (f, first) = (&*f, self.program.operands.next_key());
+        let (mut defs, mut roles, mut is_unusual) = (0, mir::Role::empty(), false);
         for operand in f.operands(inst) {
-            let &mir::Operand::Reg(reg) = operand else { continue };
-            asked.roles |= reg.role;
-            let (mut role, mut constraint) = (Role::empty(), Constraint::Reg);
-            let (value, bank);
-            if reg.role.contains(mir::Role::DEF) {
-                (value, bank) = self.define(f, reg.vreg, Origin::Def);
-                is_narrow |= self.state.plain[reg.vreg].is_none();
-                role = Role::DEF;
-                role.set(Role::EARLY, reg.role.contains(mir::Role::EARLY));
-                role.set(Role::COPIED, f.opcode(inst) == Opcode::COPY);
-                asked.defs += 1;
+            let mir::Operand::Reg(reg) = operand else { continue };
+            let (Name { value, bank, is_plain }, role, constraint) = if reg.role.contains(mir::Role::DEF) {
+                defs += 1;
+                let role = if f.opcode(inst) == Opcode::COPY { Role::DEF | Role::COPIED } else { Role::DEF };
+                (self.define(f, reg.vreg, Origin::Def), role, Constraint::Reg)
             } else {
-                if reg.role.contains(mir::Role::SLOT_OK) {
-                    constraint = Constraint::Any;
-                }
-                (value, bank) = match self.state.plain[reg.vreg] {
-                    Some(known) => known,
-                    None => {
-                        is_narrow |= self.registers.is_narrow(f, reg.vreg);
-                        self.resolve(f, reg, &mut role, &mut constraint)
+                let constraint = if reg.role.contains(mir::Role::SLOT_OK) { Constraint::Any } else { Constraint::Reg };
+                (self.state.names[reg.vreg], Role::empty(), constraint)
+            };
+            (roles, is_unusual) = (roles | reg.role, is_unusual | !is_plain | reg.fixed.is_some());
+            self.program.operands.push(OperandData { value, bank, role, constraint });
+        }
+        Ok((Asked { first, defs, roles, is_unusual, fixed_defs: RegSet::EMPTY, fixed_uses: RegSet::EMPTY }, partner))
+    }
+
+    /// Adds to those operands all else that `inst` and their classes ask for.
+    #[inline(never)]
+    pub(super) fn constrain(
+        &mut self,
+        f: &MachineFunction,
+        inst: Inst,
+        asked: &mut Asked,
+        partner: Option<mir::VReg>,
+    ) -> Result<()> {
+        let (first, mut is_narrow) = (asked.first, false);
+        if asked.is_unusual || asked.roles.intersects(mir::Role::EARLY | mir::Role::LATE) {
+            let mut at = first;
+            for operand in f.operands(inst) {
+                let mir::Operand::Reg(reg) = operand else { continue };
+                if !self.state.names[reg.vreg].is_plain || self.program.operands[at].value == Value::UNKNOWN {
+                    is_narrow |= self.registers.is_narrow(f, reg.vreg);
+                    if !reg.role.contains(mir::Role::DEF) {
+                        self.program.operands[at] = self.resolve(f, *reg, self.program.operands[at]);
                     }
-                };
-                if reg.role.contains(mir::Role::LATE) {
-                    role |= Role::LATE | Role::OUTLASTS;
-                    role.set(Role::SHOWN, constraint == Constraint::Any && reg.fixed.is_none());
                 }
-            }
-            let operand = self.program.operands.push(OperandData { value, bank, role, constraint });
-            if let Some(fixed) = reg.fixed {
-                self.fix(f, inst, operand, fixed, &mut asked)?;
+                if reg.role.intersects(mir::Role::EARLY | mir::Role::LATE) {
+                    let operand = &mut self.program.operands[at];
+                    operand.role |= timing(*reg, operand.constraint);
+                }
+                if let Some(fixed) = reg.fixed {
+                    self.fix(f, inst, at, fixed, asked)?;
+                }
+                at = Operand::from_u32(at.as_u32() + 1);
             }
         }
         if is_narrow {
-            self.confine(f, inst, &mut asked)?;
+            self.confine(f, inst, asked)?;
         }
         if asked.roles.contains(mir::Role::TIED) {
-            self.tie(f, inst, &mut asked)?;
+            self.tie(f, inst, asked)?;
         }
         if let Some(partner) = partner {
             let (value, bank) = (self.value_of(partner), self.program.operands[first].bank);
@@ -133,35 +159,29 @@ impl Reader<'_> {
             self.program.operands[first].constraint = Constraint::Reuse((input.as_u32() - first.as_u32()) as u8);
         }
         if asked.roles.contains(mir::Role::TIED) || partner.is_some() {
-            self.outlast_defs(&asked, |_| true);
+            self.outlast_defs(asked, |_| true);
         }
-        Ok(asked)
+        Ok(())
     }
 
-    /// The value that a use reads, which may be a constant, or half of a pair.
-    fn resolve(
-        &mut self,
-        f: &MachineFunction,
-        reg: RegOperand,
-        role: &mut Role,
-        constraint: &mut Constraint,
-    ) -> (Value, Bank) {
+    /// A use with the value that it reads, which may be a constant, or half of a pair.
+    fn resolve(&mut self, f: &MachineFunction, reg: RegOperand, operand: OperandData) -> OperandData {
         let class = self.registers.class(f, reg.vreg);
         match self.state.aliases.of(reg.vreg) {
             Source::Reg(source, sub) => {
-                let value = self.value_of(source);
-                let found = (value, self.program.values[value].bank);
+                let value = self.widened(source, class.bytes);
+                let bank = self.program.values[value].bank;
+                self.usage.bytes[bank] = self.usage.bytes[bank].max(class.bytes);
                 if sub.is_whole() && class.narrow.is_none() {
-                    self.state.plain[reg.vreg] = Some(found);
+                    self.state.names[reg.vreg] = Name { value, bank, is_plain: true };
                 }
-                found
+                OperandData { value, bank, ..operand }
             }
             Source::Constant(maker) => {
                 let constant = self.constant_of(f, maker, reg.vreg);
                 let (value, gained) = self.use_constant(f, constant, class.bank, reg.fixed.is_some());
                 self.usage.bytes[class.bank] = self.usage.bytes[class.bank].max(class.bytes);
-                (*role, *constraint) = (gained, Constraint::Reg);
-                (value, class.bank)
+                OperandData { value, bank: class.bank, role: gained, constraint: Constraint::Reg }
             }
         }
     }
@@ -186,7 +206,7 @@ impl Reader<'_> {
             let single = self.copy_for(f, inst, reg.vreg, self.registers.bank_of_part(f, reg.vreg, reg.sub), half)?;
             if !self.registers.is_half(reg.sub) {
                 // The class that binds this use is that of the name it had.
-                (f.vregs[single].class, self.state.plain[single]) = (f.vregs[reg.vreg].class, None);
+                (f.vregs[single].class, self.state.names[single].is_plain) = (f.vregs[reg.vreg].class, false);
             }
             f.operands_mut(inst)[at] = mir::Operand::Reg(RegOperand { vreg: single, sub: SubReg::WHOLE, ..reg });
         }

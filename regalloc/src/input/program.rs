@@ -23,6 +23,11 @@ ids! {
     Demanding;
 }
 
+impl Value {
+    /// Stands in until a value is known.
+    pub(super) const UNKNOWN: Value = Value(u32::MAX);
+}
+
 #[derive(Clone, Debug)]
 pub struct BlockData {
     pub original: mir::Block,
@@ -34,6 +39,8 @@ pub struct BlockData {
     pub frequency: f32,
     pub is_cold: bool,
     pub is_header: bool,
+    /// It has no phis, and its only edge comes from the block before it.
+    pub continues_run: bool,
     /// The header of the innermost loop around it, not counting one that it heads.
     pub within: PackedOption<Block>,
     /// How many loops hold it.
@@ -179,6 +186,8 @@ pub struct ValueData {
     /// Where its life begins.
     pub block: Block,
     pub bank: Bank,
+    /// Of the widest class that names it.
+    pub bytes: u8,
     /// It is a reference that the collector may move.
     pub is_ref: bool,
 }

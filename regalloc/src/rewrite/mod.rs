@@ -10,8 +10,8 @@ use cranelift_entity::packed_option::PackedOption;
 pub use moves::{Move, Source};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
-    self as mir, Bank, Error, Flags, Inst, MachineFunction, Opcode, Operand, RegOperand, Result, Role, SourcePos,
-    SpillSlot, Stage, SubReg, Target, Traits,
+    self as mir, Error, Flags, Inst, InstData, MachineFunction, Opcode, Operand, PReg, RegOperand, Result, Role,
+    SourcePos, SpillSlot, Stage, SubReg, Target, Traits,
 };
 
 use crate::check::Trace;
@@ -52,12 +52,13 @@ pub struct Rewriter<'a> {
     target: &'a dyn Target,
     registers: &'a Registers,
     program: &'a Program,
-    supply: Supply,
-    pub area: SpillArea,
+    pub supply: Supply,
+    pub area: &'a mut SpillArea,
     /// What the code does, if it is to be checked.
     trace: Option<&'a mut Trace>,
     state: &'a mut Rewrite,
-    word_bytes: u32,
+    /// No operand is half of a pair, and nothing is traced.
+    is_plain: bool,
     pos: SourcePos,
 }
 
@@ -69,7 +70,7 @@ impl Rewrite {
         registers: &'a Registers,
         program: &'a Program,
         supply: Supply,
-        area: SpillArea,
+        area: &'a mut SpillArea,
     ) -> Rewriter<'a> {
         self.prefixes.reset(program.blocks.len(), Span::default());
         self.made.reset(program.blocks.len(), Default::default());
@@ -80,7 +81,6 @@ impl Rewrite {
         self.relabelled.fill_with(if f.labels.is_empty() { 0 } else { f.blocks.len() }, |block| block);
         self.moves.reset();
         self.roots.reset();
-        let word_bytes = f.word.bytes(f.word);
         Rewriter {
             f,
             target,
@@ -90,7 +90,7 @@ impl Rewrite {
             area,
             trace: None,
             state: self,
-            word_bytes,
+            is_plain: registers.pairs.is_none(),
             pos: SourcePos(0),
         }
     }
@@ -100,7 +100,7 @@ impl<'a> Rewriter<'a> {
     /// Records what the code does in `trace`, if there is one.
     pub fn traced(self, mut trace: Option<&'a mut Trace>) -> Self {
         trace.iter_mut().for_each(|trace| trace.reset(self.program));
-        Rewriter { trace, ..self }
+        Rewriter { is_plain: self.is_plain && trace.is_none(), trace, ..self }
     }
 
     pub fn is_checked(&self) -> bool {
@@ -120,39 +120,41 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Writes a node whose operands are in `places`.
-    #[inline]
-    pub fn node(&mut self, node: Node, places: &[Place]) -> Result<()> {
-        let data = &self.program.nodes[node];
-        let (inst, slot_words, word_bytes) = (data.inst, self.area.slot_words, self.word_bytes);
-        self.pos = self.f[inst].pos;
-        let mut operands = places.iter().zip(&self.program.operands[data.operands()]);
+    #[inline(always)]
+    pub fn node(&mut self, node: Node, inst: Inst, places: &[Place]) -> Result<()> {
+        let (InstData { opcode, pos, .. }, is_plain, mut rest) = (self.f[inst], self.is_plain, places.iter());
+        self.pos = pos;
         for operand in self.f.operands_mut(inst) {
-            if let Operand::Reg(RegOperand { sub, role, .. }) = *operand
-                && let Some((&place, data)) = operands.next()
-            {
-                let role = role & (Role::DEF | Role::TIED | Role::EARLY);
-                *operand = operand_in(place, slot_words[data.bank], word_bytes, role);
-                if self.registers.pairs.is_some() && self.registers.is_half(sub) {
-                    *operand = half_of(self.registers, *operand, sub);
-                }
+            let &mut Operand::Reg(RegOperand { sub, role, .. }) = operand else { continue };
+            let Some(&place) = rest.next() else { break };
+            name(self.area, place, role & (Role::DEF | Role::TIED | Role::EARLY), operand);
+            if !is_plain && self.registers.is_half(sub) {
+                narrow_to_half(self.registers, operand, sub);
             }
         }
-        if let Some(trace) = &mut self.trace {
-            trace.node(self.program, node, places);
-        }
-        let opcode = self.f.opcode(inst);
-        if opcode.row().is_some() {
+        if is_plain && (opcode.row().is_some() || opcode == Opcode::JUMP) {
             self.state.out.push(inst);
             return Ok(());
+        }
+        self.finish_node(node, places)
+    }
+
+    #[inline(never)]
+    fn finish_node(&mut self, node: Node, places: &[Place]) -> Result<()> {
+        let data = &self.program.nodes[node];
+        let inst = data.inst;
+        if let Some(trace) = &mut self.trace {
+            trace.node(self.program, node, places);
         }
         if let Some(demands) = self.program.demands_of(data).filter(|demands| !demands.bases.is_empty()) {
             self.attach_roots(demands, places);
         }
-        self.pseudo(inst)
+        self.write(inst)
     }
 
-    /// Writes an instruction that is not the target's own, whose operands have their places.
-    fn pseudo(&mut self, inst: Inst) -> Result<()> {
+    /// Writes an instruction whose operands have their places.
+    #[inline]
+    fn write(&mut self, inst: Inst) -> Result<()> {
         match (self.f.opcode(inst), self.f.operands(inst)) {
             (Opcode::COPY, &[to, from]) if is_idle(to, from) => {}
             (Opcode::INSERT_SUBREG, &[.., Operand::Sub(sub)]) if !self.registers.is_half(sub) => {
@@ -172,16 +174,21 @@ impl<'a> Rewriter<'a> {
         Ok(())
     }
 
-    #[inline]
-    fn operand(&self, place: Place, bank: Bank, role: Role) -> Operand {
-        operand_in(place, self.area.slot_words[bank], self.word_bytes, role)
+    fn operand(&self, place: Place, role: Role) -> Operand {
+        let mut operand = Operand::None;
+        name(self.area, place, role, &mut operand);
+        operand
     }
 
-    #[inline]
+    #[inline(always)]
+    fn push(&mut self, opcode: Opcode, operands: &[Operand]) {
+        let inst = self.f.new_inst_with(opcode, operands, Flags::NONE, self.pos, |_, _| {});
+        self.state.out.push(inst);
+    }
+
     fn push_copy(&mut self, to: Operand, from: Operand) {
         if !is_idle(to, from) {
-            let inst = self.f.new_inst(Opcode::COPY, &[to.with_role(Role::DEF), from], Flags::NONE, self.pos);
-            self.state.out.push(inst);
+            self.push(Opcode::COPY, &[to.with_role(Role::DEF), from]);
         }
     }
 
@@ -270,7 +277,7 @@ impl<'a> Rewriter<'a> {
         for block in self.f.labels.values_mut() {
             *block = self.state.relabelled.get(*block).copied().unwrap_or(*block);
         }
-        (self.f.spill_bytes, self.f.stage) = (self.area.words().saturating_mul(self.word_bytes), Stage::Allocated);
+        (self.f.spill_bytes, self.f.stage) = (self.area.bytes(), Stage::Allocated);
     }
 }
 
@@ -283,15 +290,18 @@ fn is_idle(to: Operand, from: Operand) -> bool {
     }
 }
 
+/// Makes `operand` name `place`. It is written where it lies, since one that is chosen as a value moves a byte at a time.
 #[inline(always)]
-fn operand_in(place: Place, slot_words: u8, word_bytes: u32, role: Role) -> Operand {
-    match place.as_reg() {
-        Some(reg) => Operand::Phys(reg, role),
-        None => {
-            let offset = place.as_slot().unwrap_or(0).wrapping_mul(word_bytes);
-            Operand::Slot(SpillSlot { offset, bytes: slot_words * word_bytes as u8 }, role)
-        }
+fn name(area: &SpillArea, place: Place, role: Role, operand: &mut Operand) {
+    match place.as_slot() {
+        None => *operand = Operand::Phys(PReg(place.as_u32() as u8), role),
+        Some(word) => *operand = Operand::Slot(area.slot(word), role),
     }
+}
+
+#[inline(never)]
+fn narrow_to_half(registers: &Registers, operand: &mut Operand, sub: SubReg) {
+    *operand = half_of(registers, *operand, sub);
 }
 
 /// The `sub` part of a register or a slot.

@@ -1,9 +1,9 @@
 //! Copies, one at a time and in parallel.
 
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Bank, Operand, PReg, RegSet, Role};
+use tiedown_mir::{Bank, Opcode, Operand, PReg, RegSet, Role};
 
-use super::Rewriter;
+use super::{Rewriter, name};
 use crate::input::Value;
 use crate::place::Place;
 use crate::registers::{ByBank, only};
@@ -60,22 +60,25 @@ fn registers_in(place: Place) -> RegSet {
 
 impl Rewriter<'_> {
     /// Makes a move that needs no other register.
-    #[inline]
-    pub fn copy(&mut self, Move { to, from, bank }: Move) {
+    pub fn copy(&mut self, Move { to, from, .. }: Move) {
         if from == Source::Place(to) {
             return;
         }
-        let operand = match from {
-            Source::Place(from) => self.operand(from, bank, Role::empty()),
-            Source::Constant(value) => self.constant(value),
-        };
-        self.push_copy(self.operand(to, bank, Role::DEF), operand);
+        let mut operands = [Operand::None; 2];
+        name(self.area, to, Role::DEF, &mut operands[0]);
+        match from {
+            Source::Place(from) => name(self.area, from, Role::empty(), &mut operands[1]),
+            Source::Constant(value) => operands[1] = *self.constant(value),
+        }
+        if !matches!(operands[1], Operand::Undef(_)) {
+            self.push(Opcode::COPY, &operands);
+        }
         self.trace.iter_mut().for_each(|trace| trace.copy(to, from));
     }
 
     #[inline]
-    fn constant(&self, value: Value) -> Operand {
-        self.program.constants[self.program.constant(value).expect("only a constant is rematerialised")]
+    fn constant(&self, value: Value) -> &Operand {
+        &self.program.constants[self.program.constant(value).expect("only a constant is rematerialised")]
     }
 
     /// Makes and drains `moves`, all of which read before any writes. Those of `spare` that they do not touch are dead.
@@ -155,7 +158,7 @@ impl Sequencer<'_, '_> {
         let Rewriter { state, area, .. } = self.out;
         let aside = match ((self.spare - self.read) & self.out.supply.banks[bank]).iter().next() {
             Some(reg) => reg.into(),
-            None => *state.moves.cycle_slots[bank].get_or_insert_with(|| area.new_slot(bank)),
+            None => *state.moves.cycle_slots[bank].get_or_insert_with(|| area.new_slot_for(bank)),
         };
         self.make(Move { to: aside, from, bank });
         self.finish_reading(last);
@@ -169,7 +172,7 @@ impl Sequencer<'_, '_> {
         let is_direct = it.to.as_reg().is_some()
             || match it.from {
                 Source::Place(from) => from.as_reg().is_some(),
-                Source::Constant(value) => match self.out.constant(value) {
+                Source::Constant(value) => match *self.out.constant(value) {
                     Operand::Const(ty, bits) => !ty.is_float() && !ty.is_vector() && i32::try_from(bits).is_ok(),
                     constant => matches!(constant, Operand::Undef(_)),
                 },
@@ -187,7 +190,8 @@ impl Sequencer<'_, '_> {
         let idle = (self.spare - self.read) & supply.banks[bank];
         let choices = [idle - supply.preserved, idle, supply.banks[bank] - supply.preserved, supply.banks[bank]];
         let reg = choices.into_iter().find_map(|regs| regs.iter().next()).expect("a bank with values has registers");
-        let saved = idle.is_empty().then(|| *state.moves.borrow_slots[bank].get_or_insert_with(|| area.new_slot(bank)));
+        let saved =
+            idle.is_empty().then(|| *state.moves.borrow_slots[bank].get_or_insert_with(|| area.new_slot_for(bank)));
         saved.into_iter().for_each(|slot| self.out.copy(Move { to: slot, from: reg.into(), bank }));
         self.written = self.written.with(reg);
         self.out.copy(Move { to: reg.into(), from, bank });

@@ -32,24 +32,23 @@ impl Rewriter<'_> {
         let (node, roots, bases) =
             (&program.nodes[demands.node], program.roots(demands), &program.bases[demands.bases]);
         let place_of = |root: Operand| places[root.index() - node.defs.first().index()];
-        let operand = |place, root: Operand, role| self.operand(place, program.operands[root].bank, role);
         state.places.extend(roots.iter().map(|root| (place_of(root), root)));
         state.places.sort_unstable();
 
         let (uses, opcode) = (self.f.uses(node.inst), self.f.opcode(node.inst));
         let (uses, edges) = uses.split_at(uses.len() - if opcode == Opcode::INVOKE { 2 } else { 0 });
         self.f.defs(node.inst).clone_into(&mut state.operands);
-        state.operands.extend(state.places.iter().map(|&(place, root)| operand(place, root, Role::DEF | Role::TIED)));
+        state.operands.extend(state.places.iter().map(|&(place, _)| self.operand(place, Role::DEF | Role::TIED)));
         state.operands.extend_from_slice(uses);
         if !uses.contains(&mir::Operand::Section(Section::Gc)) {
             state.operands.push(mir::Operand::Section(Section::Gc));
         }
         for (place, root) in state.places.drain(..) {
-            state.operands.push(operand(place, root, Role::TIED));
+            state.operands.push(self.operand(place, Role::TIED));
             state.operands.extend(match bases[root.index() - roots.first().index()] {
                 Base::Itself => None,
                 Base::Null => Some(mir::Operand::Const(Type::REF, 0)),
-                Base::Root(base) => Some(operand(place_of(base), base, Role::empty())),
+                Base::Root(base) => Some(self.operand(place_of(base), Role::empty())),
             });
         }
         state.operands.extend_from_slice(edges);

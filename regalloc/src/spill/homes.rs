@@ -2,31 +2,40 @@
 //!
 //! A *run* is straight code that is entered only at its top and has no call in it. A value that is used outside its
 //! def's run gets a home and is put there at its def; phis always live in theirs. A home is a slot, unless `residents`
-//! finds it a register.
+//! finds room for it in the registers.
 
 use cranelift_entity::EntityRef;
 use cranelift_entity::packed_option::PackedOption;
-use tiedown_mir::RegSet;
 use tiedown_mir::entities::Table;
+use tiedown_mir::{PReg, RegSet};
 
 use super::residents::{Life, LifeData, Residents, weight};
-use crate::ids::Arena;
-use crate::input::{Block, Demands, Node, NodeData, Origin, Program, Role, Value};
+use crate::ids::{Arena, ids};
+use crate::input::{Block, Demands, Operand, Program, Role, Value};
 use crate::place::{Place, SpillArea};
 use crate::registers::Supply;
 
-/// How many registers a terminator may hold, for its own operands and for values that it keeps for its edges. Others go
-/// through their homes. regalloc2 serves the kept values first, and would leave the operands no register in a small bank.
-const MOST_HELD: usize = 4;
+ids! {
+    /// Straight code with no call in it.
+    Run;
+}
+
+impl Run {
+    const NONE: Run = Run(0);
+    /// That of a terminator's def, which is stored on the edges.
+    const ON_EDGES: Run = Run(1);
+}
+
+/// For each operand, the next use of its value in the same run. A use by an edge counts as the operand after its block.
+pub type NextUses = Table<Operand, PackedOption<Operand>>;
 
 #[derive(Clone, Copy)]
 struct ValueFacts {
-    /// The node after its def, unless that ends the block.
-    born: Node,
+    /// Its latest def or use, and the run of that.
+    latest: Operand,
+    run: Run,
     life: PackedOption<Life>,
     home: PackedOption<Place>,
-    /// A use in its def's run wants it in a register.
-    is_used_nearby: bool,
 }
 
 /// The homes of one function.
@@ -38,13 +47,6 @@ pub struct Homes {
 }
 
 impl Homes {
-    /// Whether the run that ends the block before `block` goes on in it.
-    #[inline]
-    pub fn continues_run(program: &Program, block: Block) -> bool {
-        matches!(program.preds[block], [edge] if program.edges[edge].from.index() + 1 == block.index())
-            && program.blocks[block].phis.is_empty()
-    }
-
     /// Whether a run ends between the uses and the defs of a node.
     #[inline]
     pub fn ends_run(demands: &Demands) -> bool {
@@ -56,79 +58,106 @@ impl Homes {
         self.values[value].home.expand()
     }
 
-    /// Whether a use in its def's run wants `value` in a register.
-    #[inline]
-    pub fn is_used_nearby(&self, value: Value) -> bool {
-        self.values[value].is_used_nearby
+    /// Gives a home to a value that its run has no room for.
+    pub fn add(&mut self, value: Value, home: Place) {
+        self.values[value].home = home.into();
     }
 
-    /// Finds the homes, and gives those of the `spare` registers that have become some.
-    pub fn choose(&mut self, program: &Program, spare: Supply, area: &mut SpillArea) -> RegSet {
-        let mut run = Node::new(0);
-        self.values.reset(
-            program.values.len(),
-            ValueFacts { born: run, life: None.into(), home: None.into(), is_used_nearby: false },
-        );
+    /// The lives whose homes are to be registers, in the order of their starts.
+    pub fn residents(&self) -> &[LifeData] {
+        &self.residents.chosen
+    }
+
+    /// Gives each of those its register.
+    pub fn seat_residents(&mut self, registers: impl Iterator<Item = PReg>) {
+        for (life, reg) in self.residents.chosen.iter().zip(registers) {
+            self.values[life.value].home = Place::from(reg).into();
+        }
+    }
+
+    /// Finds the values that need homes and places the slots. Gives those of the `spare` registers that the rest need.
+    pub fn choose(
+        &mut self,
+        program: &Program,
+        spare: Supply,
+        area: &mut SpillArea,
+        next_uses: &mut NextUses,
+    ) -> RegSet {
+        let unseen = ValueFacts { latest: Operand::new(0), run: Run::NONE, life: None.into(), home: None.into() };
+        self.values.reset(program.values.len(), unseen);
+        next_uses.reset(program.operands.len(), None.into());
         self.lives.clear();
+        let mut run = Run::ON_EDGES;
         for (block, data) in program.blocks.iter() {
-            let (weight, last) = (weight(data), data.nodes.last());
-            if !Homes::continues_run(program, block) {
-                run = data.nodes.first();
+            let (weight, nodes) = (weight(data), &program.nodes[data.nodes]);
+            run.0 += u32::from(!data.continues_run);
+            for phi in data.phis.iter() {
+                self.visit_home(program, phi, block, 0.0);
             }
-            data.phis.iter().for_each(|phi| self.visit_home(program, phi, block, 0.0));
-            for (node, data @ &NodeData { defs, uses, .. }) in program.nodes.each(data.nodes) {
-                for operand in &program.operands[uses] {
-                    match operand.is(Role::SHOWN) {
-                        true => self.visit_home(program, operand.value, block, 0.0),
-                        false => _ = self.read(program, operand.value, run, block, weight),
+            for node in nodes {
+                for (at, operand) in program.operands.each(node.uses) {
+                    if operand.is(Role::SHOWN) {
+                        self.visit_home(program, operand.value, block, 0.0);
+                        continue;
+                    }
+                    let facts = &mut self.values[operand.value];
+                    let is_near = facts.run == run;
+                    if is_near {
+                        next_uses[facts.latest] = at.into();
+                    }
+                    if !is_near || facts.life.is_some() {
+                        self.visit_home(program, operand.value, block, weight);
+                    }
+                    let facts = &mut self.values[operand.value];
+                    (facts.latest, facts.run) = (at, run);
+                }
+                run.0 += u32::from(program.demands_of(node).is_some_and(Homes::ends_run));
+                for (at, def) in program.operands.each(node.defs) {
+                    let facts = &mut self.values[def.value];
+                    (facts.latest, facts.run) = (at, run);
+                }
+            }
+            let Some(terminator) = nodes.last() else { continue };
+            program.operands[terminator.defs].iter().for_each(|def| self.values[def.value].run = Run::ON_EDGES);
+            for edge in program.edges[data.succs].iter().filter(|edge| !edge.args.is_empty()) {
+                for (phi, &arg) in program.blocks[edge.to].phis.iter().zip(&program.args[edge.args]) {
+                    self.visit_home(program, phi, block, weight);
+                    let facts = self.values[arg];
+                    if facts.run == run {
+                        next_uses[facts.latest] = terminator.uses.at(terminator.uses.len()).into();
+                    }
+                    if facts.run != run || facts.life.is_some() {
+                        self.visit_home(program, arg, block, weight);
                     }
                 }
-                if program.demands_of(data).is_some_and(Homes::ends_run) {
-                    run = node;
-                }
-                for def in &program.operands[defs] {
-                    self.values[def.value].born = if node == last { Node::new(0) } else { Node::new(node.index() + 1) };
-                }
-            }
-            let mut held = program.nodes[last].operands().len();
-            for (phi, arg) in data.succs.iter().flat_map(|edge| program.given(edge)) {
-                self.visit_home(program, phi, block, weight);
-                let run = if held < MOST_HELD { run } else { last };
-                held += usize::from(self.read(program, arg, run, block, weight));
             }
         }
-        let taken = self.residents.choose(program, &mut self.lives, spare);
-        for life in self.lives.values() {
-            let home = life.register.map_or_else(|| area.new_slot(program.values[life.value].bank), Place::from);
-            self.values[life.value].home = home.into();
+        let offered = self.residents.choose(program, &mut self.lives, spare);
+        for life in self.lives.values().filter(|life| !life.is_resident) {
+            self.values[life.value].home = area.new_slot(program.values[life.value].bytes).into();
         }
-        taken
+        offered
     }
 
-    /// Notes a use in the run that began at `run`, and tells whether it finds the value in its def's register.
-    #[inline]
-    fn read(&mut self, program: &Program, value: Value, run: Node, block: Block, weight: f32) -> bool {
-        let facts = &mut self.values[value];
-        let is_near = facts.born > run && facts.life.is_none();
-        if is_near {
-            facts.is_used_nearby = true;
-        } else if program.constant(value).is_none() {
-            self.visit_home(program, value, block, weight);
-        }
-        is_near
-    }
-
-    /// Notes that `value` needs a home, which is read or written in `block`.
+    /// Notes that `value` needs a home, which is read or written in `block`. A constant is made afresh instead.
     #[inline]
     fn visit_home(&mut self, program: &Program, value: Value, block: Block, weight: f32) {
-        let facts = &mut self.values[value];
-        let life = facts.life.expand().unwrap_or_else(|| {
-            let (def, origin) = (program.values[value].block, program.values[value].origin);
+        match self.values[value].life.expand() {
+            Some(life) => {
+                let life = &mut self.lives[life];
+                (life.last, life.gain) = (block, life.gain + weight);
+            }
+            None => self.begin_life(program, value, block, weight),
+        }
+    }
+
+    fn begin_life(&mut self, program: &Program, value: Value, block: Block, weight: f32) {
+        if program.constant(value).is_none() {
+            let (facts, data) = (&mut self.values[value], &program.values[value]);
             // What a terminator defines is written to its home on every edge, even where it is dead.
-            let gain = if origin == Origin::Def && facts.born.index() == 0 { f32::NEG_INFINITY } else { 0.0 };
-            self.lives.push(LifeData { value, first: def.min(block), last: block, gain, register: None })
-        });
-        facts.life = life.into();
-        (self.lives[life].last, self.lives[life].gain) = (block, self.lives[life].gain + weight);
+            let gain = if facts.run == Run::ON_EDGES { f32::NEG_INFINITY } else { weight };
+            let (bank, first) = (data.bank, data.block.min(block));
+            facts.life = self.lives.push(LifeData { value, bank, first, last: block, gain, is_resident: false }).into();
+        }
     }
 }

@@ -19,7 +19,7 @@ mod stores;
 mod trim;
 mod walk;
 
-pub use homes::Homes;
+pub use homes::{Homes, NextUses};
 pub use plan::*;
 
 use crate::input::Program;

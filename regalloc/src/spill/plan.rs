@@ -119,7 +119,8 @@ pub struct BlockIntervals {
 #[derive(Clone, Copy)]
 pub struct HomeData {
     pub slot: Place,
-    pub bank: Bank,
+    /// Of its widest value.
+    pub bytes: u8,
     pub is_stored_at_defs: bool,
 }
 

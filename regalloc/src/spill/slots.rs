@@ -5,7 +5,6 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use cranelift_entity::EntityRef;
-use tiedown_mir::Bank;
 use tiedown_mir::entities::Table;
 
 use super::{Home, Plan, Point};
@@ -13,7 +12,6 @@ use crate::ids::{Arena, ids};
 use crate::input::{Node, Program, Value};
 use crate::liveness::Liveness;
 use crate::place::{Place, SpillArea};
-use crate::registers::ByBank;
 
 /// With no more homes than this, sharing them would not shorten any offset.
 const FEW_HOMES: usize = 12;
@@ -24,7 +22,7 @@ ids! {
 }
 
 struct SlotData {
-    bank: Bank,
+    bytes: u8,
     accesses: u32,
     place: Place,
 }
@@ -37,37 +35,38 @@ pub struct Slots {
     slot_of: Table<Home, Slot>,
     slots: Arena<Slot, SlotData>,
     ranked: Vec<Slot>,
-    /// The slots so far, each with the last node of its latest home.
-    taken: ByBank<BinaryHeap<Reverse<(Node, Slot)>>>,
+    /// By the logarithm of their words, the slots so far, each with the last node of its latest home.
+    taken: [BinaryHeap<Reverse<(Node, Slot)>>; 8],
 }
 
 impl Slots {
     pub fn place(&mut self, program: &Program, liveness: &Liveness, area: &mut SpillArea, plan: &mut Plan) {
         if plan.homes.len() <= FEW_HOMES || program.returns_twice {
-            return plan.homes.values_mut().for_each(|home| home.slot = area.new_slot(home.bank));
+            return plan.homes.values_mut().for_each(|home| home.slot = area.new_slot(home.bytes));
         }
         self.measure_lives(program, liveness, plan);
-        self.share(plan);
+        self.share(plan, area);
         self.count_accesses(program, plan);
         self.ranked.extend(self.slots.keys());
         self.ranked.sort_unstable_by_key(|&slot| (Reverse(self.slots[slot].accesses), slot));
-        self.ranked.drain(..).for_each(|slot| self.slots[slot].place = area.new_slot(self.slots[slot].bank));
+        self.ranked.drain(..).for_each(|slot| self.slots[slot].place = area.new_slot(self.slots[slot].bytes));
         plan.homes.iter_mut().for_each(|(home, data)| data.slot = self.slots[self.slot_of[home]].place);
     }
 
-    fn share(&mut self, plan: &Plan) {
+    fn share(&mut self, plan: &Plan, area: &SpillArea) {
         self.slots.clear();
         self.slot_of.grow(plan.homes.len(), Slot::new(0));
         self.order.extend(plan.homes.keys());
         self.order.sort_unstable_by_key(|&home| (self.lives[home].0, home));
-        self.taken.0.iter_mut().for_each(BinaryHeap::clear);
+        self.taken.iter_mut().for_each(BinaryHeap::clear);
         for home in self.order.drain(..) {
-            let ((first, last), bank) = (self.lives[home], plan.homes[home].bank);
-            let is_free = self.taken[bank].peek().is_some_and(|&Reverse((until, _))| until < first);
-            let freed = if is_free { self.taken[bank].pop() } else { None };
-            let new = || self.slots.push(SlotData { bank, accesses: 0, place: Place::slot(0) });
+            let ((first, last), bytes) = (self.lives[home], plan.homes[home].bytes);
+            let taken = &mut self.taken[area.words_for(bytes).ilog2() as usize];
+            let is_free = taken.peek().is_some_and(|&Reverse((until, _))| until < first);
+            let freed = if is_free { taken.pop() } else { None };
+            let new = || self.slots.push(SlotData { bytes, accesses: 0, place: Place::slot(0) });
             self.slot_of[home] = freed.map_or_else(new, |Reverse((_, slot))| slot);
-            self.taken[bank].push(Reverse((last, self.slot_of[home])));
+            taken.push(Reverse((last, self.slot_of[home])));
         }
     }
 

@@ -33,8 +33,7 @@ impl Stores {
             }
             let home = liveness.webs.of(value).map_or(&mut plan.home_of[value], |web| &mut self.home_of_web[web]);
             if home.is_none() {
-                let (slot, bank) = (Place::slot(0), program.values[value].bank);
-                *home = plan.homes.push(HomeData { slot, bank, is_stored_at_defs: false }).into();
+                *home = plan.homes.push(HomeData { slot: Place::slot(0), bytes: 0, is_stored_at_defs: false }).into();
             }
         }
         if plan.homes.is_empty() {
@@ -45,6 +44,9 @@ impl Stores {
         for (value, data) in program.values.iter() {
             if let Some(web) = liveness.webs.of(value) {
                 plan.home_of[value] = self.home_of_web[web];
+            }
+            if let Some(home) = plan.home_of[value].expand() {
+                plan.homes[home].bytes = plan.homes[home].bytes.max(data.bytes);
             }
             if data.origin == Origin::Def {
                 self.charge(plan, value, Occasion::Def, program.blocks[data.block].frequency);

@@ -238,7 +238,7 @@ impl Walker<'_, '_> {
         if let Some(demands) = demands {
             self.show_homes(demands);
         }
-        self.out.node(node, &self.state.places)
+        self.out.node(node, data.inst, &self.state.places)
     }
 
     /// The register of a def that is tied to the operand at `input`, which is copied unless it has ended.
