@@ -35,6 +35,8 @@ entities! {
     Site "site";
     /// Memory in the function's frame.
     StackObject "stack";
+    /// A constant in the function's pool.
+    PoolEntry "pool";
 }
 
 /// A position in the front end's source, with whatever meaning the front end gives it. Zero means none.

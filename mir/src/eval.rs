@@ -33,7 +33,7 @@ pub struct Evaluated {
 pub enum NoValue {
     /// It is a division that traps.
     Traps,
-    /// It is not a pure operation on single lanes.
+    /// It is not a pure operation on single lanes, or its result depends on the target.
     NotPure,
 }
 
@@ -128,11 +128,26 @@ pub fn eval(op: Operation, [a, b, c]: [u128; 3]) -> Result<Evaluated, NoValue> {
             value as u128
         }
         Opcode::CONCAT => a | b << (width % 128),
-        Opcode::ICMP | Opcode::FCMP => match op.condition {
-            Operand::IntCond(cond) => cond.holds(if cond.is_signed() { sa.cmp(&sb) } else { a.cmp(&b) }).into(),
-            Operand::FloatCond(cond) => cond.holds(widen(a, op.from).partial_cmp(&widen(b, op.from))).into(),
-            _ => return Err(NoValue::NotPure),
-        },
+        Opcode::ICMP | Opcode::FCMP => {
+            let holds = match op.condition {
+                Operand::IntCond(cond) => cond.holds(if cond.is_signed() { sa.cmp(&sb) } else { a.cmp(&b) }),
+                Operand::FloatCond(cond) => cond.holds(widen(a, op.from).partial_cmp(&widen(b, op.from))),
+                _ => return Err(NoValue::NotPure),
+            };
+            if holds { u128::MAX } else { 0 }
+        }
+        Opcode::SADD_SAT => saturated(sa.saturating_add(sb), width),
+        Opcode::SSUB_SAT => saturated(sa.saturating_sub(sb), width),
+        Opcode::UADD_SAT => a.saturating_add(b).min(mask(width)),
+        Opcode::USUB_SAT => a.saturating_sub(b),
+        Opcode::UAVG => a.midpoint(b) + ((a ^ b) & 1),
+        Opcode::QMUL => saturated((sa * sb + (1 << (width - 2))) >> (width - 1), width),
+        Opcode::SNARROW => saturated(sa, result_width),
+        Opcode::UNARROW => (sa.max(0) as u128).min(mask(result_width)),
+        Opcode::BITSELECT => {
+            needed_check = a != 0 && a != mask(width);
+            a & b | !a & c
+        }
         Opcode::SELECT => [c, b][a as usize & 1],
         Opcode::COPY | Opcode::ZEXT | Opcode::TRUNC | Opcode::BITCAST | Opcode::DERIVE => a,
         Opcode::SEXT => sa as u128,
@@ -145,8 +160,7 @@ pub fn eval(op: Operation, [a, b, c]: [u128; 3]) -> Result<Evaluated, NoValue> {
         Opcode::FPTOSI => {
             let (value, limit) = (widen(a, op.from).trunc(), (1u128 << (result_width - 1)) as f64);
             needed_check = !(-limit..limit).contains(&value);
-            let max = (mask(result_width) >> 1) as i128;
-            (value as i128).clamp(-max - 1, max) as u128
+            saturated(value as i128, result_width)
         }
         Opcode::FPTOUI => {
             let (value, limit) = (widen(a, op.from).trunc(), (1u128 << (result_width - 1)) as f64 * 2.0);
@@ -161,6 +175,12 @@ pub fn eval(op: Operation, [a, b, c]: [u128; 3]) -> Result<Evaluated, NoValue> {
         _ => return Err(NoValue::NotPure),
     };
     Ok(Evaluated { bits: bits & mask(result_width), overflowed, needed_check })
+}
+
+/// The signed integer of `width` bits that is nearest to `value`.
+fn saturated(value: i128, width: u32) -> u128 {
+    let max = (mask(width) >> 1) as i128;
+    value.clamp(-max - 1, max) as u128
 }
 
 fn high_product(a: u128, b: u128, width: u32) -> u128 {
@@ -184,6 +204,9 @@ macro_rules! float_operations {
                 // Spelled out, because the library's choice between two zeros varies with the host.
                 Opcode::FMIN => if a.is_nan() || b < a { b } else { a },
                 Opcode::FMAX => if a.is_nan() || b > a { b } else { a },
+                Opcode::FMINIMUM | Opcode::FMAXIMUM if a.is_nan() || b.is_nan() => <$float>::NAN,
+                Opcode::FMINIMUM => std::cmp::min_by(a, b, <$float>::total_cmp),
+                Opcode::FMAXIMUM => std::cmp::max_by(a, b, <$float>::total_cmp),
                 Opcode::SQRT => a.sqrt(),
                 Opcode::FLOOR => a.floor(),
                 Opcode::CEIL => a.ceil(),

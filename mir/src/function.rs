@@ -2,6 +2,7 @@
 
 use cranelift_entity::{EntityRef, PrimaryMap};
 
+use crate::constants::Pool;
 use crate::lists::{List, Lists};
 use crate::summary::Summary;
 use crate::{
@@ -107,11 +108,14 @@ pub struct MachineFunction {
     pub frame_pointer: bool,
     /// The stack pointer moves within the function. Set by selection.
     pub dynamic_stack: bool,
+    /// It holds vectors that are wider than what any convention preserves of their registers. Set by selection.
+    pub wide_vectors: bool,
     /// The size of the spill area. Set by allocation.
     pub spill_bytes: u32,
     pub(crate) insts: PrimaryMap<Inst, InstData>,
     pub(crate) operands: Vec<Operand>,
     pub(crate) lists: Lists,
+    pub(crate) pool: Pool,
     pub(crate) summary: Summary,
 }
 
@@ -137,10 +141,12 @@ impl MachineFunction {
             pinned: 0,
             frame_pointer: false,
             dynamic_stack: false,
+            wide_vectors: false,
             spill_bytes: 0,
             insts: PrimaryMap::new(),
             operands: Vec::new(),
             lists: Lists::default(),
+            pool: Pool::default(),
             summary: Summary::default(),
         }
     }
@@ -173,10 +179,12 @@ impl MachineFunction {
         self.pinned = other.pinned;
         self.frame_pointer = other.frame_pointer;
         self.dynamic_stack = other.dynamic_stack;
+        self.wide_vectors = other.wide_vectors;
         self.spill_bytes = other.spill_bytes;
         copy(&mut self.insts, &other.insts);
         self.operands.clone_from(&other.operands);
         self.lists.copy_from(&other.lists);
+        self.pool.clone_from(&other.pool);
         self.summary = other.summary;
     }
 
@@ -287,7 +295,7 @@ impl MachineFunction {
     pub fn type_of(&self, value: Operand) -> Type {
         match value {
             Operand::Reg(reg) => self.vregs[reg.vreg].ty,
-            Operand::Const(ty, _) | Operand::Undef(ty) => ty,
+            Operand::Const(ty, _) | Operand::Pooled(ty, _) | Operand::Undef(ty) => ty,
             _ => Type::PTR,
         }
     }

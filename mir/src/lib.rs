@@ -13,6 +13,7 @@ pub mod code;
 #[doc(hidden)]
 pub mod collections;
 pub mod cond;
+pub mod constants;
 mod desc;
 pub mod edit;
 pub mod effects;
@@ -50,7 +51,7 @@ pub use code::Code;
 pub use cond::{FloatCond, IntCond, RmwOp};
 pub use desc::{InstDesc, Spec, Traits};
 pub use effects::Effects;
-pub use entities::{Block, Inst, JumpTable, Label, Site, SourcePos, StackObject, VReg};
+pub use entities::{Block, Inst, JumpTable, Label, PoolEntry, Site, SourcePos, StackObject, VReg};
 pub use error::{Details, Error, ErrorKind, Result};
 pub use function::{BlockData, MachineFunction, StackKind, StackObjectData, Stage, VRegData};
 pub use inst::{Flags, InstData, Ordering, TrapCode};

@@ -181,7 +181,8 @@ opcodes! {
     /// `d = nearest a`: rounds to the nearest integer, ties to even.
     NEAREST "nearest";
 
-    /// `d = icmp a, b, condition`, on integers or pointers.
+    /// `d = icmp a, b, condition`, on integers or pointers. Comparing vectors may also give a *mask*: integers as wide
+    /// as their lanes, with every bit set where the condition holds.
     ICMP "icmp";
     /// `d = fcmp a, b, condition`.
     FCMP "fcmp";
@@ -257,13 +258,56 @@ opcodes! {
     /// `set_pinned value, n`.
     SET_PINNED "set_pinned" WRITES;
 
+    // A target need not select these.
+
+    /// `d = sadd_sat a, b`: the signed sum, or the nearest integer that fits.
+    SADD_SAT "sadd_sat" COMMUTES;
+    /// `d = uadd_sat a, b`: the same for the unsigned sum.
+    UADD_SAT "uadd_sat" COMMUTES;
+    /// `d = ssub_sat a, b`: the same for the signed difference.
+    SSUB_SAT "ssub_sat";
+    /// `d = usub_sat a, b`: the same for the unsigned difference.
+    USUB_SAT "usub_sat";
+    /// `d = uavg a, b`: the unsigned mean, rounded up.
+    UAVG "uavg" COMMUTES;
+    /// `d = qmul a, b`: the product of signed fractions of width `w`, `(a * b + 2^(w-2)) >> (w-1)`. It saturates.
+    QMUL "qmul" COMMUTES;
+    /// `d = fminimum a, b`. Minus zero is below zero. A NaN wins, and has no payload if the operands have none.
+    FMINIMUM "fminimum" COMMUTES;
+    /// `d = fmaximum a, b`, likewise.
+    FMAXIMUM "fmaximum" COMMUTES;
+    /// `d = fmuladd a, b, c`: `fma` if the target has it for scalars, and otherwise `fmul` and `fadd`.
+    FMULADD "fmuladd";
+    /// `d = bitselect mask, if_set, if_clear`: each bit from one of two values, by that bit of an integer. Unchecked, it
+    /// promises that in each lane of the mask all bits are the same.
+    BITSELECT "bitselect";
+    /// `d = snarrow a`: the signed integer of half the width that is nearest to the signed `a`.
+    SNARROW "snarrow";
+    /// `d = unarrow a`: the unsigned integer of half the width that is nearest to the signed `a`.
+    UNARROW "unarrow";
+
+    /// `d = sdot a, b`. `d` has the size of `a` in fewer lanes, each the sum of the signed products of those that it covers.
+    SDOT "sdot" COMMUTES;
+    /// `d = udot a, b`: the same with unsigned products.
+    UDOT "udot" COMMUTES;
+    /// `d = usad a, b`: the same with the distances between unsigned lanes.
+    USAD "usad" COMMUTES;
+    /// `d = sum vector`: the sum of its integers.
+    SUM "sum";
+    /// `d = bitmask vector`: the integer whose bit `n` is the top bit of lane `n`.
+    BITMASK "bitmask";
+    /// `d = swizzle table, indices`, on `i8x16`: each index picks a byte, or gives zero if it is 16 or more.
+    SWIZZLE "swizzle";
+    /// `d = splat lane`: the vector with it in every lane.
+    SPLAT "splat";
     /// `d = build_vector lane...`.
     BUILD_VECTOR "build_vector";
     /// `d = extract_lane vector, index`. In both lane operations an index past the end means the last lane.
     EXTRACT_LANE "extract_lane";
     /// `d = insert_lane vector, value, index`.
     INSERT_LANE "insert_lane";
-    /// `d = shuffle a, b, index...`: each `Imm` picks a lane of `a` followed by `b`.
+    /// `d = shuffle a, b, index...`: each `Imm` picks a lane of `a` followed by `b`. Unless they are references,
+    /// -1 picks any value.
     SHUFFLE "shuffle";
 }
 
@@ -300,6 +344,12 @@ impl Opcode {
     #[inline]
     pub const fn survives_selection(self) -> bool {
         self.0 <= Opcode::EPILOGUE.0 || self.row().is_some()
+    }
+
+    /// Whether a target selects it only if it [says so](crate::Target::selects), even on scalars.
+    #[inline]
+    pub const fn is_optional(self) -> bool {
+        Opcode::SADD_SAT.0 <= self.0 && self.0 <= Opcode::SHUFFLE.0
     }
 
     /// Whether this is `call`, `invoke` or `tail_call`.

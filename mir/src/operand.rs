@@ -1,8 +1,8 @@
 //! What instructions read and write.
 
 use crate::{
-    Block, FloatCond, IntCond, JumpTable, Label, PReg, Passing, RmwOp, Section, Site, StackObject, SubReg, Symbol,
-    Type, VReg,
+    Block, FloatCond, IntCond, JumpTable, Label, PReg, Passing, PoolEntry, RmwOp, Section, Site, StackObject, SubReg,
+    Symbol, Type, VReg,
 };
 
 bitflags::bitflags! {
@@ -46,7 +46,7 @@ pub struct SpillSlot {
 
 /// One operand of an instruction.
 ///
-/// A *value* is a virtual register or a *constant*: `Const`, `Undef`, `Symbol`, `Stack` or `Label`. Generic
+/// A *value* is a virtual register or a *constant*: `Const`, `Pooled`, `Undef`, `Symbol`, `Stack` or `Label`. Generic
 /// instructions take any value wherever they take one. At every stage so do `copy`, `phi`, `reg_sequence`, the callee
 /// of a call, and deopt state; a `copy` of a constant is how it gets into a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,6 +61,8 @@ pub enum Operand {
     Slot(SpillSlot, Role),
     /// A number, as [`Type::wrap`] writes it: an `i128` is sign-extended, and a vector has it in every lane.
     Const(Type, i64),
+    /// A vector whose lanes differ, in the function's pool. See [`constant_of_lanes`](crate::MachineFunction::constant_of_lanes).
+    Pooled(Type, PoolEntry),
     /// Some value of the type, chosen anew at each use.
     Undef(Type),
     /// The address of a symbol plus an offset.
@@ -181,7 +183,10 @@ impl Operand {
     /// Whether this is a value that needs no register to exist.
     #[inline]
     pub const fn is_constant(self) -> bool {
-        matches!(self, Self::Const(..) | Self::Undef(_) | Self::Symbol(..) | Self::Stack(..) | Self::Label(_))
+        matches!(
+            self,
+            Self::Const(..) | Self::Pooled(..) | Self::Undef(_) | Self::Symbol(..) | Self::Stack(..) | Self::Label(_)
+        )
     }
 
     /// The virtual register, if this is one.

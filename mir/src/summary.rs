@@ -27,7 +27,7 @@ impl Summary {
         self.opcodes[opcode.index() / 64] |= 1 << (opcode.index() % 64);
         for operand in if stage == Stage::Generic { operands } else { &[] } {
             // Passes put other constants in place as they please.
-            if let Operand::Const(ty, _) | Operand::Undef(ty) = *operand
+            if let Operand::Const(ty, _) | Operand::Pooled(ty, _) | Operand::Undef(ty) = *operand
                 && (ty.is_vector() || ty == Type::I128)
             {
                 self.add_type(ty);

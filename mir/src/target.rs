@@ -74,6 +74,26 @@ pub enum Legality {
     Libcall(Libcall),
 }
 
+/// An operation that a target need not have: one on vectors, or an [optional](Opcode::is_optional) one on scalars.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Optional {
+    /// What it does.
+    pub opcode: Opcode,
+    /// The type of its result.
+    pub ty: Type,
+    /// The type of its first use.
+    pub from: Type,
+    /// Its second use, such as the amount of a shift, is a `Const` or comes from a `splat`.
+    pub uniform: bool,
+}
+
+impl Optional {
+    /// The operation on operands of which only the type is known.
+    pub const fn new(opcode: Opcode, ty: Type, from: Type) -> Optional {
+        Optional { opcode, ty, from, uniform: false }
+    }
+}
+
 /// Where in the pipeline a target's own passes go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -116,9 +136,28 @@ pub trait Target: Send + Sync {
     /// The instruction table, by [`Opcode::row`].
     fn instructions(&self) -> &'static [InstDesc];
 
-    /// The class of a value of a legal type, or `None` if legalising must split it. A vector type with a class is only
-    /// ever loaded, stored, copied, passed and returned.
+    /// The class of a value of a legal type, or `None` if legalising must split it. Without
+    /// [`vector_bytes`](Self::vector_bytes), a vector type with a class is only loaded, stored, copied, passed and returned.
     fn class_for(&self, ty: Type) -> Option<RegClass>;
+
+    /// The size of the widest vector that it computes with, at most 32, or zero if it works lane by lane.
+    ///
+    /// Each vector up to that size has a class if its lanes are numbers of 8 to 64 bits or `ptr`, and their count is a
+    /// power of two above one. On those it selects `load`, `store`, `bitcast`, `select` by one condition, and the
+    /// operations from `splat` on, with constant indices.
+    fn vector_bytes(&self) -> u32 {
+        0
+    }
+
+    /// Whether a vector is one argument or result. If not, each of its lanes is.
+    fn passes_whole(&self, vector: Type) -> bool {
+        self.class_for(vector).is_some()
+    }
+
+    /// Whether selection takes `operation`, whose types have classes. If not, legalising rewrites it.
+    fn selects(&self, _operation: Optional) -> bool {
+        false
+    }
 
     /// What legalising does with `opcode`. `ty` is the type of its result, or of its first use if it has none or is a
     /// comparison; `from` is the type of its first use, or `ty`. Both have a class.

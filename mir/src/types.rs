@@ -78,6 +78,17 @@ impl Type {
         lane.vector(self.lanes)
     }
 
+    /// This type's shape with integers as wide as its lanes, where pointers are as wide as `word`.
+    #[inline]
+    pub const fn as_int(self, word: Type) -> Type {
+        match self.scalar {
+            Scalar::F32 => self.with_lane(Type::I32),
+            Scalar::F64 => self.with_lane(Type::I64),
+            Scalar::Ptr | Scalar::Ref => self.with_lane(word),
+            _ => self,
+        }
+    }
+
     /// The scalar of each lane.
     #[inline]
     pub const fn scalar(self) -> Scalar {

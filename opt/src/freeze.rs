@@ -73,6 +73,7 @@ impl ResolveFreeze {
         for index in 0..f.uses(inst).len() {
             match f.uses(inst)[index] {
                 Operand::Undef(ty) => f.uses_mut(inst)[index] = Operand::Const(ty, 0),
+                Operand::Imm(-1) if f.opcode(inst) == Opcode::SHUFFLE => f.uses_mut(inst)[index] = Operand::Imm(0),
                 Operand::Reg(reg) => self.work.push(f.vregs[reg.vreg].def),
                 _ => {}
             }

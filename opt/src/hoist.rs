@@ -198,7 +198,6 @@ fn may_move(f: &MachineFunction, inst: Inst, written: Regions, stores: &[Place],
 fn is_worth_a_register(f: &MachineFunction, inst: Inst) -> bool {
     match (f.opcode(inst), f.defs(inst)) {
         (Opcode::GET_PINNED | Opcode::STACK_SAVE, _) => false,
-        (Opcode::LOAD, &[result]) => !f.type_of(result).is_vector(),
         (_, defs) => defs.len() == 1,
     }
 }

@@ -1,4 +1,4 @@
-//! How many registers generic values can count on. Bank zero is for integers, and bank one for floats.
+//! How many registers generic values can count on. Bank zero is for integers, and bank one for floats and vectors.
 
 use tiedown_mir::{Conv, MachineFunction, Target, Type, VReg};
 
@@ -7,7 +7,7 @@ const TEMPORARIES: u32 = 3;
 
 #[inline]
 pub(crate) fn bank(f: &MachineFunction, vreg: VReg) -> usize {
-    f.vregs[vreg].ty.is_float().into()
+    (f.vregs[vreg].ty.is_float() | f.vregs[vreg].ty.is_vector()).into()
 }
 
 /// How many integer and float values can stay in registers.

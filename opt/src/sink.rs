@@ -7,7 +7,7 @@
 use tiedown_mir::analysis::{Epochs, Flow};
 use tiedown_mir::effects::{Effects, Regions};
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Block, Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, VReg};
+use tiedown_mir::{Block, Changed, Inst, MachineFunction, Opcode, Pass, PassContext, Result, Stage, VReg};
 
 use crate::steps::is_step;
 
@@ -93,14 +93,7 @@ impl Pass for Sink {
         for arrivals in self.moved.chunk_by(|a, b| a.0 == b.0) {
             let block = arrivals[0].0;
             f.insts(block).clone_into(&mut self.insts);
-            // The lanes of an invoke's result stay beside it.
-            let leads = |inst: &&Inst| match (f.opcode(**inst), f.uses(**inst)) {
-                (Opcode::EXTRACT_LANE, [Operand::Reg(vector), Operand::Const(..)]) => {
-                    f.opcode(f.vregs[vector.vreg].def) == Opcode::INVOKE
-                }
-                (opcode, _) => opcode == Opcode::PHI,
-            };
-            let start = self.insts.iter().take_while(leads).count();
+            let start = f.phis(block).len();
             self.insts.splice(start..start, arrivals.iter().rev().map(|arrival| arrival.1));
             f.set_insts(block, &self.insts);
         }
@@ -132,7 +125,7 @@ impl Sink {
         let mut path = ancestors(flow, needed).take_while(|&block| block != home);
         let is_next = |block: Block| cfg.preds(block) == [home];
         if !effects.is_computation() {
-            return path.find(|&block| !f.type_of(f.defs(inst)[0]).is_vector() && is_next(block));
+            return path.find(|&block| is_next(block));
         }
         let meets_collector = effects.reads.intersects(Regions::COLLECTOR);
         if meets_collector && !std::mem::replace(&mut self.has_epochs, true) {

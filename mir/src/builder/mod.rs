@@ -42,7 +42,9 @@ mod memory;
 mod operations;
 #[cfg(test)]
 mod tests;
+mod trapping;
 mod variables;
+mod vectors;
 
 pub use calls::{Call, Invoked, Results};
 pub use control::Edge;
@@ -398,6 +400,7 @@ impl Builder {
             Operand::Reg(reg) => reg.role.is_empty() && self.f.vregs.is_valid(reg.vreg),
             Operand::Stack(object, _) => self.f.stack.is_valid(object),
             Operand::Label(label) => self.f.labels.is_valid(label),
+            Operand::Pooled(ty, entry) => self.f.is_pooled(ty, entry),
             _ => value.is_constant(),
         };
         match value {

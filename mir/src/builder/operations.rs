@@ -1,4 +1,4 @@
-//! Arithmetic, comparisons, conversions and vectors.
+//! Arithmetic, comparisons and conversions.
 
 use super::{Builder, IntoValue, Value};
 use crate::{FloatCond, IntCond, Opcode, Operand, Type};
@@ -89,6 +89,18 @@ impl Builder {
         umin UMIN;
         /// The unsigned maximum.
         umax UMAX;
+        /// The signed `a + b`, or the nearest integer that fits.
+        sadd_sat SADD_SAT;
+        /// The unsigned `a + b`, or the largest integer.
+        uadd_sat UADD_SAT;
+        /// The signed `a - b`, or the nearest integer that fits.
+        ssub_sat SSUB_SAT;
+        /// The unsigned `a - b`, or zero.
+        usub_sat USUB_SAT;
+        /// The unsigned mean, rounded up.
+        uavg UAVG;
+        /// The product of two signed fixed-point fractions, rounded and saturated: Q15 for `i16`.
+        qmul QMUL;
         /// `a + b` on floats.
         fadd FADD;
         /// `a - b` on floats.
@@ -103,6 +115,10 @@ impl Builder {
         fmin FMIN;
         /// The larger float. A NaN loses to a number; of two zeros either may win.
         fmax FMAX;
+        /// The smaller float. A NaN wins, and minus zero is below zero.
+        fminimum FMINIMUM;
+        /// The larger float. A NaN wins, and minus zero is below zero.
+        fmaximum FMAXIMUM;
         /// The magnitude of `a` with the sign of `b`.
         copysign COPYSIGN;
     }
@@ -216,9 +232,12 @@ impl Builder {
 
     /// `a * b + c` with one rounding.
     pub fn fma(&mut self, a: Value, b: impl IntoValue, c: impl IntoValue) -> Value {
-        let ty = self.type_of(a);
-        let uses = [a, self.typed(b, ty, "a factor of `fma`"), self.typed(c, ty, "the addend of `fma`")];
-        self.operation(Opcode::FMA, ty, &uses)
+        self.multiply_add(Opcode::FMA, a, b, c)
+    }
+
+    /// `a * b + c`, with one rounding if the target has an instruction for that and otherwise with two.
+    pub fn fmuladd(&mut self, a: Value, b: impl IntoValue, c: impl IntoValue) -> Value {
+        self.multiply_add(Opcode::FMULADD, a, b, c)
     }
 
     /// Compares integers or pointers, giving an `i1`.
@@ -241,32 +260,37 @@ impl Builder {
         self.operation(Opcode::SELECT, ty, &[condition, if_true, if_false])
     }
 
-    /// The vector with these lanes.
-    pub fn build_vector(&mut self, lanes: &[Value]) -> Value {
-        let lane = lanes.first().map_or(Type::I8, |&first| self.type_of(first));
-        let ty = self.vector_of(lane, lanes.len());
-        self.operation(Opcode::BUILD_VECTOR, ty, lanes)
+    /// Each bit from `if_set` or `if_clear`, by that bit of `mask`, whose lanes are integers as wide as theirs.
+    pub fn bitselect(&mut self, mask: Value, if_set: Value, if_clear: impl IntoValue) -> Value {
+        let ty = self.type_of(if_set);
+        let if_clear = self.typed(if_clear, ty, "the second choice of `bitselect`");
+        self.operation(Opcode::BITSELECT, ty, &[mask, if_set, if_clear])
     }
 
-    /// One lane of a vector. An index past the end means the last lane.
-    pub fn extract_lane(&mut self, vector: Value, index: impl IntoValue) -> Value {
-        let index = self.constant(Type::I32, index);
-        self.operation(Opcode::EXTRACT_LANE, self.type_of(vector).lane(), &[vector, index])
+    /// The signed integer of half the width that is nearest to the signed `a`.
+    pub fn snarrow(&mut self, a: Value) -> Value {
+        self.narrow(Opcode::SNARROW, a)
     }
 
-    /// `vector` with one lane replaced. An index past the end means the last lane.
-    pub fn insert_lane(&mut self, vector: Value, value: impl IntoValue, index: impl IntoValue) -> Value {
-        let ty = self.type_of(vector);
-        let uses = [vector, self.typed(value, ty.lane(), "a lane"), self.constant(Type::I32, index)];
-        self.operation(Opcode::INSERT_LANE, ty, &uses)
+    /// The unsigned integer of half the width that is nearest to the signed `a`.
+    pub fn unarrow(&mut self, a: Value) -> Value {
+        self.narrow(Opcode::UNARROW, a)
     }
 
-    /// The vector whose lanes `picks` chooses from those of `a` followed by those of `b`.
-    pub fn shuffle(&mut self, a: Value, b: Value, picks: &[u32]) -> Value {
-        let ty = self.vector_of(self.type_of(a), picks.len());
-        self.typed(b, self.type_of(a), "the second operand of `shuffle`");
-        let picks: Vec<_> = picks.iter().map(|&pick| Operand::Imm(pick.into())).collect();
-        self.define(Opcode::SHUFFLE, ty, &[a, b], &picks)
+    fn narrow(&mut self, opcode: Opcode, a: Value) -> Value {
+        let ty = self.type_of(a);
+        let Some(half) = Type::int(self.f.bits(ty) / 2) else {
+            self.fail(format_args!("there is no integer half as wide as {}", ty.lane()));
+            return a;
+        };
+        self.operation(opcode, ty.with_lane(half), &[a])
+    }
+
+    fn multiply_add(&mut self, opcode: Opcode, a: Value, b: impl IntoValue, c: impl IntoValue) -> Value {
+        let ty = self.type_of(a);
+        let b = self.typed(b, ty, format_args!("a factor of `{opcode:?}`"));
+        let c = self.typed(c, ty, format_args!("the addend of `{opcode:?}`"));
+        self.operation(opcode, ty, &[a, b, c])
     }
 
     #[inline]
@@ -274,13 +298,5 @@ impl Builder {
         let ty = self.type_of(a);
         let b = self.typed(b, ty, "the second operand of a comparison");
         self.define(opcode, ty.with_lane(Type::I1), &[a, b], &[condition])
-    }
-
-    fn vector_of(&mut self, lane: Type, lanes: usize) -> Type {
-        let count = u16::try_from(lanes).unwrap_or(0);
-        if count == 0 {
-            self.fail(format_args!("a vector cannot have {lanes} lanes"));
-        }
-        lane.vector(count)
     }
 }

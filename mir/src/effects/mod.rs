@@ -149,10 +149,7 @@ impl Effects {
         let state = Effects { control_dependent: true, ..Effects::NONE };
         match opcode {
             O::PARAMS => Effects::LEAF_CALL,
-            // A vector is put together and taken apart beside its call, so that no reference hides in it at a safepoint.
-            O::PHI | O::IMPLICIT_DEF | O::BUILD_VECTOR | O::EXTRACT_LANE | O::FRAME_ADDRESS | O::RETURN_ADDRESS => {
-                Effects { anchored: true, ..state }
-            }
+            O::PHI | O::IMPLICIT_DEF | O::FRAME_ADDRESS | O::RETURN_ADDRESS => Effects { anchored: true, ..state },
             O::ALLOCA => Effects { reads: Regions::STACK_POINTER, writes: Regions::STACK_POINTER, ..state },
             O::STACK_SAVE => Effects { reads: Regions::STACK_POINTER, ..state },
             O::STACK_RESTORE => Effects { writes: Regions::STACK_POINTER.union(Effects::SYNCHRONISED), ..state },
@@ -205,7 +202,17 @@ impl MachineFunction {
             }
             O::UDIV | O::SDIV | O::UREM | O::SREM => effects.exits = !data.flags.unchecked,
             O::CALL | O::INVOKE | O::TAIL_CALL if self.is_safepoint(inst) => effects.writes = Regions::all(),
-            O::COPY | O::FREEZE | O::SELECT | O::PTR_ADD | O::DERIVE | O::BASE_OF | O::INSERT_LANE | O::SHUFFLE => {
+            O::COPY
+            | O::FREEZE
+            | O::SELECT
+            | O::PTR_ADD
+            | O::DERIVE
+            | O::BASE_OF
+            | O::SPLAT
+            | O::BUILD_VECTOR
+            | O::EXTRACT_LANE
+            | O::INSERT_LANE
+            | O::SHUFFLE => {
                 if self.type_of(self.operands(inst)[0]).is_ref() {
                     effects.reads = Regions::COLLECTOR;
                 }

@@ -16,6 +16,7 @@ mod libcalls;
 mod memory;
 mod step;
 mod value;
+mod vectors;
 
 pub use memory::Memory;
 pub use value::Value;
@@ -102,7 +103,7 @@ impl<'m> Interpreter<'m> {
     }
 
     /// Like [`new`](Self::new), but decides otherwise whatever MIR leaves open: addresses, undefined bits, the bits of
-    /// a NaN, and which of two zeros is the smaller. A program that acts differently under the two depends on those.
+    /// a NaN, which of two zeros is the smaller, and whether `fmuladd` is fused. A program that acts differently under the two depends on those.
     pub fn contrary(module: &'m Module) -> Result<Self> {
         Self::with_choices(module, true)
     }

@@ -1,5 +1,6 @@
 //! Runs one instruction that is neither a call nor a return.
 
+use super::vectors::across_lanes;
 use super::{Interpreter, Stop, Value};
 use crate::entities::EntityRef;
 use crate::eval::{self, NoValue, Operation};
@@ -10,6 +11,9 @@ impl Interpreter<'_> {
         let frame = self.frame();
         let bits = match operand {
             Operand::Reg(reg) => return self.registers[frame.registers + reg.vreg.index()].clone(),
+            Operand::Pooled(ty, _) => {
+                return Value::from_bytes(ty, &frame.f.constant_bytes(operand).unwrap_or_default(), frame.f.word);
+            }
             Operand::Const(_, bits) | Operand::Imm(bits) => bits as u128,
             Operand::Symbol(symbol, offset) => self.address_of(symbol).wrapping_add_signed(offset.into()).into(),
             Operand::Stack(object, offset) => frame.objects[object.index()].wrapping_add_signed(offset.into()).into(),
@@ -134,16 +138,22 @@ impl Interpreter<'_> {
             Opcode::INSERT_LANE => {
                 Value::from_lanes(ty, word, |lane| if lane == index(&c) { b.bits() } else { a.lane(lane) })
             }
-            Opcode::SHUFFLE => Value::from_lanes(ty, word, |lane| {
-                let pick = uses[2 + lane].number().unwrap_or(0) as usize;
-                pick.checked_sub(a.lanes().len()).map_or(a.lane(pick), |pick| b.lane(pick))
+            Opcode::SHUFFLE => Value::from_lanes(ty, word, |lane| match uses[2 + lane].number().map(usize::try_from) {
+                Some(Ok(pick)) => pick.checked_sub(a.lanes().len()).map_or(a.lane(pick), |pick| b.lane(pick)),
+                _ => self.value(Operand::Undef(ty.lane())).bits(),
             }),
+            opcode if (Opcode::SDOT..=Opcode::SPLAT).contains(&opcode) => across_lanes(opcode, ty, &a, &b, word),
             opcode => {
                 let exchanged = self.contrary && matches!(opcode, Opcode::FMIN | Opcode::FMAX);
                 let (a, b) = if exchanged { (&b, &a) } else { (&a, &b) };
                 let (flags, condition) = (f[inst].flags, uses[uses.len() - 1]);
                 let operation = Operation { opcode, result: ty, from: a.ty(), word, condition };
-                let lanes = (0..ty.lanes() as usize).map(|n| eval::eval(operation, [a.lane(n), b.lane(n), c.lane(n)]));
+                let apply = |opcode, operands| eval::eval(Operation { opcode, ..operation }, operands);
+                let lanes = (0..ty.lanes() as usize).map(|n| match (opcode, [a.lane(n), b.lane(n), c.lane(n)]) {
+                    (Opcode::FMULADD, operands) if self.contrary => apply(Opcode::FMA, operands),
+                    (Opcode::FMULADD, [a, b, c]) => apply(Opcode::FADD, [apply(Opcode::FMUL, [a, b, 0])?.bits, c, 0]),
+                    (_, operands) => apply(opcode, operands),
+                });
                 let lanes = lanes.collect::<Result<Vec<_>, _>>().map_err(|cause| match cause {
                     NoValue::Traps if flags.unchecked => Stop::Promise("an unchecked division traps"),
                     NoValue::Traps => Stop::Trap(flags.trap),
@@ -157,8 +167,8 @@ impl Interpreter<'_> {
                     value.undefined_by = undefined_by;
                     self.set(flag, value);
                 }
-                let exact =
-                    matches!(opcode, Opcode::COPY | Opcode::SELECT | Opcode::COPYSIGN | Opcode::FNEG | Opcode::FABS);
+                let exact = matches!(opcode, Opcode::COPY | Opcode::SELECT | Opcode::BITSELECT)
+                    || matches!(opcode, Opcode::COPYSIGN | Opcode::FNEG | Opcode::FABS);
                 let other_nan = |bits| self.contrary && ty.is_float() && !exact && eval::widen(bits, ty).is_nan();
                 Value::from_lanes(
                     ty,

@@ -22,11 +22,13 @@ pub(super) fn bare_number(f: &MachineFunction, op: Opcode, defs: &[Operand], use
         (Opcode::BRANCH | Opcode::SELECT, 0) => Some(Type::I1),
         (Opcode::SWITCH, 1..) => register(uses.first()),
         (Opcode::ICMP | Opcode::FCMP | Opcode::CONCAT, 0 | 1) => register(uses.get(1 - index)),
+        (Opcode::SDOT | Opcode::UDOT | Opcode::USAD, 0 | 1) => register(uses.get(1 - index)),
+        (Opcode::BITSELECT, 0) => result.map(|ty| ty.as_int(f.word)),
         (Opcode::MEMSET, 1) => Some(Type::I8),
         (Opcode::PTR_ADD, 1) => result.map(|ty| ty.with_lane(f.word)),
         (Opcode::BR_TABLE | Opcode::ALLOCA, 0) | (Opcode::MEMCPY | Opcode::MEMMOVE | Opcode::MEMSET, 2) => Some(f.word),
         (Opcode::EXTRACT_LANE, 1) | (Opcode::INSERT_LANE, 2) => Some(Type::I32),
-        (Opcode::BUILD_VECTOR, _) | (Opcode::INSERT_LANE, 1) => result.map(Type::lane),
+        (Opcode::BUILD_VECTOR | Opcode::SPLAT, _) | (Opcode::INSERT_LANE, 1) => result.map(Type::lane),
         (Opcode::ATOMIC_RMW | Opcode::CMPXCHG, 1..) => result,
         (Opcode::PHI | Opcode::COPY, _) => result,
         _ if keeps_type(op) => result,
@@ -40,7 +42,8 @@ fn keeps_type(op: Opcode) -> bool {
     (Opcode::ADD..=Opcode::UMULO).contains(&op)
         || (Opcode::FADD..=Opcode::NEAREST).contains(&op)
         || matches!(op, Opcode::SELECT | Opcode::PTR_ADD | Opcode::DERIVE | Opcode::INSERT_LANE)
-        || matches!(op, Opcode::FREEZE | Opcode::BASE_OF)
+        || (Opcode::SADD_SAT..=Opcode::BITSELECT).contains(&op)
+        || matches!(op, Opcode::FREEZE | Opcode::BASE_OF | Opcode::SWIZZLE)
 }
 
 /// The type of def `index` of a generic instruction, where `known` gives the types of the uses that have one so far.
@@ -56,9 +59,9 @@ pub(super) fn result_type(
     match (op, index) {
         (Opcode::PARAMS, _) => f.signature.params.get(index).map(|param| param.ty),
         (Opcode::ICMP | Opcode::FCMP, _) | (_, 1) if !op.is_call() => Some(first(0..2)?.with_lane(Type::I1)),
-        (Opcode::SELECT | Opcode::ATOMIC_RMW | Opcode::CMPXCHG, _) => first(1..3),
+        (Opcode::SELECT | Opcode::BITSELECT | Opcode::ATOMIC_RMW | Opcode::CMPXCHG, _) => first(1..3),
         (Opcode::PTR_ADD | Opcode::INSERT_LANE, _) => first(0..1),
-        (Opcode::EXTRACT_LANE, _) => first(0..1).map(Type::lane),
+        (Opcode::EXTRACT_LANE | Opcode::SUM, _) => first(0..1).map(Type::lane),
         (Opcode::PHI | Opcode::COPY, _) => first(0..uses.len()),
         (Opcode::ALLOCA | Opcode::STACK_SAVE | Opcode::THREAD_ADDRESS, _) => Some(Type::PTR),
         (Opcode::FRAME_ADDRESS | Opcode::RETURN_ADDRESS, _) => Some(Type::PTR),
@@ -72,7 +75,8 @@ pub(super) fn type_of_class(target: &dyn Target, class: RegClass) -> Type {
     let (file, word) = (target.registers(), target.abi().word);
     let class = file.class(class);
     let in_bank = |ty: &Type| target.class_for(*ty).is_some_and(|own| file.class(own).bank == class.bank);
-    let types = [Type::I64, Type::I32, Type::I16, Type::I8, Type::F64, Type::F32, Type::I64.vector(2), Type::I1];
+    let [short, long] = [2, 4].map(|lanes| Type::I64.vector(lanes));
+    let types = [Type::I64, Type::I32, Type::I16, Type::I8, Type::F64, Type::F32, short, long, Type::I1];
     let mut candidates = types.into_iter().filter(in_bank);
     let exact = candidates.clone().find(|ty| ty.bytes(word) * 8 == u32::from(class.bits));
     exact.or_else(|| candidates.next()).unwrap_or(word)

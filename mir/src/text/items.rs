@@ -227,6 +227,7 @@ impl<'a> Parser<'a> {
             "pinned" => f.pinned = self.cursor.bracketed(Cursor::integer)?,
             "spill" => f.spill_bytes = self.cursor.bracketed(Cursor::integer)?,
             "frame_pointer" => f.frame_pointer = true,
+            "wide_vectors" => f.wide_vectors = true,
             "dynamic_stack" => f.dynamic_stack = true,
             "personality" => f.personality = Some(self.bracketed_symbol()?),
             "catches" => {

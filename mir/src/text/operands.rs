@@ -213,6 +213,9 @@ impl Body<'_, '_> {
             if self.p.cursor.eat("undef") {
                 return Ok(Operand::Undef(ty));
             }
+            if self.p.cursor.eat("[") {
+                return self.lanes(ty);
+            }
             return Ok(Operand::Const(ty, self.number_of(ty)?));
         }
         let cursor = &mut self.p.cursor;
@@ -236,6 +239,20 @@ impl Body<'_, '_> {
             ("undef", _) => Err(cursor.reject("`undef` needs a type, as in `i32 undef`")),
             (name, None) => Err(cursor.reject(format!("nothing here is named `{name}`"))),
         }
+    }
+
+    /// Reads `lane, ...]`.
+    fn lanes(&mut self, ty: Type) -> Result<Operand> {
+        let (mut first, mut lanes) = (true, Vec::new());
+        while self.p.cursor.more("]", &mut first)? {
+            lanes.push(self.number_of(ty)?);
+        }
+        if lanes.len() != ty.lanes() as usize {
+            return Err(self.p.cursor.reject(format!("{ty} has {} lanes, not {}", ty.lanes(), lanes.len())));
+        }
+        self.f.constant_of_lanes(ty, |lane| lanes[lane]).ok_or_else(|| {
+            self.p.cursor.reject("a list holds up to 32 bytes of numbers of 8 to 64 bits; `build_vector` makes others")
+        })
     }
 
     fn number_of(&mut self, ty: Type) -> Result<i64> {

@@ -182,6 +182,7 @@ impl Printer<'_> {
         when(!f.catch_types.is_empty(), format_args!(" catches({})", list(catches))).fmt(out)?;
         when(f.pinned != 0, format_args!(" pinned({})", f.pinned)).fmt(out)?;
         write!(out, "{}{}", when(f.frame_pointer, " frame_pointer"), when(f.dynamic_stack, " dynamic_stack"))?;
+        when(f.wide_vectors, " wide_vectors").fmt(out)?;
         when(f.spill_bytes != 0, format_args!(" spill({})", f.spill_bytes)).fmt(out)
     }
 

@@ -75,6 +75,10 @@ impl Printer<'_> {
                 Operand::Phys(preg, _) => self.preg(preg).fmt(out),
                 Operand::Slot(slot, _) => write!(out, "slot({}, {})", slot.offset, slot.bytes),
                 Operand::Const(ty, bits) => write!(out, "{ty} {}", number(ty, bits)),
+                Operand::Pooled(ty, _) => {
+                    let lanes = (0..ty.lanes() as usize).map_while(|lane| f.constant_lane(operand, lane));
+                    write!(out, "{ty} [{}]", list(lanes.map(|bits| number(ty, bits))))
+                }
                 Operand::Undef(ty) => write!(out, "{ty} undef"),
                 Operand::Symbol(symbol, bytes) => write!(out, "{}{}", self.symbol(symbol), offset(bytes.into())),
                 Operand::Stack(object, bytes) => write!(out, "{object}{}", offset(bytes.into())),

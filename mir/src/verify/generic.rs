@@ -14,16 +14,12 @@ pub(super) fn value_type(f: &MachineFunction, operand: Operand) -> Option<Type> 
     }
 }
 
-fn is_number(ty: Type) -> bool {
+pub(super) fn is_number(ty: Type) -> bool {
     ty.is_int() && ty.lane() != Type::I1
 }
 
 fn is_address(ty: Option<Type>) -> bool {
     matches!(ty, Some(Type::PTR | Type::REF))
-}
-
-fn is_index(ty: Option<Type>) -> bool {
-    ty.is_some_and(|ty| is_number(ty) && !ty.is_vector())
 }
 
 fn is_atomic(ty: Type) -> bool {
@@ -122,7 +118,7 @@ impl Verifier {
 }
 
 #[inline]
-fn all_are(f: &MachineFunction, uses: &[Operand], count: usize, ty: Type) -> bool {
+pub(super) fn all_are(f: &MachineFunction, uses: &[Operand], count: usize, ty: Type) -> bool {
     uses.len() == count && uses.iter().all(|&value| value_type(f, value) == Some(ty))
 }
 
@@ -179,13 +175,18 @@ fn with_result(f: &MachineFunction, inst: Inst, result: Type) -> (bool, &'static
             (result.is_float() && same(1), "takes a float of the result's type")
         }
         O::ICMP | O::FCMP => {
-            let compared = ty(0).filter(|from| ty(1) == Some(*from) && result == from.with_lane(Type::I1));
+            let gives =
+                |from: Type| result == from.with_lane(Type::I1) || from.is_vector() && result == from.as_int(f.word);
+            let compared = ty(0).filter(|&from| ty(1) == Some(from) && gives(from));
             let fits = compared.is_some_and(|from| match uses[2..] {
                 [Operand::IntCond(_)] => opcode == O::ICMP && !from.is_float(),
                 [Operand::FloatCond(_)] => opcode == O::FCMP && from.is_float(),
                 _ => false,
             });
-            (fits, "takes two values of one type and a condition for that type, and gives an i1 for each lane")
+            (
+                fits,
+                "takes two values of one type and a condition for that type, and gives an i1 for each lane or a mask",
+            )
         }
         O::SELECT => {
             let condition = ty(0) == Some(Type::I1) || ty(0) == Some(result.with_lane(Type::I1));
@@ -229,26 +230,7 @@ fn with_result(f: &MachineFunction, inst: Inst, result: Type) -> (bool, &'static
             pinned(f, result, uses),
             "takes the number of a register that the function pins, and gives a ptr or a pointer-sized integer",
         ),
-        O::BUILD_VECTOR => {
-            (result.is_vector() && all_are(f, uses, result.lanes() as usize, result.lane()), "takes each lane")
-        }
-        O::EXTRACT_LANE => {
-            let vector = ty(0).is_some_and(|vector| vector.is_vector() && vector.lane() == result);
-            (vector && uses.len() == 2 && is_index(ty(1)), "takes a vector and an integer, and gives a lane")
-        }
-        O::INSERT_LANE => {
-            let fits = result.is_vector() && ty(0) == Some(result) && ty(1) == Some(result.lane());
-            (fits && uses.len() == 3 && is_index(ty(2)), "takes a vector of the result's type, a lane and an integer")
-        }
-        O::SHUFFLE => {
-            let from = ty(0).filter(|from| from.is_vector() && ty(1) == Some(*from) && from.lane() == result.lane());
-            let picks = |from: Type| {
-                let lanes = 0..2 * i64::from(from.lanes());
-                uses[2..].iter().all(|pick| matches!(pick, Operand::Imm(lane) if lanes.contains(lane)))
-            };
-            let fits = from.is_some_and(picks) && result.is_vector() && uses.len() == 2 + result.lanes() as usize;
-            (fits, "takes two vectors of one type, and the number of one of their lanes for each lane of the result")
-        }
+        _ if opcode.is_optional() => super::vectors::check(f, opcode, uses, result),
         _ => (false, "does not have one result"),
     }
 }

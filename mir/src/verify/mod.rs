@@ -26,6 +26,7 @@ mod native;
 mod outline;
 mod stale;
 mod traps;
+mod vectors;
 
 pub use module::module_outline;
 pub use native::{narrow_arguments, native_boundaries};
@@ -222,6 +223,7 @@ impl Verifier {
                     outline::check_type(ty)?;
                     ensure!(ty.wrap(bits, f.word) == bits, "{bits:#x} is not how a constant of type {ty} is written");
                 }
+                Operand::Pooled(ty, entry) => ensure!(f.is_pooled(ty, entry), "{entry} is not a constant of type {ty}"),
                 Operand::Undef(ty) | Operand::Type(ty) => outline::check_type(ty)?,
                 Operand::Symbol(symbol, _) if GENERIC_STAGE => {
                     let threaded = symbol.reach() == Reach::Thread;

@@ -42,15 +42,14 @@ pub(super) fn check(f: &MachineFunction, target: Option<&dyn Target>) -> Result<
     Ok(())
 }
 
-/// Vectors are split into their lanes, so each lane counts as an instruction and as an operand.
+/// Vectors may be split into their lanes, so each lane counts as an instruction and as an operand.
 fn lanes(f: &MachineFunction) -> Result<()> {
     let lanes_of = |operand: &Operand| match *operand {
         Operand::Reg(reg) => f.vregs.get(reg.vreg).map_or(1, |vreg| vreg.ty.lanes()) as usize,
-        Operand::Const(ty, _) | Operand::Undef(ty) => ty.lanes() as usize,
+        Operand::Const(ty, _) | Operand::Pooled(ty, _) | Operand::Undef(ty) => ty.lanes() as usize,
         _ => 1,
     };
-    let is_vector = |operand: &Operand| matches!(operand, Operand::Const(ty, _) | Operand::Undef(ty) if ty.is_vector());
-    if !f.vregs.values().any(|vreg| vreg.ty.is_vector()) && !f.operands.iter().any(is_vector) {
+    if !f.contains_vectors() {
         return Ok(());
     }
     let mut total = 0;

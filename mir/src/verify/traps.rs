@@ -14,7 +14,9 @@ pub(super) fn check(stage: Stage, opcode: Opcode, desc: &InstDesc) -> Result<()>
         // What is left of a division whose other result an earlier one gave. That one reports the code.
         O::COPY if stage != Stage::Generic => return Ok(()),
         O::MEMCPY | O::MEMMOVE | O::MEMSET => "it would fault half done, so check its bounds first",
-        O::FPTOSI | O::FPTOUI => "it saturates, so compare its operand and branch to a `trap`",
+        O::FPTOSI | O::FPTOUI => {
+            "it saturates, so compare its operand and branch to a `trap`, as `Builder::trapping_fptosi` does"
+        }
         _ => "only an access, a division and `trap` do",
     };
     Err(super::fault(format_args!("`{}` takes no trap code: {instead}", desc.name)))

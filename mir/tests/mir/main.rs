@@ -3,4 +3,5 @@
 mod gotos;
 mod interpret;
 mod text;
+mod trapping;
 mod verify;

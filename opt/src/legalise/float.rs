@@ -4,8 +4,8 @@ use tiedown_mir::{FloatCond, IntCond, Libcall, Opcode, Operand, Type};
 
 use super::{Legaliser, Op};
 
-fn float(ty: Type, value: f64) -> Operand {
-    Operand::Const(ty, if ty == Type::F32 { (value as f32).to_bits().into() } else { value.to_bits() as i64 })
+pub(super) fn float(ty: Type, value: f64) -> Operand {
+    Operand::Const(ty, if ty.lane() == Type::F32 { (value as f32).to_bits().into() } else { value.to_bits() as i64 })
 }
 
 fn two_to(power: u32) -> f64 {
@@ -45,7 +45,7 @@ impl Legaliser<'_> {
             }
             (O::NEAREST, &[a]) => {
                 // From this magnitude on every float is an integer, so adding it rounds the fraction away.
-                let whole = float(ty, two_to(if ty == Type::F32 { 23 } else { 52 }));
+                let whole = float(ty, two_to(if ty.lane() == Type::F32 { 23 } else { 52 }));
                 let magnitude = self.unary(O::FABS, a);
                 let sum = self.binary(O::FADD, magnitude, whole);
                 let rounded = self.binary(O::FSUB, sum, whole);
@@ -75,8 +75,8 @@ impl Legaliser<'_> {
         })
     }
 
-    fn fcmp(&mut self, cond: FloatCond, a: Operand, b: Operand) -> Operand {
-        self.op(Opcode::FCMP, Type::I1, &[a, b, Operand::FloatCond(cond)])
+    pub(super) fn fcmp(&mut self, cond: FloatCond, a: Operand, b: Operand) -> Operand {
+        self.op(Opcode::FCMP, self.truth_like(a), &[a, b, Operand::FloatCond(cond)])
     }
 
     fn int_to_float(&mut self, op: Op<'_>, a: Operand) -> Option<Operand> {

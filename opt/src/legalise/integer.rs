@@ -1,7 +1,6 @@
 //! Integer operations in terms of simpler ones of the same width.
 
-use tiedown_mir::target::Legality;
-use tiedown_mir::{Flags, IntCond, Libcall, Opcode, Operand, Type};
+use tiedown_mir::{IntCond, Libcall, Opcode, Operand, Type};
 
 use super::{Legaliser, Op};
 
@@ -112,7 +111,7 @@ impl Legaliser<'_> {
         let ty = self.f.type_of(a);
         let bits = self.f.bits(ty);
         let width = i128::from(bits);
-        if let Some(wide) = Type::int((2 * bits).max(32)).filter(|&wide| self.has(O::MUL, wide)) {
+        if let Some(wide) = Type::int((2 * bits).max(32)).filter(|&wide| !ty.is_vector() && self.has(O::MUL, wide)) {
             let extension = if opcode == O::SMULH { O::SEXT } else { O::ZEXT };
             let (a, b) = (self.resize(extension, wide, a), self.resize(extension, wide, b));
             let product = self.binary(O::MUL, a, b);
@@ -154,7 +153,7 @@ impl Legaliser<'_> {
     pub(super) fn overflowing(&mut self, opcode: Opcode, a: Operand, b: Operand) -> (Operand, Operand) {
         use Opcode as O;
         let ty = self.f.type_of(a);
-        if self.legality(Op { opcode, ty, uses: &[a, b], flags: Flags::NONE }) == Legality::Legal {
+        if self.has(opcode, ty) {
             let (value, flag) = (self.f.new_vreg(ty), self.f.new_vreg(Type::I1));
             self.effect(opcode, &[Operand::def(value), Operand::def(flag), a, b]);
             return (value.into(), flag.into());

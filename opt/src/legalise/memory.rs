@@ -120,7 +120,7 @@ impl Legaliser<'_> {
         }
     }
 
-    /// Rewrites the `build_vector` or `extract_lane` that scalarising left beside a call, a return or the parameters.
+    /// Rewrites the `build_vector` or `extract_lane` with which a target that has no vector unit passes a vector.
     pub(super) fn lane_operation(&mut self, inst: Inst) {
         let operands = self.f.operands(inst).to_vec();
         let builds = self.f.opcode(inst) == Opcode::BUILD_VECTOR;

@@ -1,8 +1,8 @@
 //! Rewrites what the target cannot select into what it can.
 //!
 //! Needs scalarised MIR, and runs after statepoint rewriting: ties and sections are kept, and its own calls are leaves.
-//! Afterwards there is no `i128`, `switch` or lane operation, no access that the target finds misaligned, and no
-//! operation that [`Target::legality`] refuses, with two exceptions because that query sees no flag or operand:
+//! Afterwards there is no `i128` or `switch`, no access that the target finds misaligned, and no operation that
+//! [`Target::selects`] or [`Target::legality`] refuses, with two exceptions because the latter sees no flag or operand:
 //!
 //! - where `fptosi` is to be expanded, its unchecked form stays;
 //! - where `atomic_rmw` is legal, only `xchg`, `add` and `sub` stay, and the rest loop on `cmpxchg`.
@@ -18,12 +18,14 @@ mod float;
 mod halves;
 mod integer;
 mod memory;
+mod optional;
 mod promote;
 mod switch;
+mod vector;
 
 use arrayvec::ArrayVec;
 use tiedown_mir::entities::EntityRef;
-use tiedown_mir::target::Legality;
+use tiedown_mir::target::{Legality, Optional};
 use tiedown_mir::{
     Block, BlockData, Changed, Error, Flags, Inst, IntCond, MachineFunction, Opcode, Operand, Pass, PassContext,
     Result, RmwOp, Scalar, Site, StackObject, Stage, Target, Type,
@@ -134,7 +136,7 @@ impl Legaliser<'_> {
             Opcode::MEMCPY | Opcode::MEMMOVE | Opcode::MEMSET => true,
             Opcode::PHI | Opcode::COPY => f.type_of(operands()[0]) != Type::I128,
             opcode if opcode.survives_selection() => operands().iter().all(|&operand| f.type_of(operand) != Type::I128),
-            Opcode::SWITCH | Opcode::BUILD_VECTOR | Opcode::EXTRACT_LANE => false,
+            Opcode::SWITCH => false,
             opcode => {
                 let operands = operands();
                 let Some(&first) = operands.first() else { return true };
@@ -149,6 +151,9 @@ impl Legaliser<'_> {
         let from = op.uses.first().map_or(op.ty, |&first| self.f.type_of(first));
         if op.ty.scalar() == Scalar::I128 || from.scalar() == Scalar::I128 {
             return Legality::Expand;
+        }
+        if op.ty.is_vector() | from.is_vector() | op.opcode.is_optional() {
+            return self.optional_legality(op, from);
         }
         let ty = if matches!(op.opcode, Opcode::ICMP | Opcode::FCMP) { from } else { op.ty };
         let legality = self.target.legality(op.opcode, ty, from);
@@ -165,6 +170,9 @@ impl Legaliser<'_> {
 
     /// Whether the target selects `opcode` on `ty` as it is.
     fn has(&self, opcode: Opcode, ty: Type) -> bool {
+        if ty.is_vector() {
+            return self.target.selects(Optional::new(opcode, ty, ty));
+        }
         ty != Type::I128 && self.target.legality(opcode, ty, ty) == Legality::Legal
     }
 
@@ -263,6 +271,8 @@ impl Legaliser<'_> {
             (Opcode::ATOMIC_RMW, _) => self.update_in_loop(op),
             (Opcode::CMPXCHG, _) => self.exchange_in_word(op),
             (_, Legality::Libcall(routine)) => Some(self.call_for(op, routine)),
+            _ if op.ty.is_vector() => self.expand_vector(op),
+            (opcode, _) if opcode.is_optional() => self.expand_optional(op),
             (_, Legality::Promote) => self.promote(op),
             _ => self.expand_float(op).or_else(|| self.by_halves(op)).or_else(|| self.expand_integer(op)),
         };
@@ -303,7 +313,12 @@ impl Legaliser<'_> {
     }
 
     fn compare(&mut self, cond: IntCond, a: Operand, b: Operand) -> Operand {
-        self.op(Opcode::ICMP, Type::I1, &[a, b, Operand::IntCond(cond)])
+        self.op(Opcode::ICMP, self.truth_like(a), &[a, b, Operand::IntCond(cond)])
+    }
+
+    /// What comparing `value` gives: an `i1`, or for a vector a mask.
+    fn truth_like(&self, value: Operand) -> Type {
+        Some(self.f.type_of(value)).filter(|ty| ty.is_vector()).map_or(Type::I1, |ty| self.int_like(ty))
     }
 
     fn compare_with(&mut self, cond: IntCond, a: Operand, constant: i128) -> Operand {
@@ -312,7 +327,11 @@ impl Legaliser<'_> {
     }
 
     fn select(&mut self, condition: Operand, a: Operand, b: Operand) -> Operand {
-        if a == b { a } else { self.op(Opcode::SELECT, self.f.type_of(a), &[condition, a, b]) }
+        match self.f.type_of(a) {
+            _ if a == b => a,
+            ty if ty.is_vector() => self.unchecked(Opcode::BITSELECT, ty, &[condition, a, b]),
+            ty => self.op(Opcode::SELECT, ty, &[condition, a, b]),
+        }
     }
 
     /// `value` truncated to `ty`, or widened by `extension`.
@@ -334,12 +353,20 @@ impl Legaliser<'_> {
     }
 
     fn cast(&mut self, ty: Type, value: Operand) -> Operand {
-        if self.f.type_of(value) == ty { value } else { self.op(Opcode::BITCAST, ty, &[value]) }
+        match value {
+            _ if self.f.type_of(value) == ty => value,
+            _ if ty.is_vector()
+                && let Some(constant) = self.f.cast_constant(ty, value) =>
+            {
+                constant
+            }
+            _ => self.op(Opcode::BITCAST, ty, &[value]),
+        }
     }
 
-    /// The integer type as wide as the scalar `ty`.
+    /// The integer type with lanes as wide as those of `ty`.
     fn int_like(&self, ty: Type) -> Type {
-        Type::int(self.f.bits(ty)).unwrap_or(ty)
+        ty.as_int(self.f.word)
     }
 
     /// The low bits of `bits` as a value of type `ty`.

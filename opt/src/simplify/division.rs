@@ -41,7 +41,7 @@ impl Simplifier<'_> {
                 if remainder { (O::AND, (magnitude - 1) as i64) } else { (O::LSHR, magnitude.ilog2().into()) };
             return Some(self.with(opcode, a, constant));
         }
-        if self.f.bits(ty) < 32 {
+        if self.f.bits(ty) < 32 && !ty.is_vector() {
             let uses = [a, op.b].map(|value| self.build(if signed { O::SEXT } else { O::ZEXT }, Type::I32, &[value]));
             let wide = self.build(op.opcode, Type::I32, &uses);
             return Some(self.build(O::TRUNC, ty, &[wide]));
@@ -121,7 +121,7 @@ impl Simplifier<'_> {
     /// Multiplies by the reciprocal of a power of two, which is exact.
     pub(super) fn divide_float(&mut self, op: Op) -> Option<Operand> {
         let bits = op.b.number()? as u64;
-        let (fraction, bias) = if op.ty == Type::F32 { (23, 127) } else { (52, 1023) };
+        let (fraction, bias) = if op.ty.lane() == Type::F32 { (23, 127) } else { (52, 1023) };
         let exponent = bits >> fraction & (2 * bias + 1);
         (bits.trailing_zeros() >= fraction && (1..2 * bias).contains(&exponent)).then(|| {
             let inverse = bits ^ (exponent ^ (2 * bias - exponent)) << fraction;

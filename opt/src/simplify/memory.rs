@@ -100,8 +100,8 @@ impl Simplifier<'_> {
     #[inline]
     fn key_of_access(&self, access: Inst, place: Place) -> Option<Key> {
         let ty = self.f.type_of(self.f.operands(access)[0]);
-        let skipped = ty.is_vector() || self.is_frozen(ty);
-        Key::new(Opcode::LOAD, ty, place.base, Operand::Imm(place.offset), 0).filter(|_| !skipped)
+        let shape = u64::from(ty.lanes()) << 1 | u64::from(ty.is_vector());
+        Key::new(Opcode::LOAD, ty, place.base, Operand::Imm(place.offset), shape).filter(|_| !self.is_frozen(ty))
     }
 
     pub(super) fn load(&mut self, load: Inst) -> Option<Operand> {

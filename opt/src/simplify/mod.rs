@@ -16,6 +16,7 @@ mod division;
 mod known_bits;
 mod memory;
 mod phis;
+mod vectors;
 
 use arrayvec::ArrayVec;
 use tiedown_mir::analysis::{Cfg, Dominators, Epoch, Epochs};
@@ -263,7 +264,7 @@ impl Simplifier<'_> {
     fn operation(&mut self, inst: Inst, effects: Effects) -> Option<Operand> {
         let (result, data) = (self.f.result(inst), self.f[inst]);
         let ty = self.f.vregs[result].ty;
-        if ty.is_vector() || self.is_frozen(ty) {
+        if self.is_frozen(ty) {
             return None;
         }
         let uses = self.f.uses_mut(inst);
@@ -279,6 +280,9 @@ impl Simplifier<'_> {
         if op.opcode == Opcode::COPY {
             // A copy of `undef` is one value, and `undef` itself is a new one at each use.
             return Some(op.a).filter(|value| !matches!(value, Operand::Undef(_)));
+        }
+        if self.involves_vectors(inst, ty) {
+            return self.vector_operation(inst, op);
         }
         if matches!(op.a, Operand::Const(..))
             && let Some((value, _)) = fold(op.opcode, ty, self.f.uses(inst), self.f.word)

@@ -28,6 +28,9 @@ const FLOATS: [f64; 18] = [
 
 impl Generator<'_> {
     pub(super) fn constant(&mut self, ty: Type) -> Value {
+        if ty.is_vector() && ty.is_poolable() && self.choose.one_in(3) {
+            return self.pooled_constant(ty);
+        }
         if ty.is_float() && !self.choose.one_in(4) {
             return self.b.constant(ty, self.choose.pick(&FLOATS));
         }
@@ -76,7 +79,7 @@ impl Generator<'_> {
     }
 
     /// An operand that is a constant as often as in real code.
-    fn second(&mut self, ty: Type, depth: usize) -> Value {
+    pub(super) fn second(&mut self, ty: Type, depth: usize) -> Value {
         if self.choose.one_in(3) { self.constant(ty) } else { self.expression(ty, depth) }
     }
 
@@ -105,12 +108,17 @@ impl Generator<'_> {
     }
 
     /// One of the program's scalar types that `accept` takes, in the shape of `ty`.
-    fn related(&mut self, ty: Type, accept: fn(Type) -> bool) -> Type {
+    pub(super) fn related(&mut self, ty: Type, accept: fn(Type) -> bool) -> Type {
         let own = self.choose.pick_any(self.types.iter().map(|ty| ty.lane()).filter(|&ty| accept(ty)));
         ty.with_lane(own.or(SCALARS.into_iter().find(|&ty| accept(ty))).unwrap_or(Type::I32))
     }
 
     fn operation(&mut self, ty: Type, depth: usize) -> Value {
+        if self.choose.one_in(if ty.is_vector() { 3 } else { 12 })
+            && let Some(value) = self.optional_operation(ty, depth)
+        {
+            return value;
+        }
         match self.choose.within(0..=15) {
             10 => self.selection(ty, depth),
             11 | 12 => self.load(ty, depth),
@@ -150,7 +158,7 @@ impl Generator<'_> {
 
     pub(super) fn lane_index(&mut self, depth: usize) -> Value {
         if !self.choose.one_in(3) {
-            return self.b.constant(Type::I32, self.choose.within(0..=4) as i64);
+            return self.b.constant(Type::I32, self.choose.pick(&[0, 1, 2, 3, 4, 7, 9, 15, 22, 31]));
         }
         let ty = self.related(Type::I32, is_number);
         let index = self.expression(ty, depth);
@@ -168,13 +176,7 @@ impl Generator<'_> {
                 let index = self.lane_index(depth - 1);
                 self.b.insert_lane(vector, lane, index)
             }
-            _ if depth > 0 => {
-                let from = if self.choose.one_in(3) { ty.lane().vector(2) } else { ty };
-                let (a, b) = (self.expression(from, depth - 1), self.expression(from, depth - 1));
-                let last = 2 * from.lanes() as usize - 1;
-                let picks: Vec<_> = (0..ty.lanes()).map(|_| self.choose.within(0..=last) as u32).collect();
-                self.b.shuffle(a, b, &picks)
-            }
+            _ if depth > 0 => self.shuffle(ty, depth - 1),
             _ => self.of_lanes(ty, 1),
         }
     }
@@ -183,7 +185,7 @@ impl Generator<'_> {
         let total = self.bits(ty) * ty.lanes();
         let lane = self.choose.pick(&SCALARS);
         let from = match total / self.bits(lane) {
-            lanes if lanes * self.bits(lane) != total || lanes > 16 => ty,
+            lanes if lanes * self.bits(lane) != total || lanes > 32 => ty,
             1 => lane,
             _ if self.types.iter().all(|ty| !ty.is_vector()) => ty,
             lanes => lane.vector(lanes as u16),
@@ -259,7 +261,8 @@ impl Generator<'_> {
             6..=8 => {
                 let (opcode, last) =
                     (self.choose.pick(&[O::SHL, O::LSHR, O::ASHR, O::ROTL, O::ROTR]), self.bits(ty) - 1);
-                let mut amount = self.second(ty, depth);
+                let is_uniform = ty.is_vector() && self.choose.one_in(2);
+                let mut amount = if is_uniform { self.splat(ty, depth) } else { self.second(ty, depth) };
                 if self.choose.one_in(2) {
                     amount = match amount {
                         Operand::Const(_, bits) => self.b.constant(ty, bits & i64::from(last)),

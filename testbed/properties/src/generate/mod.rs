@@ -13,6 +13,7 @@ mod memory;
 mod patterns;
 mod references;
 mod statements;
+mod vectors;
 
 use tiedown::mir::builder::{Builder, Value, Variable};
 use tiedown::mir::{
@@ -135,7 +136,8 @@ pub fn program(choose: &mut Choices<'_>, target: &dyn Target, references: bool, 
     if choose.one_in(3) {
         for _ in 0..choose.within(1..=3) {
             let lane = choose.pick(&types);
-            types.push(lane.vector(choose.pick(&[2, 4, 3, 1, 8, 16]).min(32 / lane.bytes(word)) as u16));
+            let most = 32 / lane.bytes(word);
+            types.push(lane.vector(choose.pick(&[most / 2, most, 2, 4, 3, 1, 8, 16, 7, 12]).min(most) as u16));
         }
     }
     let pins = choose.one_in(12);

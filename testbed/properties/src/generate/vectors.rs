@@ -1,0 +1,190 @@
+//! The optional operations, and the shapes in which vectorisers write shuffles and narrow arithmetic.
+
+use tiedown::mir::builder::{Builder, Value};
+use tiedown::mir::{Opcode, Opcode as O, Type};
+
+use super::Generator;
+use super::expressions::is_number;
+
+impl Generator<'_> {
+    pub(super) fn pooled_constant(&mut self, ty: Type) -> Value {
+        let size = ty.lane().bytes(self.word) as usize;
+        let lanes: Vec<_> = (0..ty.lanes()).map(|_| self.constant(ty.lane()).number().unwrap_or(0)).collect();
+        let bytes: Vec<_> = lanes.iter().flat_map(|lane| lane.to_le_bytes().into_iter().take(size)).collect();
+        self.b.vector_constant(ty, &bytes)
+    }
+
+    pub(super) fn splat(&mut self, ty: Type, depth: usize) -> Value {
+        let lane = self.expression(ty.lane(), depth);
+        self.b.splat(ty, lane)
+    }
+
+    pub(super) fn shuffle(&mut self, ty: Type, depth: usize) -> Value {
+        let lanes = ty.lanes();
+        let width = self.choose.pick(&[lanes, lanes, lanes, 2, lanes.div_ceil(2), 2 * lanes]);
+        let width = if ty.is_ref() { lanes } else { width };
+        let from = ty.vector(width as u16);
+        let a = self.expression(from, depth);
+        let b = match self.choose.one_in(4) {
+            _ if ty.is_ref() => self.expression(from, depth),
+            true => self.b.constant(from, 0),
+            false => self.second(from, depth),
+        };
+        let reach = width * self.choose.pick(&[2, 2, 1]);
+        let mut random = fastrand::Rng::with_seed(self.choose.number() as u64);
+        let (start, group) = (random.u32(..reach) * random.u32(..2), 1 << random.u32(..4));
+        let (pattern, order) = (self.choose.within(0..=8), [(); 64].map(|()| random.u32(..64)));
+        let pick = |lane: u32| match pattern {
+            0 => start + lane,
+            1 => start,
+            2 => start + lane * (2 + group / 4),
+            3 => start / group * group + lane / (2 * group) * group + lane % group + lane / group % 2 * width,
+            4 => lane + order[(lane / group) as usize % 64] % 2 * width,
+            5 => lane ^ start,
+            6 => order[(lane / group) as usize % 64] * group + lane % group,
+            7 => {
+                lane / group * group
+                    + order[(lane % group) as usize] % group
+                    + order[(lane % group) as usize] / 32 * width
+            }
+            _ => order[lane as usize % 64],
+        };
+        let mut picks: Vec<_> = (0..lanes).map(|lane| pick(lane) % reach).collect();
+        if !is_number(ty) || !self.choose.one_in(4) {
+            return self.b.shuffle(a, b, &picks);
+        }
+        picks.iter_mut().filter(|_| random.bool()).for_each(|pick| *pick = Builder::ANY_LANE);
+        let kept: Vec<_> = picks.iter().map(|&pick| self.b.constant(ty.lane(), -i64::from(pick < reach))).collect();
+        let (partial, kept) = (self.b.shuffle(a, b, &picks), self.b.build_vector(&kept));
+        self.b.and(partial, kept)
+    }
+
+    /// One that gives a `ty`, unless the one that is chosen cannot.
+    pub(super) fn optional_operation(&mut self, ty: Type, depth: usize) -> Option<Value> {
+        match self.choose.within(0..=7) {
+            0 if ty.is_vector() => Some(self.splat(ty, depth)),
+            0..=2 if !ty.is_vector() => self.reduction(ty, depth),
+            1 if ty.is_vector() => Some(self.shuffle(ty, depth)),
+            3 => {
+                let mask = self.expression(ty.as_int(self.word), depth);
+                let values = [self.expression(ty, depth), self.second(ty, depth)].map(|value| self.settled(value));
+                Some(self.b.bitselect(mask, values[0], values[1]))
+            }
+            _ if ty.is_float() => Some(self.optional_float(ty, depth)),
+            _ if is_number(ty) => self.optional_integer(ty, depth),
+            _ => None,
+        }
+    }
+
+    fn optional_float(&mut self, ty: Type, depth: usize) -> Value {
+        if self.choose.one_in(3) {
+            // Nothing is rounded, so it does not matter whether the operation is fused.
+            let [a, b, c] = [(); 3].map(|()| {
+                let small = self.expression(ty.with_lane(Type::I8), 0);
+                self.b.sitofp(ty, small)
+            });
+            return self.b.fmuladd(a, b, c);
+        }
+        let (a, b) = (self.expression(ty, depth), self.second(ty, depth));
+        self.b.binary(self.choose.pick(&[O::FMINIMUM, O::FMAXIMUM]), a, b)
+    }
+
+    fn optional_integer(&mut self, ty: Type, depth: usize) -> Option<Value> {
+        let (width, bytes) = (self.bits(ty), ty.bytes(self.word));
+        let wide = Type::int(width << self.choose.within(1..=2)).map(|wide| ty.with_lane(wide));
+        Some(match self.choose.within(0..=9) {
+            0 => {
+                let value = self.expression(ty.with_lane(Type::int(2 * width)?), depth);
+                self.b.operation(self.choose.pick(&[O::SNARROW, O::UNARROW]), ty, &[value])
+            }
+            1 | 2 => {
+                let lane = Type::int(width >> self.choose.pick(&[1, 1, 2, 3])).filter(|&lane| lane != Type::I1)?;
+                let from = lane.vector((bytes / lane.bytes(self.word)) as u16);
+                let uses = [self.expression(from, depth), self.second(from, depth)];
+                self.b.operation(self.choose.pick(&[O::SDOT, O::UDOT, O::USAD]), ty, &uses)
+            }
+            3..=5 if ty == Type::I8.vector(16) && self.choose.one_in(2) => {
+                let (table, indices) = (self.expression(ty, depth), self.second(ty, depth));
+                let indices = if self.choose.one_in(2) { self.b.and(indices, 0x9f) } else { indices };
+                self.b.swizzle(table, indices)
+            }
+            3..=5 if ty.is_vector() => self.promoted(ty, wide?, depth),
+            3 if self.has_routines(ty) => {
+                let (a, b) = (self.expression(ty, depth), self.second(ty, depth));
+                let odd = self.b.or(b, 1);
+                self.b.wrapping_srem(a, odd)
+            }
+            _ => {
+                let opcodes = [O::SADD_SAT, O::UADD_SAT, O::SSUB_SAT, O::USUB_SAT, O::UAVG, O::QMUL];
+                let (a, b) = (self.expression(ty, depth), self.second(ty, depth));
+                self.b.binary(self.choose.pick(&opcodes[..5 + usize::from(width <= 64)]), a, b)
+            }
+        })
+    }
+
+    /// Arithmetic on `wide` lanes that gives a `ty`, as C writes it.
+    fn promoted(&mut self, ty: Type, wide: Type, depth: usize) -> Value {
+        let (width, extension) = (self.bits(ty), self.choose.pick(&[O::ZEXT, O::SEXT]));
+        let [a, b] = [self.expression(ty, depth), self.second(ty, depth)].map(|narrow| match narrow.number() {
+            Some(number) => self.b.constant(wide, number),
+            None => self.b.operation(extension, wide, &[narrow]),
+        });
+        let result = match self.choose.within(0..=4) {
+            0 => {
+                let sum = self.b.add(a, self.choose.pick(&[1, 1, 2]));
+                let sum = self.b.add(sum, b);
+                self.b.lshr(sum, 1)
+            }
+            1 => {
+                let product = self.b.mul(a, b);
+                self.b.lshr(product, i64::from(width) - self.choose.pick(&[0, 0, 1]))
+            }
+            2 => {
+                let difference = self.b.sub(a, b);
+                self.b.abs(difference)
+            }
+            _ => {
+                let (value, half) =
+                    (self.b.binary(self.choose.pick(&[O::SUB, O::MUL]), a, b), 1i64 << (width.min(32) - 1));
+                let (least, most) = self.choose.pick(&[(-half, half - 1), (0, 2 * half - 1), (0, half - 1)]);
+                let raised = self.b.smax(value, least);
+                self.b.binary(self.choose.pick(&[O::SMIN, O::UMIN]), raised, most)
+            }
+        };
+        self.b.trunc(ty, result)
+    }
+
+    /// A scalar made of all the lanes of a vector.
+    fn reduction(&mut self, ty: Type, depth: usize) -> Option<Value> {
+        let shape = self.choose.pick_any(self.types.iter().copied().filter(|ty| ty.is_vector()))?;
+        let from = if self.choose.one_in(2) { shape.with_lane(Type::I1) } else { shape.as_int(self.word) };
+        Some(match (ty, self.choose.within(0..=3)) {
+            (Type::I1, _) => {
+                let vector = self.expression(from, depth);
+                if self.choose.one_in(2) { self.b.any_true(vector) } else { self.b.all_true(vector) }
+            }
+            (_, 0) if ty.is_int() && shape.lanes() <= self.bits(ty) => {
+                let vector = self.expression(from, depth);
+                self.b.bitmask(ty, vector)
+            }
+            (Type::I32, 1) => {
+                let (extension, narrow) = self.choose.pick(&[(O::ZEXT, Type::I8), (O::SEXT, Type::I16)]);
+                let [a, b] = [(); 2].map(|()| {
+                    let narrow = self.expression(shape.with_lane(narrow), depth);
+                    self.b.operation(extension, shape.with_lane(ty), &[narrow])
+                });
+                let difference = self.b.sub(a, b);
+                let terms = if extension == O::ZEXT { self.b.abs(difference) } else { self.b.mul(a, b) };
+                let terms = self.b.add(terms, self.choose.pick(&[a, difference]));
+                self.scope.recent.extend(self.choose.one_in(4).then_some(terms));
+                self.b.reduce(O::ADD, terms)
+            }
+            _ => {
+                let opcodes: [Opcode; 2] =
+                    if ty.is_float() { [O::FADD, O::FMAXIMUM] } else { [O::ADD, self.integer_binary()] };
+                let vector = self.expression(shape.with_lane(ty), depth);
+                self.b.reduce(self.choose.pick(&opcodes), vector)
+            }
+        })
+    }
+}
