@@ -203,6 +203,8 @@ pub enum Level {
 pub enum Cpu {
     /// What every x86-64 processor has
     Baseline,
+    /// The x86-64-v2 level
+    V2,
     /// The x86-64-v3 level
     V3,
     /// What this processor has

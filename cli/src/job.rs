@@ -20,6 +20,7 @@ const PATIENCE: Duration = Duration::from_millis(300);
 pub fn target(name: &str, cpu: Cpu) -> Result<Arc<dyn Target>, Failure> {
     match (cpu, name) {
         (Cpu::Baseline, _) => Ok(tiedown::target(name)?),
+        (Cpu::V2, "x86_64") => Ok(Arc::new(X86::with_features(Features::V2))),
         (Cpu::V3, "x86_64") => Ok(Arc::new(X86::with_features(Features::V3))),
         (Cpu::Host, "x86_64") => Ok(Arc::new(X86::host())),
         _ => Err(Failure::Usage(format!("--cpu does not apply to {name}"))),

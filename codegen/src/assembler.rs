@@ -4,6 +4,7 @@
 //! draft in the other lists of [`Code`]. [`Assembler::finish`] grows the branches that do not reach, adds padding, and
 //! corrects all of those offsets.
 
+use tiedown_mir::constants::ConstantBytes;
 use tiedown_mir::entities::{EntityRef, Table};
 use tiedown_mir::{Block, Code, FastMap, JumpTable, MachineFunction, refill};
 
@@ -77,7 +78,7 @@ struct Piece {
 
 #[derive(Clone, Copy)]
 enum Datum {
-    Constant(u128, u8),
+    Constant(ConstantBytes, u8),
     Table(JumpTable),
 }
 
@@ -89,7 +90,7 @@ pub struct Assembler {
     pieces: Vec<Piece>,
     fixups: Vec<Fixup>,
     data: Vec<(Mark, Datum)>,
-    constants: FastMap<(u128, u8), Mark>,
+    constants: FastMap<(ConstantBytes, u8), Mark>,
     tables: Table<JumpTable, Option<Mark>>,
     draft: Vec<u8>,
 }
@@ -145,6 +146,11 @@ impl Assembler {
 
     /// The place of the low `bytes` bytes of `bits`, aligned to their size, after the instructions.
     pub fn constant(&mut self, bits: u128, bytes: u8) -> Mark {
+        self.wide_constant(std::array::from_fn(|at| bits.unbounded_shr(8 * at as u32) as u8), bytes)
+    }
+
+    /// The same for the first `bytes` of `bits`.
+    pub fn wide_constant(&mut self, bits: ConstantBytes, bytes: u8) -> Mark {
         let known = self.constants.get(&(bits, bytes)).copied();
         let mark = known.unwrap_or_else(|| self.datum(Datum::Constant(bits, bytes)));
         *self.constants.entry((bits, bytes)).or_insert(mark)
@@ -283,7 +289,7 @@ impl Assembler {
             code.bytes.resize(start as usize, 0);
             self.marks[mark.0 as usize].0 = start;
             match datum {
-                Datum::Constant(bits, bytes) => code.bytes.extend_from_slice(&bits.to_le_bytes()[..bytes.into()]),
+                Datum::Constant(bits, bytes) => code.bytes.extend_from_slice(&bits[..bytes.into()]),
                 Datum::Table(table) => {
                     let entries = f.tables[table].iter().map(|block| self.marks[block.index()].0.wrapping_sub(start));
                     code.bytes.extend(entries.flat_map(u32::to_le_bytes));

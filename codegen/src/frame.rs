@@ -17,6 +17,8 @@ use crate::arguments::{Assigner, Place, incoming_bytes};
 
 /// The largest frame, in bytes.
 const MAX_FRAME: u64 = 1 << 30;
+/// No convention preserves more of a register.
+const MOST_PRESERVED_BYTES: u64 = 16;
 
 /// How a target's prologue differs from the plainest one.
 #[derive(Clone, Copy, Debug, Default)]
@@ -77,6 +79,9 @@ pub fn clobbers(f: &MachineFunction, target: &dyn Target, inst: Inst) -> RegSet 
             if f.opcode(inst) == Opcode::INVOKE {
                 // An unwinder restores no more than C preserves.
                 preserved = preserved & target.convention(tiedown_mir::Conv::C).preserved;
+            }
+            if f.wide_vectors {
+                preserved = preserved & target.registers().banks[0].members;
             }
             all - preserved - kept
         }
@@ -179,7 +184,8 @@ pub fn lay_out_frame(f: &MachineFunction, target: &dyn Target, style: FrameStyle
         let widest =
             file.classes.iter().filter(|class| usize::from(class.bank.0) == index).map(|class| class.bits).max();
         let regs = (saved & bank.members).iter().chain((saved_pinned & bank.members).iter());
-        regs.for_each(|reg| save(&mut top, reg, word.max(u64::from(widest.unwrap_or(0) / 8))));
+        let bytes = u64::from(widest.unwrap_or(0) / 8).clamp(word, MOST_PRESERVED_BYTES);
+        regs.for_each(|reg| save(&mut top, reg, bytes));
     }
 
     let stack_align = u64::from(abi.stack_align);

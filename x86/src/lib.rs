@@ -15,13 +15,13 @@ pub use features::Features;
 
 use tiedown_codegen::Select;
 use tiedown_mir::code::Reloc;
-use tiedown_mir::target::{Abi, Legality, Phase};
+use tiedown_mir::target::{Abi, Legality, Optional, Phase};
 use tiedown_mir::{
-    Conv, Convention, Emitter, Error, InstDesc, MachineFunction, Opcode, OptLevel, Pass, RegClass, RegSet,
+    Conv, Convention, Emitter, Error, Inst, InstDesc, MachineFunction, Opcode, OptLevel, Pass, RegClass, RegSet,
     RegisterFile, Result, Scalar, Target, Type,
 };
 
-use registers::{FR64, GENERAL, GR32, GR64, RSP, VR128, XMM};
+use registers::{FR64, GENERAL, GR32, GR64, RSP, VR128, VR256, XMM};
 
 /// x86-64 with the System V ABI. The default is the [`baseline`](Self::baseline).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,10 +51,12 @@ impl X86 {
     }
 }
 
-fn class_for(ty: Type) -> Option<RegClass> {
+fn class_for(ty: Type, features: Features) -> Option<RegClass> {
     if ty.is_vector() {
         let whole_lanes = !matches!(ty.scalar(), Scalar::I1 | Scalar::I128 | Scalar::Ref);
-        return (whole_lanes && ty.bytes(Type::I64) == 16).then_some(VR128);
+        let (bytes, lanes) = (ty.bytes(Type::I64), ty.lanes());
+        let fits = whole_lanes && lanes > 1 && lanes.is_power_of_two() && bytes <= features.vector_bytes();
+        return fits.then_some(if bytes > 16 { VR256 } else { VR128 });
     }
     match ty.scalar() {
         Scalar::I1 | Scalar::I8 | Scalar::I16 | Scalar::I32 => Some(GR32),
@@ -90,7 +92,19 @@ impl Target for X86 {
     }
 
     fn class_for(&self, ty: Type) -> Option<RegClass> {
-        class_for(ty)
+        class_for(ty, self.features)
+    }
+
+    fn vector_bytes(&self) -> u32 {
+        self.features.vector_bytes()
+    }
+
+    fn passes_whole(&self, vector: Type) -> bool {
+        self.class_for(vector).is_some() && vector.bytes(Type::I64) == 16
+    }
+
+    fn selects(&self, operation: Optional) -> bool {
+        select::selects(self.features, operation)
     }
 
     fn legality(&self, opcode: Opcode, ty: Type, from: Type) -> Legality {
@@ -119,6 +133,14 @@ impl Target for X86 {
 
     fn allocatable(&self, _: &MachineFunction) -> RegSet {
         (GENERAL | XMM) - RegSet::of(&[RSP])
+    }
+
+    fn verify(&self, f: &MachineFunction, inst: Inst) -> Result<()> {
+        let is_wide = |row: usize| table::ROWS[row].width == table::Width::V256;
+        if !f.wide_vectors && f.opcode(inst).row().is_some_and(is_wide) {
+            return Err(Error::invalid_ir("an instruction on 256 bits needs the function's attribute `wide_vectors`"));
+        }
+        Ok(())
     }
 
     fn passes(&self, phase: Phase, _: OptLevel) -> Vec<Box<dyn Pass>> {

@@ -55,8 +55,10 @@ classes! {
     GR32_ABCD "gr32_abcd" 0 32 RegSet::range(RAX, RBX);
     /// An `f32` or an `f64`, in the low end of an SSE register.
     FR64 "fr64" 1 64 XMM;
-    /// 128-bit vectors.
+    /// Vectors of up to 128 bits.
     VR128 "vr128" 1 128 XMM;
+    /// Vectors of 256 bits.
+    VR256 "vr256" 1 256 XMM;
 }
 
 /// The low 32 bits of a general register.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tiedown::mir::{Module, Target};
 use tiedown::statepoint::Polls;
-use tiedown::x86::X86;
+use tiedown::x86::{Features, X86};
 use tiedown::{Error, OptLevel, Options, Pipeline, Result};
 
 use crate::choices::Choices;
@@ -18,9 +18,11 @@ pub struct Setup(pub Vec<String>);
 impl Setup {
     pub(crate) fn choose(choose: &mut Choices<'_>, target: &str, reorder: bool, polls: bool) -> Setup {
         let optimises = !choose.one_in(4);
+        let host = target == "x86_64" && !choose.one_in(3);
         let switches = [
             (target, true),
-            ("host", target == "x86_64" && choose.one_in(2)),
+            ("host", host),
+            (choose.pick(&["no-avx", "no-avx", "no-avx2", "no-sse41"]), host && choose.one_in(2)),
             ("O0", !optimises),
             ("few-registers", choose.one_in(3)),
             ("duplicate-every-tail", optimises && choose.one_in(3)),
@@ -50,7 +52,11 @@ impl Setup {
     /// The target that the first word names.
     pub fn target(&self) -> Result<Arc<dyn Target>> {
         let name = self.0.first().ok_or_else(|| Error::new("the setup names no target"))?;
-        if self.has("host") { Ok(Arc::new(X86::host())) } else { tiedown::target(name) }
+        let mut features = Features::host();
+        features.sse41 &= !self.has("no-sse41");
+        features.avx &= !self.has("no-avx");
+        features.avx2 &= !self.has("no-avx2");
+        if self.has("host") { Ok(Arc::new(X86::with_features(features))) } else { tiedown::target(name) }
     }
 
     /// The pipeline for `module`, with every check on.

@@ -3,6 +3,7 @@
 mod floats;
 mod folding;
 mod traps;
+mod vectors;
 
 use std::process::Command;
 use std::sync::Arc;

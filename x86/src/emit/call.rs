@@ -46,6 +46,7 @@ impl Emit<'_> {
         if tail && emitter_makes_epilogue(f, self.target, inst) {
             self.replace_frame(site.stack_bytes as i32);
         }
+        self.clear_uppers();
         if site.patchable {
             self.asm.align(self.code, 4, 1, 3);
         }
@@ -86,6 +87,7 @@ impl Emit<'_> {
     }
 
     pub(super) fn ret(&mut self) {
+        self.clear_uppers();
         match self.popped() {
             0 => self.code.bytes.push(RET),
             bytes @ 1..=0xFFFF => self.code.bytes.extend_from_slice(&[RET_AND_POP, bytes as u8, (bytes >> 8) as u8]),

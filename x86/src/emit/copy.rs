@@ -12,12 +12,12 @@ impl Emit<'_> {
     pub(super) fn copy(&mut self, operands: &[Operand; 2]) -> Result<()> {
         let (op, width) = match operands {
             [Operand::Phys(to, _), Operand::Phys(from, _)] if to == from => return Ok(()),
-            [Operand::Phys(to, _), Operand::Phys(from, _)] => Self::register_move(*to, *from),
+            [Operand::Phys(to, _), Operand::Phys(from, _)] => self.register_move(*to, *from),
             [Operand::Phys(into, _), Operand::Slot(slot, _)] => {
-                Self::slot_access(*into, *slot, [Op::MOV, Op::MOVS, Op::MOVUPS])
+                Self::slot_access(*into, *slot, [Op::MOV, Op::MOVS, Op::MOVUPS, Op::MOVDQU])
             }
             [Operand::Slot(slot, _), Operand::Phys(held, _)] => {
-                Self::slot_access(*held, *slot, [Op::MOV_MR, Op::MOVS_MR, Op::MOVUPS_MR])
+                Self::slot_access(*held, *slot, [Op::MOV_MR, Op::MOVS_MR, Op::MOVUPS_MR, Op::MOVDQU_MR])
             }
             _ => return self.make_constant(operands),
         };
@@ -29,6 +29,11 @@ impl Emit<'_> {
     fn make_constant(&mut self, &[to, from]: &[Operand; 2]) -> Result<()> {
         match (to, from) {
             (_, Operand::Undef(_)) => {}
+            (Operand::Phys(into, _), Operand::Const(ty, _) | Operand::Pooled(ty, _))
+                if ty.is_vector() && XMM.contains(into) =>
+            {
+                self.vector(to, from, ty.bytes(Type::I64) > 16)
+            }
             (Operand::Phys(to, _), Operand::Const(ty, bits)) => self.number(to, ty, bits),
             (Operand::Phys(to, _), Operand::Symbol(..) | Operand::Stack(..) | Operand::Label(_)) => {
                 self.address(to, from)
@@ -41,23 +46,24 @@ impl Emit<'_> {
         Ok(())
     }
 
-    /// Which of the instructions for an integer, a float and a vector moves `reg` to or from `slot`.
+    /// Which of the instructions for an integer, a float, a vector and a wide one moves `reg` to or from `slot`.
     #[inline]
-    fn slot_access(reg: PReg, slot: SpillSlot, [int, float, vector]: [Op; 3]) -> (Op, Width) {
+    fn slot_access(reg: PReg, slot: SpillSlot, [int, float, vector, wide]: [Op; 4]) -> (Op, Width) {
         let width = if slot.bytes < 8 { W32 } else { W64 };
         match XMM.contains(reg) {
             false => (int, width),
             true if slot.bytes < 16 => (float, width),
-            true => (vector, W32),
+            true if slot.bytes == 16 => (vector, W32),
+            true => (wide, V256),
         }
     }
 
     /// The instruction that moves a whole register.
     #[inline]
-    fn register_move(to: PReg, from: PReg) -> (Op, Width) {
+    fn register_move(&self, to: PReg, from: PReg) -> (Op, Width) {
         match (XMM.contains(to), XMM.contains(from)) {
             (false, false) => (Op::MOV, W64),
-            (true, true) => (Op::MOVAPS, W32),
+            (true, true) => self.vector_move(),
             (true, false) => (Op::MOVQ, W64),
             (false, true) => (Op::MOVQ_OUT, W64),
         }
@@ -65,7 +71,7 @@ impl Emit<'_> {
 
     pub(super) fn move_register(&mut self, to: PReg, from: PReg) {
         if to != from {
-            let (op, width) = Self::register_move(to, from);
+            let (op, width) = self.register_move(to, from);
             self.put(op, width, &[reg(to), reg(from)]);
         }
     }
@@ -87,14 +93,29 @@ impl Emit<'_> {
         self.put(op, W32, &[to, to, to]);
     }
 
+    fn vector(&mut self, to: Operand, constant: Operand, is_wide: bool) {
+        let encoding = if is_wide {
+            V256
+        } else if self.f.wide_vectors {
+            V128
+        } else {
+            Sse
+        };
+        match constant {
+            Operand::Const(_, 0) if !is_wide => self.clear(to),
+            Operand::Const(_, 0) => self.put(Op::PXOR, V256, &[to; 3]),
+            Operand::Const(_, -1) => self.put(Op::PCMPEQD, encoding, &[to; 3]),
+            _ => self.put(Op::MOVDQU, encoding, &[to, at(0), constant, Operand::None]),
+        }
+    }
+
     fn number(&mut self, into: PReg, ty: Type, bits: i64) {
         let (to, width, in_xmm) = (reg(into), Width::of(ty), XMM.contains(into));
         if bits == 0 && (in_xmm || self.flag_readers().next().is_none()) {
             return self.clear(to);
         }
         if in_xmm {
-            let (op, width) = if ty.is_vector() { (Op::MOVUPS, W32) } else { (Op::MOVS, width.wide()) };
-            return self.put(op, width, &[to, at(0), Operand::Const(ty, bits), Operand::None]);
+            return self.put(Op::MOVS, width.wide(), &[to, at(0), Operand::Const(ty, bits), Operand::None]);
         }
         match zero_extended(ty, bits) {
             bits @ 0..=0xFFFF_FFFF => self.put(Op::MOV_RI, W32, &[to, Operand::Imm(bits)]),

@@ -8,6 +8,7 @@ mod copy;
 mod flags;
 mod frame;
 mod pseudo;
+mod uppers;
 
 use std::ops::Range;
 
@@ -38,6 +39,7 @@ pub(crate) struct X86Emitter {
     assembler: Assembler,
     pads: Vec<(Block, Option<u32>)>,
     entries: Table<Block, Entry>,
+    uppers_in_use: Table<Block, bool>,
 }
 
 /// The emission of one function.
@@ -58,6 +60,8 @@ struct Emit<'a> {
     unwinding: Unwinding,
     /// The trap code of the instruction at hand.
     trap: Option<TrapCode>,
+    /// The upper half of an AVX register may hold something.
+    uses_uppers: bool,
 }
 
 impl Emitter for X86Emitter {
@@ -77,6 +81,9 @@ impl Emitter for X86Emitter {
             OptLevel::O0 => self.entries = Table::default(),
             OptLevel::O2 => flags::count_edges(f, &mut self.entries),
         }
+        if f.wide_vectors {
+            uppers::find_uses(f, &mut self.uppers_in_use);
+        }
         code.align = 1 << f.blocks[f.entry()].align_log2.max(4);
         self.assembler.begin(f);
         let mut emit = Emit {
@@ -91,8 +98,9 @@ impl Emitter for X86Emitter {
             cleared_for: Inst::NONE,
             unwinding: Unwinding::Bare,
             trap: None,
+            uses_uppers: false,
         };
-        emit.function(&self.pads)?;
+        emit.function(&self.pads, &self.uppers_in_use)?;
         self.assembler.finish(f, code, &branch::Branches);
         Ok(())
     }
@@ -118,7 +126,7 @@ fn may_fault(row: &Row, operands: &[Operand]) -> bool {
 }
 
 impl Emit<'_> {
-    fn function(&mut self, pads: &[(Block, Option<u32>)]) -> Result<()> {
+    fn function(&mut self, pads: &[(Block, Option<u32>)], uppers_in_use: &Table<Block, bool>) -> Result<()> {
         let (f, mut pos) = (self.f, SourcePos::default());
         for (index, &block) in f.layout.iter().enumerate() {
             self.next = f.layout.get(index + 1).copied();
@@ -131,6 +139,7 @@ impl Emit<'_> {
             self.asm.bind(block.into(), self.code);
             self.describe_frame(f.blocks[block].framed);
             self.enter_with_flags(block);
+            self.uses_uppers = f.wide_vectors && uppers_in_use[block];
             if let Ok(found) = pads.binary_search_by_key(&block, |&(pad, _)| pad) {
                 self.settle_stack(pads[found].1);
             }
@@ -196,6 +205,7 @@ impl Emit<'_> {
         if let Some(code) = self.trap {
             self.note_trap(code, row, operands);
         }
+        let row = if self.f.wide_vectors { &self.among_wide_vectors(row) } else { row };
         if let Some(field) = encode(row, operands, &self.code.frame, &mut self.code.bytes) {
             self.refer(field, operands[usize::from(row.rm)], operands[usize::from(row.rm) + 1]);
         }
@@ -215,10 +225,10 @@ impl Emit<'_> {
             Operand::Label(label) => self.f.labels[label].into(),
             Operand::Table(table) => self.asm.table(table),
             _ => {
-                let (ty, lane) = (self.f.type_of(base), base.number().unwrap_or(0) as u64);
-                let bits = Width::of(ty).bits();
-                let lanes = (0..ty.lanes()).map(|index| u128::from(lane & u64::MAX >> (64 - bits)) << (index * bits));
-                self.asm.constant(lanes.sum(), ty.bytes(self.f.word) as u8)
+                // An instruction reads a whole register's worth of a short vector.
+                let ty = self.f.type_of(base);
+                let len = ty.bytes(self.f.word).max(if ty.is_vector() { 16 } else { 0 });
+                self.asm.wide_constant(self.f.constant_bytes(base).unwrap_or_default(), len.min(32) as u8)
             }
         };
         self.fixup(field, mark, addend as i32);

@@ -27,8 +27,9 @@ impl Emit<'_> {
             (Op::MOVSXD, &[Operand::Phys(RAX, _), Operand::Phys(RAX, _)]) => self.put(Op::CDQE, W64, &operands[..1]),
             (Op::JMP_TABLE, &[index, table]) => self.jump_through_table(index, table),
             (Op::UDIVREM | Op::SDIVREM, _) => self.divide(row, operands),
-            (Op::FCMOV | Op::VCMOV, &[d, _, moved, cond]) => {
-                self.unless(Cond::of(cond).inverse(), |this| this.put(Op::MOVAPS, W32, &[d, moved]));
+            (Op::FCMOV | Op::VCMOV | Op::VCMOV_Y, &[d, _, moved, cond]) => {
+                let (op, width) = if row.op == Op::VCMOV_Y { self.vector_move() } else { (Op::MOVAPS, W32) };
+                self.unless(Cond::of(cond).inverse(), |this| this.put(op, width, &[d, moved]));
             }
             (Op::MOVZX_HIGH, &[Operand::Phys(d, _), Operand::Phys(from, _)]) => {
                 self.code.bytes.extend_from_slice(&[0x0F, 0xB6, 0xC4 | d.0 << 3 | from.0]);
@@ -42,6 +43,7 @@ impl Emit<'_> {
                 self.move_register(numbered(to), from);
             }
             (Op::THREAD_LOCAL, &[_, Operand::Symbol(symbol, _)]) => {
+                self.clear_uppers();
                 // The idle prefixes give a linker the room that it expects.
                 self.relocated(&[0x66, 0x48, 0x8D, 0x3D], reloc::TLSGD, Via::Thread, symbol);
                 self.relocated(&[0x66, 0x66, 0x48, 0xE8], reloc::PLT32, Via::Call, Libcall::TlsGetAddr.symbol());

@@ -124,6 +124,7 @@ pub(crate) fn encode(row: &Row, operands: &[Operand], frame: &Frame, out: &mut V
     };
     let (number, number_len) = match row.number {
         Field::Implied => (0, 0),
+        Field::Is4 => (i64::from(number_at(last as u8, 0) << 4), 1),
         _ => place_number(row, operands[last].number().unwrap_or(0), &mut opcode, &mut rm),
     };
 

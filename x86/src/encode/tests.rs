@@ -5,17 +5,13 @@ use tiedown_mir::code::Frame;
 use tiedown_mir::{Label, Operand, PReg, Role, Spec, Traits};
 
 use super::encode;
-use crate::registers::{FR64, RSP, VR128};
+use crate::registers::{RSP, VR256};
 use crate::table::{Arg, DESCS, FAMILIES, Field, Kind, Op, ROWS, Row, Sizing, Width};
 
 const CONDITIONS: [&str; 16] = ["o", "no", "b", "ae", "e", "ne", "be", "a", "s", "ns", "p", "np", "l", "ge", "le", "g"];
 
 fn phys(number: u8) -> Operand {
     Operand::Phys(PReg(number), Role::empty())
-}
-
-fn is_xmm(arg: &Arg) -> bool {
-    matches!(arg.class, Some(FR64 | VR128))
 }
 
 fn addresses() -> Vec<Vec<Operand>> {
@@ -35,7 +31,7 @@ fn addresses() -> Vec<Vec<Operand>> {
 
 /// Everything worth trying as one operand.
 fn choices(arg: &Arg, spec: Spec) -> Vec<Vec<Operand>> {
-    let registers = (0..16).map(|number| vec![phys(number + if is_xmm(arg) { 16 } else { 0 })]);
+    let registers = (0..16).map(|number| vec![phys(number + if arg.is_xmm() { 16 } else { 0 })]);
     match (arg.kind, spec) {
         _ if arg.field == Field::Implied => vec![vec![Operand::None]],
         (Kind::Register, _) => registers.collect(),
@@ -52,12 +48,13 @@ fn choices(arg: &Arg, spec: Spec) -> Vec<Vec<Operand>> {
 fn register(operand: Operand, width: Width) -> Register {
     let Some(PReg(number)) = operand.preg() else { return Register::None };
     match width {
+        Width::V256 => Register::YMM0 + u32::from(number - 16),
         _ if number >= 16 => Register::XMM0 + u32::from(number - 16),
         Width::W8 if number < 4 => Register::AL + u32::from(number),
         Width::W8 => Register::SPL + u32::from(number - 4),
         Width::W16 => Register::AX + u32::from(number),
         Width::W32 => Register::EAX + u32::from(number),
-        Width::W64 => Register::RAX + u32::from(number),
+        _ => Register::RAX + u32::from(number),
     }
 }
 
@@ -87,16 +84,23 @@ fn check(row: &Row, chosen: &[&Vec<Operand>]) {
     }
 
     let mut mnemonic = name.split('_').next().unwrap().to_string();
-    if !matches!(family.sizing, Sizing::Int | Sizing::Fixed) {
+    if row.vex && !family.vex {
+        mnemonic.insert(0, 'v');
+    }
+    if !matches!(family.sizing, Sizing::Int | Sizing::Fixed | Sizing::Vector) {
         mnemonic.push(if row.width == Width::W64 { 'd' } else { 's' });
     }
     let mut explicit = Vec::new();
-    for (arg, &operands) in family.args.iter().zip(chosen) {
+    for (index, &operands) in chosen.iter().enumerate() {
+        let arg = family.arg(index, row.width);
         match arg.field {
             Field::Cond => mnemonic += CONDITIONS[operands[0].number().unwrap() as usize],
             Field::Implied => {}
             _ => explicit.push((arg, operands)),
         }
+    }
+    if row.vex && !ROWS[row.op.at(row.width).row().unwrap()].vex && row.vvvv == 0 {
+        explicit.insert(0, explicit[0]);
     }
     if matches!(row.op, Op::XCHG | Op::XADD) {
         explicit.reverse();
@@ -107,7 +111,11 @@ fn check(row: &Row, chosen: &[&Vec<Operand>]) {
     assert_eq!(decoded.op_count() as usize, explicit.len() + usize::from(counts_in_cl), "{name} gave {decoded}");
 
     for (index, (arg, operands)) in (0..).zip(explicit) {
-        let width = arg.width_in(row.width);
+        let width = match arg.width_in(row.width) {
+            Width::V256 if row.width == Width::V256 && arg.class == Some(VR256) => Width::V256,
+            Width::Sse | Width::V128 | Width::V256 => Width::W64,
+            width => width,
+        };
         match operands[0] {
             Operand::Imm(value) => {
                 let found = decoded.immediate(index) as i64;
@@ -117,6 +125,9 @@ fn check(row: &Row, chosen: &[&Vec<Operand>]) {
                 assert_eq!(decoded.op_kind(index), OpKind::Memory);
                 check_address(&decoded, operands);
                 let bytes = match row.op {
+                    _ if family.sizing == Sizing::Vector => {
+                        family.memory_bytes[usize::from(row.width == Width::V256)].into()
+                    }
                     Op::LEA => 0,
                     Op::MOVUPS | Op::MOVUPS_MR => 16,
                     Op::CVTTSS2SI => 4,
@@ -141,8 +152,9 @@ fn check(row: &Row, chosen: &[&Vec<Operand>]) {
 #[test]
 fn every_row_decodes_to_itself() {
     for (row, desc) in ROWS.iter().zip(&DESCS).filter(|(row, _)| FAMILIES[row.op as usize].2.sizing != Sizing::Pseudo) {
-        let args = FAMILIES[row.op as usize].2.args;
-        let choices: Vec<_> = args.iter().zip(desc.operands).map(|(arg, &spec)| choices(arg, spec)).collect();
+        let family = &FAMILIES[row.op as usize].2;
+        let choices: Vec<_> =
+            (0..).zip(desc.operands).map(|(at, &spec)| choices(&family.arg(at, row.width), spec)).collect();
         // Every choice of each operand meets a sliding choice of the others, and all pairs of registers meet.
         let longest = choices.iter().map(Vec::len).max().unwrap_or(1);
         let steps = (0..longest).map(|step| [step; 3]).chain((0..16 * 23).map(|step| [step % 16, step / 16, step / 7]));
@@ -152,7 +164,8 @@ fn every_row_decodes_to_itself() {
                     *next += usize::from(choice.len() > 1);
                     Some(&choice[step[*next % 3] % choice.len()])
                 });
-                check(row, &encoded.collect::<Vec<_>>());
+                let chosen: Vec<_> = encoded.collect();
+                [*row].iter().chain(&row.with_vex()).for_each(|row| check(row, &chosen));
             }
         }
     }

@@ -61,7 +61,8 @@ impl Lower<'_, '_> {
         let cond = self.flags_for(condition);
         let mut cond = if swap { cond.inverse() } else { cond };
         if in_xmm {
-            return self.op(if ty.is_vector() { Op::VCMOV } else { Op::FCMOV }, W64, &[d, kept, moved, cond.imm()]);
+            let op = if ty.bytes(Type::I64) > 16 { Op::VCMOV_Y } else { Op::VCMOV };
+            return self.op(if ty.is_vector() { op } else { Op::FCMOV }, W64, &[d, kept, moved, cond.imm()]);
         }
         if cond == Cond::E_AND_NP {
             (kept, moved, cond) = (moved, kept, Cond::NE_OR_P);

@@ -6,6 +6,22 @@ use super::Lower;
 use super::address::Source;
 use crate::table::{Cond, Op, Width, Width::*};
 
+/// In the order of their numbers in `cmpsd`.
+pub(super) const PREDICATES: [FloatCond; 8] = {
+    use FloatCond::*;
+    [Oeq, Olt, Ole, Uno, Une, Uge, Ugt, Ord]
+};
+
+/// The immediate of `roundsd`. Bit 3 keeps rounding from raising the inexact exception.
+pub(super) fn rounding_mode(opcode: Opcode) -> i64 {
+    match opcode {
+        Opcode::NEAREST => 8,
+        Opcode::FLOOR => 9,
+        Opcode::CEIL => 10,
+        _ => 11,
+    }
+}
+
 impl Lower<'_, '_> {
     /// Emits the two-operand `op`, or its three-operand form where there is AVX.
     fn float_op(&mut self, op: Op, width: Width, d: Operand, a: Operand, source: Source) {
@@ -69,8 +85,6 @@ impl Lower<'_, '_> {
     /// Selects a `select` between floats with no branch, if its condition is a suitable comparison of floats.
     pub(super) fn choose_by_floats(&mut self, d: Operand, condition: Operand, x: Operand, y: Operand) -> bool {
         use FloatCond::*;
-        /// In the order of their numbers in `cmpsd`.
-        const PREDICATES: [FloatCond; 8] = [Oeq, Olt, Ole, Uno, Une, Uge, Ugt, Ord];
         let Some(&[a, b, Operand::FloatCond(cond)]) = self.cx.matching(condition, Opcode::FCMP) else { return false };
         let (a, b, cond) = if PREDICATES.contains(&cond) { (a, b, cond) } else { (b, a, cond.swapped()) };
         let (ty, width) = (self.type_of(d), self.width(a));
@@ -112,16 +126,12 @@ impl Lower<'_, '_> {
 
     pub(super) fn float_unary(&mut self, opcode: Opcode, d: Operand, a: Operand) {
         let from = self.width(a);
-        // Bit 3 keeps rounding from raising the inexact exception.
         let (op, width, mode) = match opcode {
             Opcode::SQRT => (Op::SQRTS, from, None),
             Opcode::FPEXT => (Op::CVTSS2SD, from, None),
             Opcode::FPTRUNC => (Op::CVTSD2SS, from, None),
             Opcode::FPTOSI => (if from == W32 { Op::CVTTSS2SI } else { Op::CVTTSD2SI }, self.width(d), None),
-            Opcode::NEAREST => (Op::ROUNDS, from, Some(8)),
-            Opcode::FLOOR => (Op::ROUNDS, from, Some(9)),
-            Opcode::CEIL => (Op::ROUNDS, from, Some(10)),
-            _ => (Op::ROUNDS, from, Some(11)),
+            _ => (Op::ROUNDS, from, Some(rounding_mode(opcode))),
         };
         let source = self.source(a, from);
         self.op_with(op, width, &[d], source, mode.map(Operand::Imm).as_slice());
@@ -142,10 +152,6 @@ impl Lower<'_, '_> {
         let (to, from) = (self.type_of(d), self.type_of(a));
         let width = Width::of(to);
         match (to.is_float(), from.is_float()) {
-            _ if to.is_vector() => {
-                let a = self.cx.in_register(a);
-                self.cx.copy(d, a);
-            }
             // The collector changes a reference, so the two must not share a register.
             _ if to.is_ref() || from.is_ref() => self.op(Op::MOV, W64, &[d, a]),
             _ if let Some(bits) = a.number() => self.cx.copy(d, self.cx.f.constant(to, bits)),

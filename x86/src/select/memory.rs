@@ -27,13 +27,15 @@ impl Lower<'_, '_> {
 
     pub(super) fn load(&mut self, d: Operand, pointer: Operand, offset: Operand, flags: Flags) {
         let (ty, memory) = (self.type_of(d), self.memory(pointer, offset));
+        if ty.is_vector() {
+            return self.load_vector(d, memory, flags);
+        }
         if let Some(width) = self.loaded_signed(d) {
             let extended = self.cx.temp(width.int());
             self.access(SIGN_EXTENSIONS[Width::of(ty) as usize].at(width), &[extended], memory, &[], flags);
             return self.alias(d, extended);
         }
         let opcode = match Width::of(ty) {
-            _ if ty.is_vector() => Op::MOVUPS.at(W32),
             width if ty.is_float() => Op::MOVS.at(width),
             W8 => Op::MOVZX_8.at(W32),
             W16 => Op::MOVZX_16.at(W32),
@@ -92,18 +94,24 @@ impl Lower<'_, '_> {
     }
 
     pub(super) fn store(&mut self, mut value: Operand, pointer: Operand, offset: Operand, flags: Flags) {
-        value = self.sole(value, Opcode::BITCAST).map_or(value, |(from, _)| from);
+        // A scalar may be a vector's bits, but an atomic store is not made as that vector.
+        let cast = self.sole(value, Opcode::BITCAST).map(|(from, _)| from);
+        value =
+            cast.filter(|&from| flags.ordering == Ordering::Plain || !self.type_of(from).is_vector()).unwrap_or(value);
         let ty = self.type_of(value);
         let width = Width::of(ty);
-        if !ty.is_vector() && !flags.is_pinned() && self.update_in_place(value, pointer, offset) {
+        if ty.is_vector() {
+            let memory = self.memory(pointer, offset);
+            return self.store_vector(value, memory, flags);
+        }
+        if !flags.is_pinned() && self.update_in_place(value, pointer, offset) {
             return;
         }
-        if let Some(bits) = value.number().filter(|_| ty.is_float() && !ty.is_vector()) {
+        if let Some(bits) = value.number().filter(|_| ty.is_float()) {
             value = self.cx.f.constant(width.int(), bits);
         }
         let (memory, ordered) = (self.memory(pointer, offset), flags.ordering == Ordering::SeqCst);
         let (opcode, value) = match immediate(value) {
-            _ if ty.is_vector() => (Op::MOVUPS_MR.at(W32), value),
             _ if self.type_of(value).is_float() => (Op::MOVS_MR.at(width), value),
             _ if ordered => {
                 let old = self.cx.temp(width.int());

@@ -11,7 +11,10 @@ mod memory;
 mod shift;
 mod stores;
 mod survey;
+mod vector;
 mod zeros;
+
+pub(crate) use vector::selects;
 
 use tiedown_codegen::{Rules, Selector};
 use tiedown_mir::{
@@ -115,6 +118,9 @@ impl Lower<'_, '_> {
             O::LOAD => self.load(d, a, b, flags),
             O::STORE => self.store(a, b, c, flags),
             O::BRANCH => self.branch(a, b, c),
+            _ if self.cx.f.contains_vectors() && [d, a].iter().any(|&value| self.type_of(value).is_vector()) => {
+                return self.vector(opcode, d, flags);
+            }
             O::ADD | O::PTR_ADD => self.add(d, a, b),
             O::SUB => self.subtract(d, a, b),
             O::MUL => self.multiply(d, a, b),
@@ -157,6 +163,7 @@ impl Lower<'_, '_> {
                 let target = self.source(a, W64);
                 self.op_with(Op::JMP_RM, W64, &[], target, &[b]);
             }
+            O::FMINIMUM | O::FMAXIMUM => return self.vector(opcode, d, flags),
             _ => return self.machine_state(opcode, d, a, b, flags),
         }
         Ok(())

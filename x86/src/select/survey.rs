@@ -118,7 +118,7 @@ impl Survey {
     fn expose_scale(&mut self, f: &mut MachineFunction, inst: Inst) {
         let &[d, a @ Operand::Reg(_), Operand::Const(ty, factor @ 1..)] = f.operands(inst) else { return };
         let shift = i64::from(factor.trailing_zeros());
-        if shift > 0 && matches!(factor >> shift, 3 | 5 | 9) {
+        if shift > 0 && !ty.is_vector() && matches!(factor >> shift, 3 | 5 | 9) {
             let odd = Operand::reg(f.new_vreg(ty));
             let operands = [odd.with_role(Role::DEF), a, Operand::Const(ty, factor >> shift)];
             let product = f.new_inst(Opcode::MUL, &operands, Flags::NONE, f[inst].pos);

@@ -5,6 +5,7 @@
 
 mod cond;
 mod row;
+mod vector;
 
 pub(crate) use cond::Cond;
 pub(crate) use row::{ABSENT, Arg, Family, Field, Kind, Row, Sizing, Width};
@@ -15,6 +16,7 @@ use crate::abi;
 use crate::registers::*;
 use Width::*;
 use row::Text;
+use vector::*;
 
 const SRC: Arg = Arg::new(Field::Reg, Kind::Register, Role::empty());
 const DST: Arg = SRC.role(Role::DEF);
@@ -132,7 +134,7 @@ macro_rules! table {
     };
 }
 
-table! {
+table_with_vectors! {
     MOV = int(WIDE, 0x8B, &[DST, RM]);
     MOV_MR = int(ALL, 0x89, &[MEM, SRC]).writes();
     MOV_MI = int(ALL, 0xC7, &[MEM, IMM]).writes();
@@ -263,6 +265,7 @@ table! {
     /// A conditional move of a float, as a branch over a move.
     FCMOV = pseudo(ONLY_64, &[TIED_DST.xmm(), TIED.xmm(), SRC.xmm(), ANY_COND]).with(READS_FLAGS);
     VCMOV = pseudo(ONLY_64, &[TIED_DST.class(VR128), TIED.class(VR128), SRC.class(VR128), ANY_COND]).with(READS_FLAGS);
+    VCMOV_Y = pseudo(ONLY_64, &[TIED_DST.class(VR256), TIED.class(VR256), SRC.class(VR256), ANY_COND]).with(READS_FLAGS);
     /// `d = bytes, log2 of the alignment`.
     ALLOCA = pseudo(ONLY_64, &[EARLY, SRC, number(31)]).flags().writes().with(FRAME);
     /// Reads the reserved register with this number.

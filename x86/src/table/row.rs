@@ -3,21 +3,25 @@
 use tiedown_mir::{PReg, RegClass, RegSet, Role, Spec, Traits, Type};
 
 use super::Op;
-use crate::registers::{FR64, GR8, GR16, GR32, GR64};
+use crate::registers::{FR64, GR8, GR16, GR32, GR64, VR128, VR256};
 
-/// The size of an operation.
+/// The size of an operation. That of a vector one is also its encoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Width {
     W8,
     W16,
     W32,
     W64,
+    /// 128 bits, without VEX.
+    Sse,
+    V128,
+    V256,
 }
 
 impl Width {
-    pub const ALL: [Width; 4] = [Width::W8, Width::W16, Width::W32, Width::W64];
+    pub const ALL: [Width; 7] = [Width::W8, Width::W16, Width::W32, Width::W64, Width::Sse, Width::V128, Width::V256];
 
-    /// The width of a scalar in memory.
+    /// The width of a scalar or a lane in memory.
     #[inline]
     pub fn of(ty: Type) -> Width {
         use Width::*;
@@ -57,6 +61,8 @@ pub(crate) enum Field {
     Rm,
     /// VEX's `vvvv`.
     Vvvv,
+    /// The high bits of an immediate byte.
+    Is4,
     /// The opcode's low bits.
     Opcode,
     /// A [`Cond`](super::Cond), in the opcode's low bits.
@@ -125,6 +131,10 @@ impl Arg {
         self.class(FR64)
     }
 
+    pub fn is_xmm(&self) -> bool {
+        matches!(self.class, Some(FR64 | VR128 | VR256))
+    }
+
     pub const fn width(self, width: Width) -> Arg {
         Arg { width: Some(width), ..self }
     }
@@ -169,6 +179,8 @@ pub(crate) enum Sizing {
     Fused,
     /// The next opcode for `f64`.
     Next,
+    /// VEX and its length bit.
+    Vector,
     /// Not at all.
     Fixed,
     /// The emitter expands the row into others.
@@ -189,6 +201,10 @@ pub(crate) struct Family {
     /// The opcode of a shorter form for the accumulator and an immediate, or zero.
     pub accumulator: u8,
     pub vex: bool,
+    /// REX.W or VEX.W at every width.
+    pub rex_w: bool,
+    /// How much memory a vector row reads or writes, at 128 bits and at 256.
+    pub memory_bytes: [u8; 2],
     /// The zero and sign flags describe the result.
     pub tests_result: bool,
     pub args: &'static [Arg],
@@ -207,6 +223,8 @@ impl Family {
             digit: 0,
             accumulator: 0,
             vex: false,
+            rex_w: false,
+            memory_bytes: [0; 2],
             tests_result: false,
             args,
             traits,
@@ -228,6 +246,39 @@ impl Family {
 
     pub const fn vex(self) -> Family {
         Family { vex: true, ..self }
+    }
+
+    pub const fn rex_w(self) -> Family {
+        Family { rex_w: true, ..self }
+    }
+
+    pub const fn only(self, first: Width, last: Width) -> Family {
+        Family { widths: (first, last), ..self }
+    }
+
+    pub const fn reading(self, short: u8, long: u8) -> Family {
+        Family { memory_bytes: [short, long], ..self }
+    }
+
+    /// An operand as the row of this width has it.
+    pub const fn arg(&self, index: usize, width: Width) -> Arg {
+        let mut arg = self.args[index];
+        if !matches!(self.sizing, Sizing::Vector) {
+            return arg;
+        }
+        if matches!(arg.class, Some(VR256)) && !matches!(arg.width_in(width), Width::V256) {
+            arg = arg.class(VR128);
+        }
+        // With no `vvvv`, the destination is also the first source.
+        let names_both =
+            matches!(self.args, [Arg { field: Field::Vvvv, .. }, ..] | [_, Arg { field: Field::Vvvv, .. }, ..]);
+        match (index, arg.field) {
+            _ if !names_both || !matches!(width, Width::Sse) => arg,
+            (0, Field::Vvvv) => arg.role(Role::TIED).field(Field::Rm),
+            (0, _) => arg.role(Role::TIED),
+            (1, _) => arg.role(Role::TIED).field(Field::Implied),
+            _ => arg,
+        }
     }
 
     pub const fn with(self, traits: Traits) -> Family {
@@ -288,7 +339,7 @@ pub(crate) struct Row {
     pub rm_in_opcode: bool,
     /// What the last operand is, if it is a number.
     pub number: Field,
-    /// The bytes before REX, or VEX's `pp`.
+    /// The bytes before REX, or VEX's `L` and `pp`.
     pub prefixes: Bytes,
     /// The bytes between REX and the opcode, or VEX's map.
     pub escapes: Bytes,
@@ -314,6 +365,8 @@ impl Row {
             Sizing::Packed if double => 0x66,
             _ => family.prefix,
         };
+        let vex = family.vex || matches!(width, Width::V128 | Width::V256);
+        let long = if matches!(width, Width::V256) { 4 } else { 0 };
         let mut row = Row {
             op,
             width,
@@ -322,13 +375,14 @@ impl Row {
             rm: ABSENT,
             rm_in_opcode: false,
             number: Field::Implied,
-            prefixes: match (family.vex, prefix) {
-                (true, 0x66) => Bytes::of(0, 1),
-                (true, 0xF3) => Bytes::of(0, 2),
-                (true, 0xF2) => Bytes::of(0, 3),
+            prefixes: match (vex, prefix) {
+                (true, 0x66) => Bytes::of(0, long | 1),
+                (true, 0xF3) => Bytes::of(0, long | 2),
+                (true, 0xF2) => Bytes::of(0, long | 3),
+                (true, _) => Bytes::of(0, long),
                 _ => Bytes::of(if int && matches!(width, Width::W16) { 0x66 } else { 0 }, prefix),
             },
-            escapes: match (family.vex, family.opcode >> 8) {
+            escapes: match (vex, family.opcode >> 8) {
                 (true, 0x0F) => Bytes::of(0, 1),
                 (true, 0x0F38) => Bytes::of(0, 2),
                 (true, _) => Bytes::of(0, 3),
@@ -337,8 +391,8 @@ impl Row {
             opcode: family.opcode as u8 - byte + (double && matches!(family.sizing, Sizing::Next)) as u8,
             digit: family.digit,
             accumulator: family.accumulator.saturating_sub(byte),
-            rex_w: double && (int || matches!(family.sizing, Sizing::Fused)),
-            vex: family.vex,
+            rex_w: family.rex_w || double && (int || matches!(family.sizing, Sizing::Fused)),
+            vex,
             byte_reg: false,
             byte_rm: false,
             defines: matches!(family.args, [first, ..] if first.role.contains(Role::DEF)),
@@ -347,9 +401,10 @@ impl Row {
         };
         let mut index = 0;
         while index < family.args.len() {
-            let arg = &family.args[index];
+            let arg = family.arg(index, width);
             let byte = matches!(arg.width_in(width), Width::W8);
-            let place = if row.rm == ABSENT || matches!(family.sizing, Sizing::Pseudo) { index as u8 } else { LAST };
+            let is_fixed = row.rm == ABSENT || matches!(family.args[row.rm as usize].kind, Kind::Register);
+            let place = if is_fixed || matches!(family.sizing, Sizing::Pseudo) { index as u8 } else { LAST };
             assert!(place != LAST || index + 1 == family.args.len() || matches!(arg.field, Field::Implied));
             match arg.field {
                 Field::Implied => {}
@@ -380,10 +435,11 @@ pub(super) struct Text {
 }
 
 impl Text {
-    /// The name is the family's, with the width before its first underscore if the family has several.
+    /// The name is the family's, with the width before its first underscore if the family has several. That of a
+    /// vector row has a `V` before it for VEX, and `_Y` after it for 256 bits.
     pub const fn new(name: &str, family: &Family, width: Width) -> Text {
         let suffix = match family.sizing {
-            _ if family.len() == 1 => "",
+            _ if family.len() == 1 || matches!(family.sizing, Sizing::Vector) => "",
             Sizing::Int | Sizing::Pseudo => ["8", "16", "32", "64"][width as usize],
             _ => ["", "", "S", "D"][width as usize],
         };
@@ -392,11 +448,13 @@ impl Text {
         while stem < name.len() && name[stem] != b'_' {
             stem += 1;
         }
+        text.append(if matches!(width, Width::V128 | Width::V256) { b"V" } else { b"" });
         text.append(name.split_at(stem).0);
         text.append(suffix.as_bytes());
         text.append(name.split_at(stem).1);
+        text.append(if matches!(width, Width::V256) { b"_Y" } else { b"" });
         while text.specs_len < family.args.len() {
-            text.specs[text.specs_len] = family.args[text.specs_len].spec(width);
+            text.specs[text.specs_len] = family.arg(text.specs_len, width).spec(width);
             text.specs_len += 1;
         }
         text
