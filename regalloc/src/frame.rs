@@ -7,7 +7,7 @@
 //! It leaves a `prologue` and an `epilogue` on every change of state, and each block's `framed` mark.
 
 use tiedown_codegen as codegen;
-use tiedown_mir::analysis::Flow;
+use tiedown_mir::analysis::Estimates;
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
     Block, Changed, Flags, Inst, MachineFunction, Opcode, Operand, OptLevel, Pass, PassContext, RegSet, Result,
@@ -159,7 +159,7 @@ fn undo_before_return(f: &mut MachineFunction, target: &dyn Target, block: Block
 impl PlaceFrame {
     /// The plan that beats a frame around everything, if either does.
     fn shrink_wrap(&mut self, f: &MachineFunction, cx: &mut PassContext<'_>, saves: Saves) -> Option<usize> {
-        let (target, flow) = (cx.target, cx.analyses.frequencies(f));
+        let (target, flow) = (cx.target, cx.analyses.estimates(f));
         let is_indirect = |&block: &Block| {
             f.opcode(f.terminator(block)).desc(target.instructions()).traits.contains(Traits::INDIRECT)
         };
@@ -179,7 +179,7 @@ impl PlaceFrame {
         costs.filter(|&(_, cost)| cost < whole * 0.95).min_by(|a, b| a.1.total_cmp(&b.1)).map(|(plan, _)| plan)
     }
 
-    fn find_needs(&mut self, f: &MachineFunction, target: &dyn Target, flow: &Flow, saves: Saves) {
+    fn find_needs(&mut self, f: &MachineFunction, target: &dyn Target, flow: Estimates<'_>, saves: Saves) {
         let (file, word, order) = (target.registers(), f.word.bytes(f.word), flow.loops.order());
         let held = |operands: &[Operand]| {
             operands.iter().fold(Held::default(), |held, operand| match *operand {
@@ -214,8 +214,8 @@ impl PlaceFrame {
     }
 
     /// Keeps the frame between the blocks that need it; in plan one, only between those that are not cold. Gives the cost.
-    fn plan(&mut self, f: &MachineFunction, flow: &Flow, plan: usize, kept: bool) -> f32 {
-        let (Flow { cfg, frequencies, .. }, order) = (flow, flow.loops.order());
+    fn plan(&mut self, f: &MachineFunction, flow: Estimates<'_>, plan: usize, kept: bool) -> f32 {
+        let (Estimates { cfg, frequencies, .. }, order) = (flow, flow.loops.order());
         for forwards in [true, false] {
             let reached: fn(&mut Facts) -> &mut bool =
                 if forwards { |facts| &mut facts.after } else { |facts| &mut facts.before };

@@ -7,7 +7,7 @@
 //! The copies share the original's jump table, so the function stays linear in size while its edges do not. Nothing
 //! after this pass may list every block's successors.
 
-use tiedown_mir::analysis::Flow;
+use tiedown_mir::analysis::Estimates;
 use tiedown_mir::collections::SparseSet;
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
@@ -27,6 +27,9 @@ const MIN_HANDLERS: usize = 4;
 /// A way out of a handler gets a copy of the path if it has this share of the handler's runs for each instruction.
 const GOTO_SHARE: f32 = 0.02;
 const SWITCH_SHARE: f32 = 0.04;
+/// Nor does a way to a table jump get one unless it has this share of all dispatches. Among more handlers than that, as
+/// likely as each other, the copies cost more in the instruction cache than their own predictions gain.
+const LEAST_SWITCH_SHARE: f32 = 1.0 / 96.0;
 /// A join with fewer predecessors lies within one handler.
 const MIN_JOIN: usize = 3;
 /// Table jumps may grow a function by this many instructions, and by one for each `GROWTH_DIVISOR` that it has. A
@@ -45,12 +48,15 @@ struct Step {
     goto: bool,
     /// How often the dispatch's average handler runs.
     handler: f32,
+    /// How often the dispatch runs.
+    frequency: f32,
 }
 
 impl Step {
     /// How often an edge to this block must run to pay for a copy.
     fn least_frequency(self) -> f32 {
-        self.handler * self.size as f32 * if self.goto { GOTO_SHARE } else { SWITCH_SHARE }
+        let share = self.handler * self.size as f32;
+        if self.goto { share * GOTO_SHARE } else { (share * SWITCH_SHARE).max(self.frequency * LEAST_SWITCH_SHARE) }
     }
 }
 
@@ -81,7 +87,7 @@ impl Pass for DuplicateDispatch {
         if f.tables.is_empty() || !self.find_jumps(f) {
             return Ok(Changed::Nothing);
         }
-        let (flow, every) = (cx.analyses.frequencies(f), cx.options.duplicate_every_tail);
+        let (flow, every) = (cx.analyses.estimates(f), cx.options.duplicate_every_tail);
         self.find_paths(f, cx.target.instructions(), flow, every);
         self.next.reset(f.blocks.len(), Block::NONE);
         f.layout.windows(2).for_each(|pair| self.next[pair[0]] = pair[1]);
@@ -135,21 +141,22 @@ impl DuplicateDispatch {
     }
 
     /// Keeps the queued jumps that are dispatches, and adds the blocks that most likely go on to one soon.
-    fn find_paths(&mut self, f: &MachineFunction, table: &[InstDesc], flow: &Flow, every: bool) {
+    fn find_paths(&mut self, f: &MachineFunction, table: &[InstDesc], flow: Estimates<'_>, every: bool) {
         let limit = |goto| if goto { MAX_GOTO_PATH } else { MAX_SWITCH_PATH };
         self.steps.reset(f.blocks.len(), None);
         self.queue.retain(|&block| {
             let goto = tail::ends_in_goto(f, table, block);
-            let hot = flow.frequencies.block(block) >= HOT && flow.cfg.succs(block).len() >= MIN_HANDLERS;
-            let handler = flow.frequencies.block(block) / flow.cfg.succs(block).len() as f32;
+            let frequency = flow.frequencies.block(block);
+            let hot = frequency >= HOT && flow.cfg.succs(block).len() >= MIN_HANDLERS;
+            let handler = frequency / flow.cfg.succs(block).len() as f32;
             let size = tail::size(f, table, block, limit(goto)).filter(|_| goto || hot || every);
-            self.steps[block] = size.map(|size| Step { onward: None, size, goto, handler });
+            self.steps[block] = size.map(|size| Step { onward: None, size, goto, handler, frequency });
             size.is_some()
         });
         let mut done = 0;
         while let Some(&block) = self.queue.get(done) {
             done += 1;
-            let Some(Step { size, goto, handler, .. }) = self.steps[block] else { continue };
+            let Some(step @ Step { size, goto, .. }) = self.steps[block] else { continue };
             for &pred in flow.cfg.preds(block) {
                 if self.steps[pred].is_none()
                     && chance(f, flow, pred, block).is_some_and(|chance| chance >= 0.5)
@@ -157,7 +164,7 @@ impl DuplicateDispatch {
                     && let Some(own) = tail::size(f, table, pred, limit(goto) - size)
                 {
                     // Even an empty block counts, or a chain of them would make the copying quadratic.
-                    self.steps[pred] = Some(Step { onward: Some(block), size: size + own.max(1), goto, handler });
+                    self.steps[pred] = Some(Step { onward: Some(block), size: size + own.max(1), ..step });
                     self.queue.push(pred);
                 }
             }
@@ -165,7 +172,7 @@ impl DuplicateDispatch {
     }
 
     /// Whether `pred` branches to `join` with at least this frequency, and had better fall into a copy.
-    fn wants_copy(&self, f: &MachineFunction, flow: &Flow, pred: Block, join: Block, least: f32) -> bool {
+    fn wants_copy(&self, f: &MachineFunction, flow: Estimates<'_>, pred: Block, join: Block, least: f32) -> bool {
         let next = self.next[pred];
         let pays = |chance: &f32| flow.frequencies.block(pred) * chance >= least;
         !self.served.contains(pred)
@@ -198,10 +205,10 @@ impl DuplicateDispatch {
 }
 
 /// The probability of going from `from` to `to`, if a jump or a two-way branch leads there.
-fn chance(f: &MachineFunction, flow: &Flow, from: Block, to: Block) -> Option<f32> {
+fn chance(f: &MachineFunction, flow: Estimates<'_>, from: Block, to: Block) -> Option<f32> {
     let succs = flow.cfg.succs(from);
     let plain =
         succs.len() <= 2 && f.opcode(f.terminator(from)) != Opcode::INVOKE && tail::jump_table(f, from).is_none();
     let index = plain.then(|| succs.iter().position(|&succ| succ == to))??;
-    Some(flow.frequencies.probabilities(&flow.cfg, from)[index])
+    Some(flow.frequencies.probabilities(flow.cfg, from)[index])
 }

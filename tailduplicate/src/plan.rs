@@ -4,7 +4,7 @@
 //! tail. Those phis are free only while there are registers to spare. The best trades are taken first, until the
 //! function's budget for growth is spent.
 
-use tiedown_mir::analysis::Flow;
+use tiedown_mir::analysis::Estimates;
 use tiedown_mir::entities::Table;
 use tiedown_mir::{Block, InstDesc, MachineFunction, Options, PassContext};
 
@@ -93,13 +93,13 @@ impl Plan {
             return;
         }
         if !every {
-            self.weigh_candidates(f, cx.analyses.frequencies(f));
+            self.weigh_candidates(f, cx.analyses.estimates(f));
         }
         repair.find_escapes(f, self.candidates.iter().map(|candidate| candidate.block));
         if !every {
             self.candidates.retain(|candidate| has_room(f, cx, repair, candidate.block));
         }
-        self.assign_roles(f, cx.analyses.frequencies(f), every);
+        self.assign_roles(f, cx.analyses.estimates(f), every);
     }
 
     /// Lists the joins that may be copied and are small enough, later blocks first.
@@ -129,7 +129,7 @@ impl Plan {
     }
 
     /// Drops the candidates that pay for no copy, and puts the best first.
-    fn weigh_candidates(&mut self, f: &MachineFunction, flow: &Flow) {
+    fn weigh_candidates(&mut self, f: &MachineFunction, flow: Estimates<'_>) {
         self.candidates.retain_mut(|candidate| {
             let block = candidate.block;
             let (mut most, mut second) = (0.0, 0.0f32);
@@ -147,7 +147,7 @@ impl Plan {
         self.candidates.sort_unstable_by(|a, b| b.profit.total_cmp(&a.profit).then(a.block.cmp(&b.block)));
     }
 
-    fn assign_roles(&mut self, f: &MachineFunction, flow: &Flow, every: bool) {
+    fn assign_roles(&mut self, f: &MachineFunction, flow: Estimates<'_>, every: bool) {
         self.roles.reset(f.blocks.len(), Role::None);
         self.receivers.clear();
         self.deferred = false;

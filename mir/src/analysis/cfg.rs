@@ -2,90 +2,124 @@
 
 use std::ops::Range;
 
-use crate::collections::Groups;
 use crate::entities::Table;
-use crate::{Block, MachineFunction, Operand};
+use crate::{Block, MachineFunction, Operand, refill};
 
 const UNREACHED: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Debug)]
+struct Node {
+    /// Where its successors and its predecessors lie in their lists.
+    succs: (u32, u32),
+    preds: (u32, u32),
+    /// Its places in the two orders. Until the search, the first is the last block that was seen to branch here.
+    rpo_index: u32,
+    preorder_index: u32,
+}
 
 /// The edges of a function. Several branches from one block to another count as one edge.
 #[derive(Debug, Default)]
 pub struct Cfg {
-    /// Each edge as (to, from), those of one source together.
-    edges: Vec<(Block, Block)>,
+    nodes: Table<Block, Node>,
     succs: Vec<Block>,
-    succ_ranges: Table<Block, (u32, u32)>,
-    preds: Groups<Block, Block>,
+    preds: Vec<Block>,
     rpo: Vec<Block>,
-    rpo_index: Table<Block, u32>,
     /// The search's blocks in the order found, each with its parent's place here.
     pub(super) preorder: Vec<(Block, u32)>,
-    pub(super) preorder_index: Table<Block, u32>,
-    stack: Vec<(u32, Range<u32>)>,
+    has_cycles: bool,
+    /// The blocks that the search is in, each with the end of its edges that are still to follow.
+    stack: Vec<(Block, u32)>,
 }
 
 impl Cfg {
     /// Reads the edges of `f`, every block of which has its terminator.
     pub fn compute(&mut self, f: &MachineFunction) {
-        let blocks = f.blocks.len();
-        self.edges.clear();
-        self.succs.clear();
-        self.succ_ranges.reset(blocks, (0, 0));
-        let last_source = &mut self.rpo_index;
-        last_source.reset(blocks, UNREACHED);
+        let Cfg { nodes, succs, preds, .. } = self;
+        nodes.reset(
+            f.blocks.len(),
+            Node { succs: (0, 0), preds: (0, 0), rpo_index: UNREACHED, preorder_index: UNREACHED },
+        );
+        succs.clear();
         for &block in &f.layout {
-            let start = self.succs.len() as u32;
-            let mut add = |succ: Block| {
-                if std::mem::replace(&mut last_source[succ], block.as_u32()) != block.as_u32() {
-                    self.succs.push(succ);
-                    self.edges.push((succ, block));
-                }
-            };
+            let start = succs.len() as u32;
             for operand in f.uses(f.terminator(block)) {
-                match *operand {
-                    Operand::Block(succ, _) => add(succ),
-                    Operand::Table(table) => f.tables[table].iter().copied().for_each(&mut add),
-                    _ => {}
+                let targets = match operand {
+                    Operand::Block(succ, _) => std::slice::from_ref(succ),
+                    Operand::Table(table) => &f.tables[*table],
+                    _ => continue,
+                };
+                for &succ in targets {
+                    let node = &mut nodes[succ];
+                    if std::mem::replace(&mut node.rpo_index, block.as_u32()) != block.as_u32() {
+                        node.preds.1 += 1;
+                        succs.push(succ);
+                    }
                 }
             }
-            self.succ_ranges[block] = (start, self.succs.len() as u32);
+            nodes[block].succs = (start, succs.len() as u32);
         }
-        self.preds.fill(blocks, self.edges.iter().copied());
-        self.search(f.entry(), blocks);
+        let mut end = 0;
+        for block in f.blocks.keys() {
+            let node = &mut nodes[block];
+            (node.preds, node.rpo_index, end) = ((end, end), UNREACHED, end + node.preds.1);
+        }
+        refill(preds, succs.len(), Block::NONE);
+        for &block in &f.layout {
+            let (start, end) = nodes[block].succs;
+            for &succ in &succs[start as usize..end as usize] {
+                let (_, end) = &mut nodes[succ].preds;
+                preds[*end as usize] = block;
+                *end += 1;
+            }
+        }
+        self.search(f.entry());
     }
 
     /// Visits last successors first, so that reverse postorder has first successors first.
-    fn search(&mut self, entry: Block, blocks: usize) {
-        self.rpo.clear();
-        self.preorder.clear();
-        self.preorder_index.reset(blocks, UNREACHED);
-        let mut next = Some((entry, 0));
+    fn search(&mut self, entry: Block) {
+        let Cfg { nodes, succs, rpo, preorder, has_cycles, stack, .. } = self;
+        rpo.clear();
+        refill(preorder, 1, (entry, 0));
+        (nodes[entry].preorder_index, *has_cycles) = (0, false);
+        let (mut block, mut edge) = (entry, nodes[entry].succs.1);
         loop {
-            if let Some((block, parent)) = next.take() {
-                let ((start, end), index) = (self.succ_ranges[block], self.preorder.len() as u32);
-                self.preorder_index[block] = index;
-                self.preorder.push((block, parent));
-                self.stack.push((index, start..end));
+            let Node { succs: (first, _), preorder_index: place, .. } = nodes[block];
+            if edge == first {
+                // Any place marks it as finished.
+                nodes[block].rpo_index = 0;
+                rpo.push(block);
+                let Some(parent) = stack.pop() else { break };
+                (block, edge) = parent;
+                continue;
             }
-            let Some((index, edges)) = self.stack.last_mut() else { break };
-            let mut succs = edges.rev().map(|edge| self.succs[edge as usize]);
-            next = succs.find(|&succ| self.preorder_index[succ] == UNREACHED).map(|succ| (succ, *index));
-            if next.is_none() {
-                self.rpo.push(self.preorder[*index as usize].0);
-                self.stack.pop();
+            edge -= 1;
+            let succ = succs[edge as usize];
+            let node = &mut nodes[succ];
+            if node.preorder_index == UNREACHED {
+                node.preorder_index = preorder.len() as u32;
+                preorder.push((succ, place));
+                stack.push((block, edge));
+                (block, edge) = (succ, node.succs.1);
+            } else {
+                *has_cycles |= node.rpo_index == UNREACHED;
             }
         }
-        self.rpo.reverse();
-        self.rpo_index.reset(blocks, UNREACHED);
-        for (index, &block) in self.rpo.iter().enumerate() {
-            self.rpo_index[block] = index as u32;
+        rpo.reverse();
+        for (index, &block) in rpo.iter().enumerate() {
+            nodes[block].rpo_index = index as u32;
         }
+    }
+
+    /// A block's place in the search's preorder, if it is reachable.
+    #[inline]
+    pub(super) fn preorder_index(&self, block: Block) -> Option<u32> {
+        Some(self.nodes[block].preorder_index).filter(|&index| index != UNREACHED)
     }
 
     /// One more than the highest block id.
     #[inline]
     pub fn num_blocks(&self) -> usize {
-        self.rpo_index.values().len()
+        self.nodes.values().len()
     }
 
     /// The number of edges.
@@ -103,14 +137,15 @@ impl Cfg {
     /// The dense numbers of the edges to [`succs`](Self::succs), for tables keyed by edge.
     #[inline]
     pub fn edges_from(&self, block: Block) -> Range<usize> {
-        let (start, end) = self.succ_ranges[block];
+        let (start, end) = self.nodes[block].succs;
         start as usize..end as usize
     }
 
     /// A block's distinct predecessors in layout order, unreachable ones included.
     #[inline]
     pub fn preds(&self, block: Block) -> &[Block] {
-        &self.preds[block]
+        let (start, end) = self.nodes[block].preds;
+        &self.preds[start as usize..end as usize]
     }
 
     /// The reachable blocks in reverse postorder.
@@ -122,18 +157,18 @@ impl Cfg {
     /// A block's place in [`rpo`](Self::rpo), or `u32::MAX` if it is unreachable.
     #[inline]
     pub fn rpo_index(&self, block: Block) -> u32 {
-        self.rpo_index[block]
+        self.nodes[block].rpo_index
     }
 
     /// Whether a path leads from the entry to the block.
     #[inline]
     pub fn is_reachable(&self, block: Block) -> bool {
-        self.rpo_index[block] != UNREACHED
+        self.rpo_index(block) != UNREACHED
     }
 
     /// Whether some reachable block can run twice.
     pub fn has_cycles(&self) -> bool {
-        self.edges.iter().any(|&(to, from)| self.rpo_index[to] <= self.rpo_index[from] && self.is_reachable(from))
+        self.has_cycles
     }
 
     /// Takes the unreachable blocks out of `f` and its phis, and tells whether there were any.

@@ -28,10 +28,7 @@ impl Dominators {
     /// Builds the tree.
     pub fn compute(&mut self, cfg: &Cfg) {
         self.nodes.reset(cfg.num_blocks(), Node { idom: Block::NONE, depth: 0, start: u32::MAX, end: 0 });
-        let preds = |place: usize| {
-            let reachable = cfg.preds(cfg.preorder[place].0).iter().filter(|&&pred| cfg.is_reachable(pred));
-            reachable.map(|&pred| cfg.preorder_index[pred])
-        };
+        let preds = |place: usize| cfg.preds(cfg.preorder[place].0).iter().filter_map(|&pred| cfg.preorder_index(pred));
         let idoms = self.solver.solve(cfg.preorder.iter().map(|&(_, parent)| parent), preds);
         for (&(block, _), idom) in cfg.preorder.iter().zip(idoms).skip(1) {
             self.nodes[block].idom = cfg.preorder[idom].0;

@@ -31,29 +31,55 @@ pub struct Loops {
     innermost: Table<Block, Option<Loop>>,
     order: Vec<Block>,
     place: Table<Block, u32>,
+    is_irreducible: bool,
     work: Vec<Block>,
+}
+
+/// Whether the edge from `pred` to `block` goes back in reverse postorder.
+#[inline]
+fn retreats(cfg: &Cfg, block: Block, pred: Block) -> bool {
+    cfg.is_reachable(pred) && cfg.rpo_index(pred) >= cfg.rpo_index(block)
 }
 
 impl Loops {
     /// Finds the loops.
     pub fn compute(&mut self, cfg: &Cfg, dominators: &Dominators) {
+        self.find(cfg, |header, pred| dominators.dominates(header, pred));
+        let enters_aside = |block: Block, pred: Block| retreats(cfg, block, pred) && !dominators.dominates(block, pred);
+        self.is_irreducible =
+            cfg.rpo().iter().any(|&block| cfg.preds(block).iter().any(|&pred| enters_aside(block, pred)));
+    }
+
+    /// The same with no dominators, unless some cycle is no loop. Tells whether it could be done.
+    pub(super) fn compute_if_reducible(&mut self, cfg: &Cfg) -> bool {
+        self.is_irreducible = !self.find(cfg, |header, pred| retreats(cfg, header, pred));
+        !self.is_irreducible
+    }
+
+    /// Gives up if a block that `is_latch` of a header can be reached without passing that.
+    fn find(&mut self, cfg: &Cfg, is_latch: impl Fn(Block, Block) -> bool) -> bool {
         self.loops.clear();
+        self.work.clear();
         self.innermost.reset(cfg.num_blocks(), None);
-        for &header in cfg.rpo().iter().rev() {
-            self.work.extend(cfg.preds(header).iter().filter(|&&pred| dominators.dominates(header, pred)));
-            if !self.work.is_empty() {
-                self.collect(header, cfg);
+        for &header in cfg.rpo().iter().rev().take_while(|_| cfg.has_cycles()) {
+            self.work.extend(cfg.preds(header).iter().filter(|&&pred| is_latch(header, pred)));
+            if !self.work.is_empty() && !self.collect(header, cfg) {
+                return false;
             }
         }
         self.arrange(cfg);
+        true
     }
 
     /// Walks back from the latches in `work`, stepping over the inner loops, which were found first.
-    fn collect(&mut self, header: Block, cfg: &Cfg) {
+    fn collect(&mut self, header: Block, cfg: &Cfg) -> bool {
         let this = self.loops.next_key();
         self.loops.push(LoopData { header, parent: None, outer: this, depth: 1, start: 0, len: 1, placed: 0 });
         self.innermost[header] = Some(this);
         while let Some(mut block) = self.work.pop() {
+            if cfg.rpo_index(block) < cfg.rpo_index(header) {
+                return false;
+            }
             match self.innermost[block].map(|inner| self.outermost(inner)) {
                 Some(inner) if inner == this => continue,
                 Some(inner) => {
@@ -68,6 +94,7 @@ impl Loops {
             }
             self.work.extend(cfg.preds(block).iter().filter(|&&pred| cfg.is_reachable(pred)));
         }
+        true
     }
 
     fn outermost(&mut self, mut inner: Loop) -> Loop {
@@ -103,6 +130,11 @@ impl Loops {
     /// Every loop, inner ones before those around them.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = Loop> + ExactSizeIterator + use<> {
         self.loops.keys()
+    }
+
+    /// Whether some cycle is not a loop.
+    pub fn is_irreducible(&self) -> bool {
+        self.is_irreducible
     }
 
     /// Whether the function has no loop.

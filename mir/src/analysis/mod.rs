@@ -31,7 +31,6 @@ enum Known {
     #[default]
     Nothing,
     Cfg,
-    Dominators,
     Loops,
     Frequencies,
 }
@@ -49,11 +48,23 @@ pub struct Flow {
     pub frequencies: Frequencies,
 }
 
+/// All of that but the dominators, which take as long to find as the rest and are seldom needed for it.
+#[derive(Clone, Copy, Debug)]
+pub struct Estimates<'a> {
+    /// Edges and block orders.
+    pub cfg: &'a Cfg,
+    /// The natural loops.
+    pub loops: &'a Loops,
+    /// How often blocks and edges run.
+    pub frequencies: &'a Frequencies,
+}
+
 /// The cached analyses of one function.
 #[derive(Debug, Default)]
 pub struct Analyses {
     flow: Flow,
     known: Known,
+    dominators_known: bool,
     liveness: Liveness,
     liveness_known: bool,
 }
@@ -68,7 +79,7 @@ impl Analyses {
     pub fn changed(&mut self, change: Changed) {
         self.liveness_known &= change == Changed::Nothing;
         if change == Changed::ControlFlow {
-            self.known = Known::Nothing;
+            (self.known, self.dominators_known) = (Known::Nothing, false);
         }
     }
 
@@ -79,19 +90,31 @@ impl Analyses {
 
     /// The dominator tree.
     pub fn dominators(&mut self, f: &MachineFunction) -> (&Cfg, &Dominators) {
-        let flow = self.up_to(f, Known::Dominators);
+        let flow = self.with_dominators(f, Known::Cfg);
         (&flow.cfg, &flow.dominators)
     }
 
     /// The natural loops.
     pub fn loops(&mut self, f: &MachineFunction) -> (&Cfg, &Dominators, &Loops) {
-        let flow = self.up_to(f, Known::Loops);
+        let flow = self.with_dominators(f, Known::Loops);
         (&flow.cfg, &flow.dominators, &flow.loops)
     }
 
     /// How often blocks and edges run, with all else about the control flow.
     pub fn frequencies(&mut self, f: &MachineFunction) -> &Flow {
-        self.up_to(f, Known::Frequencies)
+        self.with_dominators(f, Known::Frequencies)
+    }
+
+    /// The natural loops, with no dominators.
+    pub fn bare_loops(&mut self, f: &MachineFunction) -> (&Cfg, &Loops) {
+        let flow = self.up_to(f, Known::Loops);
+        (&flow.cfg, &flow.loops)
+    }
+
+    /// How often blocks and edges run, with no dominators.
+    pub fn estimates(&mut self, f: &MachineFunction) -> Estimates<'_> {
+        let Flow { cfg, loops, frequencies, .. } = self.up_to(f, Known::Frequencies);
+        Estimates { cfg, loops, frequencies }
     }
 
     /// The virtual registers that are live at the ends of each block.
@@ -120,16 +143,24 @@ impl Analyses {
         }
     }
 
+    fn with_dominators(&mut self, f: &MachineFunction, wanted: Known) -> &Flow {
+        self.up_to(f, wanted);
+        if !std::mem::replace(&mut self.dominators_known, true) {
+            self.flow.dominators.compute(&self.flow.cfg);
+        }
+        &self.flow
+    }
+
     fn up_to(&mut self, f: &MachineFunction, wanted: Known) -> &Flow {
         let Flow { cfg, dominators, loops, frequencies } = &mut self.flow;
         let missing = |level| self.known < level && level <= wanted;
         if missing(Known::Cfg) {
             cfg.compute(f);
         }
-        if missing(Known::Dominators) {
-            dominators.compute(cfg);
-        }
-        if missing(Known::Loops) {
+        if missing(Known::Loops) && !loops.compute_if_reducible(cfg) {
+            if !std::mem::replace(&mut self.dominators_known, true) {
+                dominators.compute(cfg);
+            }
             loops.compute(cfg, dominators);
         }
         if missing(Known::Frequencies) {

@@ -46,6 +46,10 @@ fn a_loop_is_what_reaches_a_latch_without_passing_the_header() {
     for f in random_graphs() {
         analyses.invalidate();
         let (cfg, dominators, loops) = analyses.loops(&f);
+        let edges = || cfg.rpo().iter().flat_map(|&from| cfg.succs(from).iter().map(move |&to| (from, to)));
+        let retreating = || edges().filter(|&(from, to)| cfg.rpo_index(to) <= cfg.rpo_index(from));
+        assert_eq!(cfg.has_cycles(), retreating().next().is_some());
+        assert_eq!(loops.is_irreducible(), retreating().any(|(from, to)| !dominators.dominates(to, from)));
         for &header in cfg.rpo() {
             let mut work: Vec<_> = cfg.preds(header).iter().filter(|&&p| dominators.dominates(header, p)).collect();
             assert_eq!(loops.headed_by(header).is_some(), !work.is_empty());

@@ -6,7 +6,7 @@
 
 use std::hash::{BuildHasher, Hash, Hasher};
 
-use tiedown_mir::analysis::Flow;
+use tiedown_mir::analysis::Estimates;
 use tiedown_mir::entities::Table;
 use tiedown_mir::{Block, BlockData, FastHasher, Inst, InstDesc, MachineFunction, Opcode, Operand, Traits};
 
@@ -41,7 +41,7 @@ pub(super) struct Merger {
 
 impl Merger {
     /// Tells whether anything was merged.
-    pub fn run(&mut self, f: &mut MachineFunction, table: &[InstDesc], flow: &Flow) -> bool {
+    pub fn run(&mut self, f: &mut MachineFunction, table: &[InstDesc], flow: Estimates<'_>) -> bool {
         let mut candidates = std::mem::take(&mut self.candidates);
         find_candidates(f, flow, &mut candidates);
         let mut merged = false;
@@ -80,7 +80,7 @@ impl Merger {
         &mut self,
         f: &mut MachineFunction,
         table: &[InstDesc],
-        flow: &Flow,
+        flow: Estimates<'_>,
         keeper: Candidate,
         others: impl Iterator<Item = &'a Candidate>,
     ) -> bool {
@@ -131,7 +131,7 @@ impl Merger {
 }
 
 /// Lists the blocks whose tails may merge, those that end alike together and each group's keeper first.
-fn find_candidates(f: &MachineFunction, flow: &Flow, candidates: &mut Vec<Candidate>) {
+fn find_candidates(f: &MachineFunction, flow: Estimates<'_>, candidates: &mut Vec<Candidate>) {
     candidates.clear();
     for (index, &block) in f.layout.iter().enumerate() {
         let falls_through = match *flow.cfg.succs(block) {

@@ -38,7 +38,7 @@ impl Pass for Layout {
         if threaded.changed {
             cx.analyses.invalidate();
         }
-        let flow = cx.analyses.frequencies(f);
+        let flow = cx.analyses.estimates(f);
         self.orderer.run(f, flow);
         // Merging comes last, when it is known which blocks end in a jump anyway.
         if self.merger.run(f, table, flow) || threaded.kept_cold {

@@ -4,7 +4,7 @@
 //! of its runs, because estimated frequencies are weak evidence and the topological order is never far from the best.
 //! Costs count one for a taken branch and one more for a jump that could have been left out.
 
-use tiedown_mir::analysis::{Flow, Loop};
+use tiedown_mir::analysis::{Estimates, Loop};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{Block, MachineFunction, Opcode, Operand};
 
@@ -49,7 +49,7 @@ pub(super) struct Orderer {
 }
 
 impl Orderer {
-    pub fn run(&mut self, f: &mut MachineFunction, flow: &Flow) {
+    pub fn run(&mut self, f: &mut MachineFunction, flow: Estimates<'_>) {
         let node = Node { next: Block::NONE, under: Block::NONE, waiting: 0, waiting_frequency: 0.0, placed: false };
         self.nodes.reset(f.blocks.len(), node);
         tiedown_mir::refill(&mut self.ready, flow.loops.iter().len() + 1, Block::NONE);
@@ -90,7 +90,7 @@ impl Orderer {
         Some(self.nodes[block].next).filter(|&next| next != Block::NONE)
     }
 
-    fn place(&mut self, flow: &Flow, block: Block) {
+    fn place(&mut self, flow: Estimates<'_>, block: Block) {
         self.nodes[block].placed = true;
         self.members.push(block);
         for (succ, frequency) in forward_edges(flow, block).rev() {
@@ -103,7 +103,13 @@ impl Orderer {
         }
     }
 
-    fn best_successor(&self, f: &MachineFunction, flow: &Flow, block: Block, within: Option<Loop>) -> Option<Block> {
+    fn best_successor(
+        &self,
+        f: &MachineFunction,
+        flow: Estimates<'_>,
+        block: Block,
+        within: Option<Loop>,
+    ) -> Option<Block> {
         if !may_fall_through(f, block) {
             return None;
         }
@@ -131,7 +137,7 @@ impl Orderer {
     }
 
     /// Rotates and aligns a loop that ends with `last`, and gives the block that ends it then.
-    fn close(&mut self, f: &mut MachineFunction, flow: &Flow, open: OpenLoop, mut last: Block) -> Block {
+    fn close(&mut self, f: &mut MachineFunction, flow: Estimates<'_>, open: OpenLoop, mut last: Block) -> Block {
         let header = flow.loops.header(open.id);
         let mut top = header;
         if let Some((bottom, latch)) = self.rotation(f, flow, open) {
@@ -150,7 +156,7 @@ impl Orderer {
     }
 
     /// The block that should come last in a loop and the latch that should fall into the header, if that pays.
-    fn rotation(&self, f: &MachineFunction, flow: &Flow, open: OpenLoop) -> Option<(Block, Block)> {
+    fn rotation(&self, f: &MachineFunction, flow: Estimates<'_>, open: OpenLoop) -> Option<(Block, Block)> {
         let members = &self.members[open.first_member..];
         let header = members[0];
         let mut entries = flow.frequencies.block(header);
@@ -158,7 +164,7 @@ impl Orderer {
         let (mut best, mut most_gain) = (None, 0.0);
         for &block in members {
             let falls = self.next(block).and_then(|next| fall_through_saving(f, flow, open.id, block, next));
-            entries -= flow.frequencies.edge(&flow.cfg, block, header);
+            entries -= flow.frequencies.edge(flow.cfg, block, header);
             if let (None, Some(saving)) = (falls, fall_through_saving(f, flow, open.id, block, header))
                 && saving - least_loss > most_gain
             {
@@ -174,12 +180,12 @@ impl Orderer {
 }
 
 /// What it saves to have `to` follow `from` in the loop `within`, unless `from` cannot fall into `to`.
-fn fall_through_saving(f: &MachineFunction, flow: &Flow, within: Loop, from: Block, to: Block) -> Option<f32> {
+fn fall_through_saving(f: &MachineFunction, flow: Estimates<'_>, within: Loop, from: Block, to: Block) -> Option<f32> {
     let succs = flow.cfg.succs(from);
     if !may_fall_through(f, from) || !succs.contains(&to) {
         return None;
     }
-    let frequency = flow.frequencies.edge(&flow.cfg, from, to);
+    let frequency = flow.frequencies.edge(flow.cfg, from, to);
     let rest = flow.frequencies.block(from) - frequency;
     Some(match succs.iter().find(|&&other| other != to) {
         // At the bottom of the loop, the block would fall into its exit instead.
@@ -194,16 +200,16 @@ fn may_fall_through(f: &MachineFunction, block: Block) -> bool {
 }
 
 /// The edges from `block` to later warm blocks, with their frequencies.
-fn forward_edges(flow: &Flow, block: Block) -> impl DoubleEndedIterator<Item = (Block, f32)> {
+fn forward_edges(flow: Estimates<'_>, block: Block) -> impl DoubleEndedIterator<Item = (Block, f32)> {
     let (frequency, place) = (flow.frequencies.block(block), flow.loops.place(block));
-    let edges = flow.cfg.succs(block).iter().zip(flow.frequencies.probabilities(&flow.cfg, block));
+    let edges = flow.cfg.succs(block).iter().zip(flow.frequencies.probabilities(flow.cfg, block));
     edges
         .filter(move |&(&succ, _)| flow.loops.place(succ) > place && !flow.frequencies.is_cold(succ))
         .map(move |(&succ, probability)| (succ, frequency * probability))
 }
 
 /// The loop that must be open when `block` is placed.
-fn surrounding(flow: &Flow, block: Block) -> Option<Loop> {
+fn surrounding(flow: Estimates<'_>, block: Block) -> Option<Loop> {
     flow.loops.headed_by(block).map_or(flow.loops.innermost(block), |headed| flow.loops.parent(headed))
 }
 

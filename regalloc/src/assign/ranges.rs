@@ -82,8 +82,8 @@ pub struct Ranges {
     pub roots: Vec<(Demanding, Interval)>,
     /// The first statepoint of each that is such a reference. Empty if there are none.
     first_statepoints: Table<Interval, PackedOption<Node>>,
-    /// The segments that start in the block at hand.
-    starts: Vec<(Point, Interval)>,
+    /// The segments that start in the block at hand, each with whether it crosses a call.
+    starts: Vec<(Point, Interval, bool)>,
     /// A union-find forest.
     parents: Arena<Range, Range>,
     /// Those within a web that cross from one zone into another, and those between webs.
@@ -105,7 +105,7 @@ impl Ranges {
         let by_frequency = |a: &Affinity, b: &Affinity| b.frequency.total_cmp(&a.frequency);
         self.borders.sort_by(by_frequency);
         for index in 0..self.borders.len() {
-            let [a, b] = self.borders[index].ranges.map(|range| find(&mut self.parents, range));
+            let [a, b] = self.leaders(self.borders[index].ranges);
             if !self.ranges[a].is_spoilt_by(&self.ranges[b]) {
                 self.unite(a, b);
             }
@@ -153,9 +153,8 @@ impl Ranges {
         let sources = sole_edge.map_or(&[][..], |edge| &plan.sources[plan.couplings[edge].sources]);
         self.find_starts(program, liveness, plan, block);
         for at in 0..self.starts.len() {
-            let (start, interval) = self.starts[at];
+            let (start, interval, crosses_call) = self.starts[at];
             let data @ IntervalData { end, bank, .. } = plan.intervals[interval];
-            let crosses_call = Point::write(liveness.next_calls[data.start.next().node()]) <= end;
             let (hint, call_zone) = (data.hint.map(|reg| (reg, frequency)), crosses_call.then_some(zone));
             let own = RangeData { bank, hint, zone, call_zone, segment: None.into() };
             let source = intervals.entering.position(interval).and_then(|index| sources.get(index));
@@ -195,12 +194,12 @@ impl Ranges {
             let call = Some(liveness.next_calls[data.start.next().node()]).filter(|&it| Point::write(it) <= data.end);
             let statepoint = self.first_statepoints.get(interval).and_then(|first| first.expand());
             if intervals.entering.contains(interval) {
-                self.starts.push((data.start, interval));
+                self.starts.push((data.start, interval, call.is_some()));
             } else if call.is_some() && !self.roots.is_empty() {
                 let first = [call, statepoint].into_iter().flatten().fold(last, Node::min);
-                self.starts.push((data.start.max(Point::store(first)), interval));
+                self.starts.push((data.start.max(Point::store(first)), interval, true));
             } else if data.is_live_out || call.is_some() || statepoint.is_some() {
-                self.starts.push((data.start, interval));
+                self.starts.push((data.start, interval, call.is_some()));
             }
         }
         if !self.roots.is_empty() {
@@ -223,7 +222,7 @@ impl Ranges {
                 } else if is_border {
                     self.borders.push(affinity);
                 } else {
-                    let [a, b] = [a, b].map(|range| find(&mut self.parents, range));
+                    let [a, b] = self.leaders([a, b]);
                     self.unite(a, b);
                 }
             }
@@ -231,10 +230,17 @@ impl Ranges {
     }
 
     #[inline]
+    fn leaders(&mut self, [a, b]: [Range; 2]) -> [Range; 2] {
+        [find(&mut self.parents, a), find(&mut self.parents, b)]
+    }
+
+    #[inline]
     fn unite(&mut self, a: Range, b: Range) {
-        let other = self.ranges[b];
-        self.ranges[a].absorb(&other);
-        self.parents[b] = a;
+        if a != b {
+            let other = self.ranges[b];
+            self.ranges[a].absorb(&other);
+            self.parents[b] = a;
+        }
     }
 
     fn list_segments(&mut self) {
@@ -246,7 +252,7 @@ impl Ranges {
     }
 
     fn coalesce(&mut self, ranges: [Range; 2]) {
-        let [a, b] = ranges.map(|range| find(&mut self.parents, range));
+        let [a, b] = self.leaders(ranges);
         let (first, second) = (self.ranges[a], self.ranges[b]);
         let disagree = first.wish().zip(second.wish()).is_some_and(|(a, b)| a.0 != b.0);
         if a == b || disagree || first.is_spoilt_by(&second) || !self.are_disjoint(first.segment, second.segment) {

@@ -13,7 +13,7 @@ mod program;
 
 use cranelift_entity::EntityRef;
 pub use program::*;
-use tiedown_mir::analysis::{Cfg, Dominators, Flow, Frequencies, Loops};
+use tiedown_mir::analysis::{Cfg, Estimates, Frequencies, Loops};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
     self as mir, Bank, Inst, InstDesc, MachineFunction, Opcode, OptLevel, PassContext, RegSet, Result, Target, VReg,
@@ -32,7 +32,7 @@ const LEAST_FREQUENCY: f32 = 1e-12;
 #[derive(Clone, Copy)]
 struct Shape<'a> {
     cfg: &'a Cfg,
-    loops: Option<(&'a Dominators, &'a Loops)>,
+    loops: Option<&'a Loops>,
     frequencies: Option<&'a Frequencies>,
 }
 
@@ -97,11 +97,11 @@ impl Input {
             cx.analyses.invalidate();
         }
         let shape = if cx.options.level != OptLevel::O0 {
-            let Flow { cfg, dominators, loops, frequencies } = cx.analyses.frequencies(f);
-            Shape { cfg, loops: Some((dominators, loops)), frequencies: Some(frequencies) }
+            let Estimates { cfg, loops, frequencies } = cx.analyses.estimates(f);
+            Shape { cfg, loops: Some(loops), frequencies: Some(frequencies) }
         } else if cx.analyses.cfg(f).has_cycles() {
-            let (cfg, dominators, loops) = cx.analyses.loops(f);
-            Shape { cfg, loops: Some((dominators, loops)), frequencies: None }
+            let (cfg, loops) = cx.analyses.bare_loops(f);
+            Shape { cfg, loops: Some(loops), frequencies: None }
         } else {
             Shape { cfg: cx.analyses.cfg(f), loops: None, frequencies: None }
         };
@@ -118,8 +118,9 @@ impl Input {
 
 impl Reader<'_> {
     fn run(&mut self, f: &mut MachineFunction, shape: Shape<'_>) -> Result<Usage> {
-        let order = shape.loops.map_or(shape.cfg.rpo(), |(_, loops)| loops.order());
+        let order = shape.loops.map_or(shape.cfg.rpo(), Loops::order);
         self.program.clear();
+        self.program.is_irreducible = shape.loops.is_some_and(Loops::is_irreducible);
         self.state.names.reset(f.vregs.len(), Name::UNKNOWN);
         self.state.phis.clear();
         self.state.blocks.reset(f.blocks.len(), Block::new(0));
@@ -170,11 +171,9 @@ impl Reader<'_> {
             let chance = shape.frequencies.map_or(1.0, |known| known.probabilities(shape.cfg, original)[index]);
             let (to, frequency) = (self.state.blocks[succ], (frequency * chance).max(LEAST_FREQUENCY));
             self.program.edges.push(EdgeData { from: self.block, to, frequency, args: Span::default() });
-            self.program.is_irreducible |=
-                to <= self.block && shape.loops.is_some_and(|(dominators, _)| !dominators.dominates(succ, original));
         }
         let (mut within, mut is_header, mut depth) = (None, false, 0);
-        if let Some((_, loops)) = shape.loops {
+        if let Some(loops) = shape.loops {
             let headed = loops.headed_by(original);
             let around = headed.map_or(loops.innermost(original), |headed| loops.parent(headed));
             within = around.map(|around| self.state.blocks[loops.header(around)]);

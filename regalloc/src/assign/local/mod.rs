@@ -204,7 +204,7 @@ impl Walker<'_, '_> {
             self.meet(data, demands)?;
         }
         self.state.places.clear();
-        self.state.places.resize(data.defs.len(), Place::slot(0));
+        data.defs.iter().for_each(|_| self.state.places.push(Place::slot(0)));
         let (mut read, mut ending, mut ending_late) = (RegSet::EMPTY, RegSet::EMPTY, RegSet::EMPTY);
         for (at, operand) in program.operands.each(data.uses) {
             let held = self.interval_of(node, at).map(|interval| (self.now(interval), plan.intervals[interval]));
