@@ -50,6 +50,16 @@ impl MachineFunction {
         self.summary.opcodes[opcode.index() / 64] >> (opcode.index() % 64) & 1 != 0
     }
 
+    /// Every opcode that it [contains](Self::contains).
+    pub fn opcodes(&self) -> impl Iterator<Item = Opcode> + use<> {
+        self.summary.opcodes.into_iter().enumerate().flat_map(|(word, bits)| {
+            let rests = std::iter::successors(Some(bits), |&bits| Some(bits & bits.wrapping_sub(1)));
+            rests
+                .take_while(|&bits| bits != 0)
+                .map(move |bits| Opcode::generic(64 * word + bits.trailing_zeros() as usize))
+        })
+    }
+
     /// Whether it has, or once had, a register with lanes of this type. A vector or `i128` constant counts too.
     #[inline]
     pub fn contains_type(&self, scalar: Scalar) -> bool {

@@ -14,6 +14,7 @@
 mod atomic;
 mod calls;
 mod clusters;
+mod doubts;
 mod float;
 mod halves;
 mod integer;
@@ -31,6 +32,7 @@ use tiedown_mir::{
     Result, RmwOp, Scalar, Site, StackObject, Stage, Target, Type,
 };
 
+use self::doubts::Scope;
 use crate::edges::EdgeMoves;
 use crate::identities::identity;
 use crate::parts::{Output, Parts};
@@ -44,6 +46,7 @@ pub struct Legalise {
     layout: Vec<Block>,
     old: Vec<Inst>,
     buffers: Buffers,
+    doubts: doubts::Doubts,
 }
 
 #[derive(Default)]
@@ -68,6 +71,10 @@ impl Pass for Legalise {
         self.buffers.halves.clear();
         self.buffers.edges.clear();
         calls::split_signature(&mut f.signature);
+        let scope = self.doubts.scope(f, cx.target);
+        if scope == Scope::Nothing {
+            return Ok(Changed::Nothing);
+        }
         self.layout.clear();
         std::mem::swap(&mut self.layout, &mut f.layout);
         let mut legaliser = Legaliser {
@@ -86,7 +93,12 @@ impl Pass for Legalise {
         };
         for &block in &self.layout {
             legaliser.f.layout.push(block);
-            if let Some(first) = legaliser.f.insts(block).iter().position(|&inst| !legaliser.is_legal(inst)) {
+            let insts = legaliser.f.insts(block);
+            let is_illegal = |&inst: &Inst| {
+                (scope == Scope::Everything || self.doubts.has(legaliser.f.opcode(inst))) && !legaliser.is_legal(inst)
+            };
+            let start = if scope == Scope::Switches { insts.len() - 1 } else { 0 };
+            if let Some(first) = insts[start..].iter().position(is_illegal).map(|at| start + at) {
                 legaliser.f.insts(block).clone_into(&mut self.old);
                 legaliser.rewrite_block(block, &self.old, first)?;
             }
