@@ -15,6 +15,9 @@ use crate::Cpu;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
 pub enum Backend {
+    /// Tiedown -O3
+    #[value(name = "O3")]
+    O3,
     /// Tiedown -O2
     #[value(name = "O2")]
     O2,
@@ -35,6 +38,9 @@ pub enum Backend {
     /// llc -O0
     #[value(name = "llc-O0")]
     LlcO0,
+    /// LLVM's optimiser and backend at -O2, without vectorising
+    #[value(name = "clang-O2")]
+    ClangO2,
 }
 
 /// Whose backend it is.
@@ -43,6 +49,7 @@ pub enum Family {
     Tiedown(OptLevel),
     Cranelift,
     Llvm(&'static str),
+    Clang,
 }
 
 impl Backend {
@@ -53,6 +60,8 @@ impl Backend {
     pub fn family(self) -> Family {
         match self {
             Self::O2 | Self::NoDuplication => Family::Tiedown(OptLevel::O2),
+            Self::O3 => Family::Tiedown(OptLevel::O3),
+            Self::ClangO2 => Family::Clang,
             Self::O0 => Family::Tiedown(OptLevel::O0),
             Self::Speed | Self::NoneBacktracking | Self::NoneSinglePass => Family::Cranelift,
             Self::LlcO2 => Family::Llvm("-O2"),
@@ -64,6 +73,8 @@ impl Backend {
     pub fn title(self) -> &'static str {
         match self {
             Self::O2 => "`-O2`",
+            Self::O3 => "`-O3`",
+            Self::ClangO2 => "clang -O2",
             Self::O0 => "`-O0`",
             Self::NoDuplication => "pass off",
             Self::Speed => "CL speed",
@@ -101,6 +112,14 @@ pub fn llc(cpu: Cpu, level: &str, source: &Path, object: &Path) -> Command {
         .arg("-o")
         .arg(object);
     command.args(cpu.extensions().iter().map(|name| format!("-mattr=+{name}")));
+    command
+}
+
+/// The command with which clang optimises LLVM IR and makes an object, as `opt -O2` and `llc -O2` do between them.
+pub fn clang(cpu: Cpu, source: &Path, object: &Path) -> Command {
+    let mut command = Command::new("clang-19");
+    command.args(["-O2", "-fno-vectorize", "-fno-slp-vectorize", "-fPIE", "-c"]).arg(source).arg("-o").arg(object);
+    command.args(cpu.extensions().iter().map(|name| format!("-m{name}")));
     command
 }
 

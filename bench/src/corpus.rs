@@ -15,6 +15,8 @@ pub enum Input {
     Optimised,
     /// `clang -O0`, then only `sroa`.
     Unoptimised,
+    /// What `clang -O2` hands its optimiser.
+    Raw,
 }
 
 impl Input {
@@ -22,6 +24,7 @@ impl Input {
         match self {
             Input::Optimised => "x86_64",
             Input::Unoptimised => "unoptimised",
+            Input::Raw => "raw",
         }
     }
 }

@@ -146,8 +146,17 @@ impl Bench {
                 }
                 backend::llc_code_bytes(object)
             }
+            Family::Clang => {
+                measure::output(&mut backend::clang(self.args.cpu, source, object))?;
+                backend::llc_code_bytes(object)
+            }
             Family::Tiedown(level) => {
-                let (mut pipeline, module) = (self.pipeline(level)?, self.module(source)?);
+                let (mut pipeline, mut module) = (self.pipeline(level)?, self.module(source)?);
+                if pipeline.inlines() {
+                    pipeline.inline_module(Rc::make_mut(&mut module))?;
+                    tiedown::empty_unused_functions(Rc::make_mut(&mut module));
+                    pipeline.disable("inline")?;
+                }
                 if backend == Backend::NoDuplication {
                     pipeline.disable("tail-duplicate")?;
                 }

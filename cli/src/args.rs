@@ -194,9 +194,12 @@ pub enum Level {
     /// Only what correctness needs, with the single-pass allocator
     #[value(name = "0")]
     O0,
-    /// Every pass, with the backtracking allocator
+    /// The passes that are cheap, with the backtracking allocator
     #[value(name = "2")]
     O2,
+    /// Also inlining, and the passes that remove accesses and checks across blocks and loops
+    #[value(name = "3")]
+    O3,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -24,9 +24,10 @@ pub fn compile(args: &Compile) -> Result<(), Failure> {
     if args.build.stats.is_some() && !matches!(emit, Emit::Obj | Emit::Asm | Emit::Mir) {
         return Err(Failure::Usage("--stats needs --emit obj, asm or mir".into()));
     }
-    let mut input = Input::read(&args.source.file, args.machine.target.as_deref())?;
-    keep_only(&mut input.module, &args.function)?;
+    let input = Input::read(&args.source.file, args.machine.target.as_deref())?;
     let mut job = Job::standard(input, &args.source, &args.build, args.machine.cpu)?;
+    job.inline(args.function.is_empty())?;
+    keep_only(&mut job.input.module, &args.function)?;
     if let Some(pass) = &args.stop_after {
         job.pipeline.stop_after(pass).map_err(usage)?;
     }

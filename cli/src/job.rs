@@ -32,6 +32,7 @@ impl From<Level> for OptLevel {
         match level {
             Level::O0 => OptLevel::O0,
             Level::O2 => OptLevel::O2,
+            Level::O3 => OptLevel::O3,
         }
     }
 }
@@ -67,6 +68,21 @@ impl Job {
         build.disable.iter().try_for_each(|name| pipeline.disable(name)).map_err(usage)?;
         let stats = build.stats.as_ref().map(|_| Stats::default());
         Ok(Job { jobs: build.jobs.into(), stats, ..Job::new(input, pipeline) })
+    }
+
+    /// Inlines now, if the pipeline does, so that the module has what is compiled. If it is a `whole`, its local
+    /// functions that are no longer needed are emptied.
+    pub fn inline(&mut self, is_whole: bool) -> Result<(), Failure> {
+        if !self.pipeline.inlines() {
+            return Ok(());
+        }
+        let start = Instant::now();
+        self.pipeline.inline_module(&mut self.input.module).map_err(|error| self.input.report(error))?;
+        if is_whole {
+            tiedown::empty_unused_functions(&mut self.input.module);
+        }
+        self.stats.iter_mut().for_each(|stats| stats.passes.push(("inline", start.elapsed())));
+        self.pipeline.disable("inline").map_err(usage)
     }
 
     /// The result of `work` for each function, in order. It is also given the module's symbols.

@@ -28,6 +28,7 @@ pub fn run(args: &Run) -> Result<(), Failure> {
     let input = Input::read(&args.source.file, Some("x86_64"))?;
     let has_status = check_main(&input.module).map_err(|error| input.report(error))?;
     let mut job = Job::standard(input, &args.source, &args.build, args.cpu)?;
+    job.inline(true)?;
     let functions = job.each(|cx, f, _| cx.compile(f).cloned())?;
     let module = &job.input.module;
     let runtime = needs_cpp_runtime(module).then(|| "libstdc++.so.6".into());

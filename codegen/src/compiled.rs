@@ -26,6 +26,8 @@ pub struct Image {
     pub handlers: Vec<Vec<Handler>>,
     /// The patchable calls: each one's id, and the index of its relocation in `code.relocs`.
     pub patchpoints: Vec<(u64, usize)>,
+    /// Which of the code came from inlined calls.
+    pub inlined: tiedown_mir::inlining::InlinedCode,
 }
 
 impl Default for Image {
@@ -39,6 +41,7 @@ impl Default for Image {
             catch_types: Vec::new(),
             handlers: Vec::new(),
             patchpoints: Vec::new(),
+            inlined: Default::default(),
         }
     }
 }

@@ -156,6 +156,7 @@ impl<'a> Emitted<'a, '_> {
         interface.pinned = f.pinned;
         interface.has_references = image.stack_maps.table().map_or(f.has_references(), |table| table.has_references());
         (image.symbol, image.personality) = (f.symbol, f.personality);
+        image.inlined = f.inlining.resolve(&mut image.code.positions);
         image.catch_types.clone_from(&f.catch_types);
         describe_calls(f, image, &mut interface);
         compiled.interface = Some(interface);

@@ -88,7 +88,7 @@ impl Target for Hexagon {
         let select = || Box::new(Select::new(select::Patterns::default()));
         match (phase, level) {
             (Phase::Select, OptLevel::O0) => vec![select()],
-            (Phase::Select, OptLevel::O2) => vec![select(), Box::<loops::HardwareLoops>::default()],
+            (Phase::Select, _) => vec![select(), Box::<loops::HardwareLoops>::default()],
             _ => Vec::new(),
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use tiedown_mir::entities::EntityRef;
-use tiedown_mir::{Label, Libcall, Linkage, Result, Symbol, SymbolData, SymbolKind};
+use tiedown_mir::{Inline, Label, Libcall, Linkage, Result, Symbol, SymbolData, SymbolKind};
 
 use crate::Reader;
 use crate::attributes::{Contents, Convention, FunctionAttributes, Request, ValueAttributes, table};
@@ -146,11 +146,18 @@ impl<'a> Reader<'a> {
             self.skip_metadata()?;
         }
         let mut data = SymbolData::new("", SymbolKind::Data, Linkage::Export);
+        let is_one_definition = self.lex.word().ends_with(b"_odr");
         let elsewhere = self.linkage(&name, &mut data)?;
         let (role, definition) = if name.kind == Kind::Global {
             self.variable_header(item, &name, &mut data, elsewhere)?
         } else {
-            let header = self.function_header(item, &mut name, &mut data, keyword == b"define")?;
+            let mut header = self.function_header(item, &mut name, &mut data, keyword == b"define")?;
+            // A weak function is inlined only with a hint, which is right only if every definition does the same.
+            header.attributes.inline = match header.attributes.inline {
+                Inline::Auto if is_one_definition => Inline::Hint,
+                Inline::Hint if data.linkage == Linkage::Weak && !is_one_definition => Inline::Auto,
+                inline => inline,
+            };
             data.kind = SymbolKind::Function;
             let body = Item { start: self.lex.start, line: self.lex.line, end: item.end };
             match name.name.strip_prefix(b"llvm.") {

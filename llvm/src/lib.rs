@@ -16,6 +16,7 @@ mod data;
 mod function;
 mod globals;
 mod lexer;
+mod marks;
 mod metadata;
 mod outline;
 mod symbols;
@@ -80,6 +81,9 @@ struct Reader<'a> {
     instrumented: HashMap<&'static str, bool>,
     /// Where each numbered metadata node is, in order of number.
     metadata: Vec<(u64, usize)>,
+    marks: marks::Marks,
+    /// A definition that is not `dso_local` may be replaced by one that behaves otherwise.
+    is_interposable: bool,
     /// How much of [`MAX_INNER_ZEROS`] is used.
     inner_zeros: u64,
     nesting: u32,
@@ -102,6 +106,8 @@ impl<'a> Reader<'a> {
             warned: Vec::new(),
             instrumented: HashMap::new(),
             metadata: outline.metadata,
+            marks: marks::Marks::default(),
+            is_interposable: false,
             inner_zeros: 0,
             nesting: 0,
             module: Module::new(target.name(), target.word()),

@@ -13,6 +13,10 @@ pub struct Attachments {
     pub align: Option<u32>,
     /// The number of the `!prof` node.
     pub profile: Option<u64>,
+    /// Those of the `!tbaa` and `!range` nodes.
+    pub tbaa: Option<u64>,
+    pub range: Option<u64>,
+    pub is_invariant: bool,
 }
 
 impl Reader<'_> {
@@ -36,10 +40,13 @@ impl Reader<'_> {
         loop {
             let comma = self.lex.eat(b',');
             if self.lex.kind == Kind::Meta {
-                let profile = self.lex.name == b"prof";
+                let kind = self.lex.name;
                 self.lex.advance();
-                if profile {
-                    attachments.profile = self.lex.numbered();
+                match kind {
+                    b"prof" => attachments.profile = self.lex.numbered(),
+                    b"tbaa" => attachments.tbaa = self.lex.numbered(),
+                    b"range" => attachments.range = self.lex.numbered(),
+                    _ => attachments.is_invariant |= kind == b"invariant.load",
                 }
                 self.skip_metadata()?;
             } else if self.lex.eat_word("align") {
@@ -79,7 +86,7 @@ impl Reader<'_> {
     }
 
     /// Where the tuple with this number is.
-    fn tuple(&self, node: Option<u64>) -> Option<usize> {
+    pub(crate) fn tuple(&self, node: Option<u64>) -> Option<usize> {
         let index = self.metadata.binary_search_by_key(&node?, |entry| entry.0).ok()?;
         Some(self.metadata[index].1)
     }
@@ -114,7 +121,9 @@ impl Reader<'_> {
         self.lex.expect(b',')?;
         if let [b'i', b'0'..=b'9', ..] = self.lex.word() {
             let ty = self.ty()?;
-            let meaning = table::module_flag(name, self.literal(ty)?.unwrap_or(0), self.target);
+            let value = self.literal(ty)?.unwrap_or(0);
+            self.is_interposable |= name == b"SemanticInterposition" && value != 0;
+            let meaning = table::module_flag(name, value, self.target);
             self.groups.add(flags, meaning, [name, b""], position);
         }
         Ok(())

@@ -154,6 +154,13 @@ pub struct CallSite {
     pub patch_bytes: u16,
     /// The callee may return a second time, as `setjmp` does.
     pub returns_twice: bool,
+    /// The callee deoptimises: it finishes the work of this function and of each that this one has been inlined into,
+    /// and gives the results of the outermost. A `ret` of them follows the call.
+    pub finishes_callers: bool,
+    /// What the callee may do to memory.
+    pub effects: crate::CallEffects,
+    /// Whether to inline the call.
+    pub inline: crate::Inline,
     /// The bytes of stack arguments, padded to the stack's alignment. Set by selection.
     pub stack_bytes: u32,
     /// The clauses of an invoke's pad, in the order that they are tried.
@@ -209,7 +216,8 @@ pub struct CallParts<'a> {
     /// The arguments, each after a `Pass` operand if it does not travel as itself. After selection, only those in
     /// registers, as fixed uses.
     pub args: &'a [Operand],
-    /// The deopt values. After allocation each register or slot comes after its `Type`.
+    /// The deopt values. After allocation each register or slot comes after its `Type`. Those of the inlined calls around
+    /// this one come first, outermost first, each call's closed by an `Imm` that is its id.
     pub deopt: &'a [Operand],
     /// Addresses in stack objects, each of a word that holds a reference for the collector to update there.
     pub objects: &'a [Operand],

@@ -137,7 +137,7 @@ impl Error {
     /// The error placed at an instruction.
     #[cold]
     pub fn at(mut self, f: &MachineFunction, inst: Inst) -> Self {
-        self.0.details.pos = f[inst].pos;
+        self.0.details.pos = f.inlining.position(f[inst].pos).pos;
         let block = f[inst].block();
         if block == Block::NONE {
             return self.in_function(f);

@@ -112,6 +112,13 @@ pub struct MachineFunction {
     pub wide_vectors: bool,
     /// The size of the spill area. Set by allocation.
     pub spill_bytes: u32,
+    /// Whether to inline calls of it that have no mark of their own.
+    pub inline: crate::Inline,
+    /// The calls that have been inlined into it.
+    pub inlining: crate::inlining::Inlining,
+    /// A bit for each of the first parameters that is like C's `restrict`: while the function runs, memory that is
+    /// changed, and that is reached by offsets from that pointer, is reached from no other parameter and no symbol.
+    pub noalias: u64,
     pub(crate) insts: PrimaryMap<Inst, InstData>,
     pub(crate) operands: Vec<Operand>,
     pub(crate) lists: Lists,
@@ -143,6 +150,9 @@ impl MachineFunction {
             dynamic_stack: false,
             wide_vectors: false,
             spill_bytes: 0,
+            inline: crate::Inline::Auto,
+            inlining: Default::default(),
+            noalias: 0,
             insts: PrimaryMap::new(),
             operands: Vec::new(),
             lists: Lists::default(),
@@ -181,6 +191,8 @@ impl MachineFunction {
         self.dynamic_stack = other.dynamic_stack;
         self.wide_vectors = other.wide_vectors;
         self.spill_bytes = other.spill_bytes;
+        (self.inline, self.noalias) = (other.inline, other.noalias);
+        self.inlining.clone_from(&other.inlining);
         copy(&mut self.insts, &other.insts);
         self.operands.clone_from(&other.operands);
         self.lists.copy_from(&other.lists);

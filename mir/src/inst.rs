@@ -3,7 +3,7 @@
 use std::num::NonZeroU16;
 use std::ops::Range;
 
-use crate::{Block, Opcode, SourcePos};
+use crate::{Block, Opcode, Region, SourcePos};
 
 /// The front end's reason for a trap.
 pub type TrapCode = NonZeroU16;
@@ -40,6 +40,11 @@ pub struct Flags {
     pub unchecked: bool,
     /// A promise that a load cannot fault wherever its address is known, so that it may run before the branches above.
     pub dereferenceable: bool,
+    /// A promise that the bytes of a load, store, copy or fill lie in this region. A volatile access with a mark is
+    /// ordered only with other volatile accesses, and with those of its own bytes.
+    pub region: Region,
+    /// Unless it is zero, a promise that a loaded integer is below two to this power, read as unsigned.
+    pub value_bits: u8,
 }
 
 impl Flags {
@@ -51,6 +56,8 @@ impl Flags {
         volatile: false,
         unchecked: false,
         dereferenceable: false,
+        region: Region::ANY,
+        value_bits: 0,
     };
     /// Only [`unchecked`](Self::unchecked).
     pub const UNCHECKED: Flags = Flags { unchecked: true, ..Flags::NONE };

@@ -8,9 +8,11 @@ use crate::{MachineFunction, Result, Stage, Target};
 pub enum OptLevel {
     /// Only what correctness needs, with the single-pass allocator.
     O0,
-    /// Every pass, with the backtracking allocator.
+    /// The passes that are cheap, with the backtracking allocator.
     #[default]
     O2,
+    /// Also inlining, and the passes that remove accesses and checks across blocks and loops.
+    O3,
 }
 
 /// Settings that passes read.

@@ -2,7 +2,7 @@
 //!
 //! Changes are noted and applied together, because applying each alone is quadratic in a block's predecessors.
 
-use tiedown_mir::{Block, MachineFunction, Opcode, Operand};
+use tiedown_mir::{Block, Inst, MachineFunction, Opcode, Operand};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Move {
@@ -59,19 +59,26 @@ impl EdgeMoves {
     /// Turns the branch or switch that ends `block` into a jump, if it can go only one way.
     pub fn fold_terminator(&mut self, f: &mut MachineFunction, block: Block) -> bool {
         let terminator = f.terminator(block);
-        let to = match (f.opcode(terminator), f.uses(terminator)) {
-            (Opcode::BRANCH, &[Operand::Const(_, 1), Operand::Block(to, _), _]) => to,
-            (Opcode::BRANCH, &[Operand::Const(..), _, Operand::Block(to, _)]) => to,
-            (Opcode::BRANCH, &[_, Operand::Block(to, _), Operand::Block(other, _)]) if to == other => to,
-            (Opcode::SWITCH, &[Operand::Const(_, value), Operand::Block(default, _), ref cases @ ..]) => {
-                let case = cases.chunks_exact(2).find(|case| case[0].number() == Some(value));
-                case.and_then(|case| case[1].as_block()).unwrap_or(default)
-            }
-            _ => return false,
-        };
+        let tested = f.uses(terminator).first().copied().unwrap_or(Operand::None);
+        let Some(to) = taken_successor(f, terminator, tested) else { return false };
         f.successors(block).for_each(|succ| self.cut(block, succ));
         self.add(block, to, block);
         f.replace(terminator, Opcode::JUMP, &[Operand::block(to)]);
         true
+    }
+}
+
+/// The only way that a branch or switch can go when it tests `tested`.
+#[inline]
+pub(crate) fn taken_successor(f: &MachineFunction, terminator: Inst, tested: Operand) -> Option<Block> {
+    match (f.opcode(terminator), tested, f.uses(terminator)) {
+        (Opcode::BRANCH, Operand::Const(_, flag), &[_, yes, no]) => if flag == 1 { yes } else { no }.as_block(),
+        (Opcode::BRANCH, _, &[_, Operand::Block(yes, _), Operand::Block(no, _)]) => (yes == no).then_some(yes),
+        (Opcode::SWITCH, Operand::Const(_, value), &[_, default, ref cases @ ..]) => cases
+            .chunks_exact(2)
+            .find(|case| case[0].number() == Some(value))
+            .map_or(default, |case| case[1])
+            .as_block(),
+        _ => None,
     }
 }

@@ -6,15 +6,20 @@
 #![forbid(unsafe_code)]
 
 mod aliases;
+mod checks;
 mod dead_code;
 mod edges;
+mod flow;
 mod fold_branches;
 mod freeze;
 mod hoist;
 mod identities;
 mod if_convert;
+mod inline;
 mod layout;
 mod legalise;
+mod loops;
+mod memory;
 mod merge;
 mod parts;
 mod pressure;
@@ -28,13 +33,18 @@ mod split_branches;
 mod steps;
 mod thread;
 
+pub use checks::RemoveChecks;
 pub use dead_code::DeadCode;
+pub use flow::{ThreadJumps, UnboxPhis};
 pub use fold_branches::FoldBranches;
 pub use freeze::ResolveFreeze;
 pub use hoist::Hoist;
 pub use if_convert::IfConvert;
+pub use inline::{Callees, Candidate, Inliner, empty_unused_functions, inline_module};
 pub use layout::Layout;
 pub use legalise::Legalise;
+pub use loops::{PeelLoops, Preheaders, RewriteCounters, RotateLoops, UnrollLoops};
+pub use memory::{DeadStores, ForwardLoads, SplitAggregates};
 pub use merge::MergeAccesses;
 pub use promote::{PromoteReferences, PromoteStack};
 pub use reuse_compared::ReuseCompared;

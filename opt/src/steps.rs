@@ -65,9 +65,17 @@ impl Pass for DelaySteps {
                 }
                 if !waiting.is_empty() {
                     let effects = f.effects(inst);
+                    // A branch can use the flags of the step that it tests, if no other step comes between.
+                    let reads = |value: Operand| f.uses(inst).contains(&value);
+                    let is_last_test = f.opcode(inst) == Opcode::ICMP
+                        && index + 2 == f.insts(block).len()
+                        && waiting.iter().any(|&step| reads(f.result(step).into()));
+                    if is_last_test {
+                        waiting.sort_by_key(|&step| reads(f.result(step).into()));
+                    }
                     waiting.retain(|&mut step| {
                         let blocked = effects.anchored || !f.effects(step).may_sink_past(effects.writes);
-                        let due = blocked || f.uses(inst).contains(&f.result(step).into());
+                        let due = blocked || reads(f.result(step).into()) || is_last_test && !reads(f.uses(step)[0]);
                         if let Some(old) = f.uses(step)[0].vreg().filter(|_| due) {
                             self.insts.push(step);
                             self.steps[old] = step;

@@ -46,6 +46,8 @@ VARIANTS = {
     "hexagon": Variant(SCALAR, hexagon=True),
     # What a simple front end hands a backend: SSA form, and no other optimising.
     "unoptimised": Variant("-O0 -Xclang -disable-O0-optnone", passes="sroa"),
+    # What clang hands its optimiser.
+    "raw": Variant("-O2 -Xclang -disable-llvm-passes"),
     "O3-g": Variant("-O3 -g"),
     "O0-g": Variant("-O0 -g"),
     "Os": Variant("-Os"),

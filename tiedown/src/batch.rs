@@ -24,7 +24,8 @@ impl Pipeline {
     }
 
     /// Calls `work` with a context and each function of `module`. The results are in the module's order, and an error
-    /// is that of the first function in that order to fail, however many threads there are.
+    /// is that of the first function in that order to fail, however many threads there are. If the pipeline
+    /// [inlines](Self::inlines), the functions are what that makes of the module's.
     pub fn map_functions<T: Send>(
         &self,
         module: &Module,
@@ -35,12 +36,14 @@ impl Pipeline {
         if module.target != target {
             return Err(Error::misuse(format!("the module is for {}, not for {target}", module.target)));
         }
+        let inlined = self.inlined_functions(module)?;
+        let functions = inlined.as_ref().unwrap_or(&module.functions);
         let Batch { jobs, mut stats, progress } = batch;
-        let (next, recording, count) = (AtomicUsize::new(0), stats.is_some(), module.functions.len());
+        let (next, recording, count) = (AtomicUsize::new(0), stats.is_some(), functions.len());
         let (first_failure, mut order) = (AtomicUsize::new(count), Vec::from_iter(0..count));
         if jobs > 1 {
             // Large functions go first, so that no thread is left with one when the others are done.
-            order.sort_by_key(|&index| std::cmp::Reverse(module.functions[index].num_insts()));
+            order.sort_by_key(|&index| std::cmp::Reverse(functions[index].num_insts()));
         }
         let shares = on_threads(jobs.min(count), || {
             let (mut cx, mut results) = (Context::new(self), Vec::new());
@@ -49,7 +52,7 @@ impl Pipeline {
             }
             let claimed = std::iter::from_fn(|| order.get(next.fetch_add(1, Relaxed)).copied());
             for index in claimed.filter(|&index| index < first_failure.load(Relaxed)) {
-                let f = &module.functions[index];
+                let f = &functions[index];
                 let result = work(&mut cx, f);
                 if result.is_err() {
                     first_failure.fetch_min(index, Relaxed);

@@ -49,6 +49,10 @@ impl Context {
         self.pipeline.target()
     }
 
+    pub(crate) fn pipeline(&self) -> &Pipeline {
+        &self.pipeline
+    }
+
     /// Compiles a copy of `f`, which may be at any stage: passes for earlier stages are skipped.
     pub fn compile(&mut self, f: &MachineFunction) -> Result<&Compiled> {
         self.compile_observed(f, &mut |_, _| {})

@@ -45,6 +45,7 @@ mod batch;
 mod context;
 #[cfg(feature = "object")]
 pub mod elf;
+mod inline;
 mod pipeline;
 mod stats;
 
@@ -59,6 +60,7 @@ pub use tiedown_codegen::{Compiled, Compiler, Image};
 pub use tiedown_llvm as llvm;
 pub use tiedown_mir as mir;
 pub use tiedown_mir::{Error, ErrorKind, OptLevel, Options, Result};
+pub use tiedown_opt::{Callees, Candidate, empty_unused_functions};
 #[cfg(feature = "jit")]
 pub use tiedown_runtime::{
     Entry, Function, Jit, JitOptions, Loaded, Scope, Storage, gc, load_library, runtime_function, traps,

@@ -10,12 +10,24 @@ type Factory = Arc<dyn Fn() -> Box<dyn Pass> + Send + Sync>;
 
 /// One row of [`STANDARD`].
 enum Row {
-    /// A pass of both tiers, with what goes wrong without it.
+    /// A pass of every tier, with what goes wrong without it.
     Required(fn() -> Box<dyn Pass>, &'static str),
-    /// A pass of the optimising tier.
+    /// A pass of `-O2` and `-O3`.
     Optimising(fn() -> Box<dyn Pass>),
+    /// A pass of `-O3` alone.
+    Top(fn() -> Box<dyn Pass>),
     /// The target's own passes.
     Target(Phase),
+}
+
+impl Row {
+    fn runs_at(&self, level: OptLevel) -> bool {
+        match self {
+            Row::Optimising(_) => level != OptLevel::O0,
+            Row::Top(_) => level == OptLevel::O3,
+            Row::Required(..) | Row::Target(_) => true,
+        }
+    }
 }
 
 fn make<P: Pass + Default + 'static>() -> Box<dyn Pass> {
@@ -29,6 +41,48 @@ const STANDARD: &[Row] = &[
     Row::Optimising(make::<tiedown_opt::Simplify>),
     Row::Optimising(make::<tiedown_opt::DeadCode>),
     Row::Optimising(make::<tiedown_opt::FoldBranches>),
+    // Values leave memory.
+    Row::Top(make::<tiedown_opt::SplitAggregates>),
+    Row::Top(make::<tiedown_opt::PromoteStack>),
+    Row::Top(make::<tiedown_opt::Simplify>),
+    Row::Top(make::<tiedown_opt::ThreadJumps>),
+    Row::Top(make::<tiedown_opt::ForwardLoads>),
+    Row::Top(make::<tiedown_opt::Simplify>),
+    Row::Top(make::<tiedown_opt::RemoveChecks>),
+    Row::Top(make::<tiedown_opt::Simplify>),
+    Row::Top(make::<tiedown_opt::DeadCode>),
+    Row::Top(make::<tiedown_opt::FoldBranches>),
+    // What is copied out of a loop makes what is left in it redundant.
+    Row::Top(make::<tiedown_opt::Preheaders>),
+    Row::Top(make::<tiedown_opt::UnrollLoops>),
+    Row::Top(make::<tiedown_opt::PeelLoops>),
+    Row::Top(make::<tiedown_opt::Simplify>),
+    Row::Top(make::<tiedown_opt::DeadCode>),
+    Row::Top(make::<tiedown_opt::FoldBranches>),
+    Row::Top(make::<tiedown_opt::SplitAggregates>),
+    Row::Top(make::<tiedown_opt::PromoteStack>),
+    Row::Top(make::<tiedown_opt::UnboxPhis>),
+    Row::Top(make::<tiedown_opt::ForwardLoads>),
+    Row::Top(make::<tiedown_opt::Simplify>),
+    Row::Top(make::<tiedown_opt::RemoveChecks>),
+    Row::Top(make::<tiedown_opt::Simplify>),
+    Row::Top(make::<tiedown_opt::DeadCode>),
+    Row::Top(make::<tiedown_opt::FoldBranches>),
+    Row::Top(make::<tiedown_opt::ThreadJumps>),
+    // Loops take their final shape.
+    Row::Top(make::<tiedown_opt::Preheaders>),
+    Row::Top(make::<tiedown_opt::RotateLoops>),
+    Row::Top(make::<tiedown_opt::Simplify>),
+    Row::Top(make::<tiedown_opt::DeadCode>),
+    Row::Top(make::<tiedown_opt::FoldBranches>),
+    Row::Top(make::<tiedown_opt::Preheaders>),
+    Row::Top(make::<tiedown_opt::Hoist>),
+    Row::Top(make::<tiedown_opt::ForwardLoads>),
+    Row::Top(make::<tiedown_opt::DeadStores>),
+    Row::Top(make::<tiedown_opt::RewriteCounters>),
+    Row::Top(make::<tiedown_opt::Simplify>),
+    Row::Top(make::<tiedown_opt::DeadCode>),
+    Row::Top(make::<tiedown_opt::FoldBranches>),
     Row::Optimising(make::<tiedown_opt::IfConvert>),
     Row::Optimising(make::<tiedown_opt::MergeAccesses>),
     Row::Optimising(make::<tiedown_opt::SplitBranches>),
@@ -48,6 +102,21 @@ const STANDARD: &[Row] = &[
     Row::Target(Phase::AfterAllocation),
     Row::Optimising(make::<tiedown_opt::Layout>),
     Row::Optimising(make::<tiedown_tailduplicate::DuplicateDispatch>),
+];
+
+/// The name by which inlining is disabled, or asked for alone.
+const INLINE: &str = "inline";
+
+/// What tidies a function before calls are inlined into it, and before it goes into its callers.
+const TIDYING: [&str; 8] = [
+    "promote-stack",
+    "simplify",
+    "split-aggregates",
+    "promote-stack",
+    "thread-jumps",
+    "simplify",
+    "dead-code",
+    "fold-branches",
 ];
 
 /// The passes that begin a stage, with the stage that they leave.
@@ -98,13 +167,14 @@ pub struct Pipeline {
     steps: Vec<Step>,
     /// Whether the steps take a generic function all the way, as opposed to a list made by [`Pipeline::only`].
     complete: bool,
+    inlines: bool,
 }
 
 impl Pipeline {
     /// The standard pipeline of the tier in `options`.
     pub fn new(target: Arc<dyn Target>, options: Options) -> Pipeline {
         let steps = standard_steps(&target, options.level);
-        Pipeline { target, options, steps, complete: true }
+        Pipeline { target, inlines: options.level == OptLevel::O3, options, steps, complete: true }
     }
 
     /// The standard pipeline of a tier, for the processor that this program runs on.
@@ -120,9 +190,10 @@ impl Pipeline {
         names: impl IntoIterator<Item = &'a str>,
     ) -> Result<Pipeline> {
         let mut all = Pipeline::new(target, options);
-        all.steps.extend(standard_steps(&all.target, OptLevel::O2));
+        all.steps.extend(standard_steps(&all.target, OptLevel::O3));
+        let (inlining, names): (Vec<_>, Vec<_>) = names.into_iter().partition(|&name| name == INLINE);
         let steps = names.into_iter().map(|name| Ok(all.steps[all.position(name)?].clone())).collect::<Result<_>>()?;
-        Ok(Pipeline { steps, complete: false, ..all })
+        Ok(Pipeline { steps, complete: false, inlines: !inlining.is_empty(), ..all })
     }
 
     /// The target.
@@ -138,6 +209,12 @@ impl Pipeline {
     /// The names of the passes, in order. A pass that runs twice is there twice.
     pub fn passes(&self) -> impl ExactSizeIterator<Item = &'static str> {
         self.steps.iter().map(|step| step.name)
+    }
+
+    /// Whether it inlines a module's functions into each other before its passes run. `-O3` does, unless `inline` is
+    /// [disabled](Self::disable).
+    pub fn inlines(&self) -> bool {
+        self.inlines
     }
 
     /// Adds a pass before the first one named `anchor`. `make` is called once here and once for each context.
@@ -176,7 +253,9 @@ impl Pipeline {
 
     /// Removes every pass named `name`. Naming a standard pass that this tier does not run is no error.
     pub fn disable(&mut self, name: &str) -> Result<()> {
-        if !standard_steps(&self.target, OptLevel::O2).iter().any(|step| step.name == name) {
+        if name == INLINE {
+            self.inlines = false;
+        } else if !standard_steps(&self.target, OptLevel::O3).iter().any(|step| step.name == name) {
             self.position(name)?;
         }
         if let Some(reason) = self.steps.iter().filter(|step| step.name == name).find_map(|step| step.required) {
@@ -193,6 +272,16 @@ impl Pipeline {
         self.complete &= len == self.steps.len();
         self.steps.truncate(len);
         Ok(())
+    }
+
+    /// Those of the passes that serve inlining, for valid functions.
+    pub(crate) fn tidying(&self) -> Pipeline {
+        // Polls are yet to be placed, and nothing may move across the places where they will be.
+        let polls = self.passes().any(|name| name == "place-polls");
+        let names = TIDYING.iter().filter(|&&name| !polls || name == "promote-stack");
+        let steps = names.filter_map(|&name| self.steps.iter().find(|step| step.name == name)).cloned().collect();
+        let options = Options { verify: false, ..self.options.clone() };
+        Pipeline { target: self.target.clone(), options, steps, complete: false, inlines: false }
     }
 
     pub(crate) fn is_complete(&self) -> bool {
@@ -233,10 +322,10 @@ fn standard_steps(target: &Arc<dyn Target>, level: OptLevel) -> Vec<Step> {
     for row in STANDARD {
         match *row {
             Row::Required(make, reason) => steps.push(Step::new(Arc::new(make), Some(reason))),
-            Row::Optimising(make) if level == OptLevel::O2 => {
+            Row::Optimising(make) | Row::Top(make) if row.runs_at(level) => {
                 steps.push(Step { optimises: true, ..Step::new(Arc::new(make), None) });
             }
-            Row::Optimising(_) => {}
+            Row::Optimising(_) | Row::Top(_) => {}
             Row::Target(phase) => {
                 // What a target runs even when it does not optimise, it cannot do without.
                 let needed = target.passes(phase, OptLevel::O0);
@@ -282,7 +371,7 @@ mod tests {
     #[test]
     fn the_standard_pipelines_keep_their_own_rules() {
         for name in crate::TARGETS {
-            for level in [OptLevel::O0, OptLevel::O2] {
+            for level in [OptLevel::O0, OptLevel::O2, OptLevel::O3] {
                 check(&standard_steps(&crate::target(name).unwrap(), level)).unwrap();
             }
         }

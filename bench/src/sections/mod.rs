@@ -10,6 +10,7 @@ mod jit;
 mod pressure;
 mod scaling;
 mod shapes;
+mod top_tier;
 
 use anyhow::Result;
 
@@ -29,6 +30,7 @@ pub const ALL: &[Section] = &[
     Section { name: "passes", title: "Where compile time goes", run: compile::passes },
     Section { name: "run", title: "Run time", run: code::run_times },
     Section { name: "unoptimised", title: "Run time on unoptimised input", run: code::unoptimised },
+    Section { name: "O3", title: "The top tier, on raw input", run: top_tier::run },
     Section { name: "size", title: "Code size", run: code::sizes },
     Section { name: "accesses", title: "Executed instructions, loads and stores", run: code::accesses },
     Section { name: "duplication", title: "Tail duplication on and off", run: code::duplication },

@@ -12,7 +12,8 @@ use tiedown_mir::{
 
 use super::bytes::{put, put_signed};
 use super::{
-    DERIVED_FOLLOW, GROUP, HAS_OFFSET, Register, StackMaps, UNDEFINED, VERSION, VERSION_WITH_SLOTS, flag, kind, shape,
+    DERIVED_FOLLOW, GROUP, HAS_OFFSET, Register, StackMaps, UNDEFINED, VERSION, VERSION_WITH_CALLERS,
+    VERSION_WITH_SLOTS, flag, kind, shape,
 };
 
 /// Makes [`StackMaps`], keeping its buffers between functions.
@@ -94,7 +95,10 @@ impl MapBuilder {
         for (index, (_, call)) in calls.clone().enumerate() {
             let site = &f.sites[call.site];
             common.usual_id = if index == 0 { site.id } else { common.usual_id };
-            common.version = if call.objects.is_empty() { common.version } else { VERSION_WITH_SLOTS };
+            let has_callers = call.callers().next().is_some();
+            let needed = [(has_callers, VERSION_WITH_CALLERS), (!call.objects.is_empty(), VERSION_WITH_SLOTS)];
+            common.version =
+                needed.into_iter().filter(|need| need.0).fold(common.version, |most, need| most.max(need.1));
             if site.safepoint == Safepoint::Statepoint {
                 common.shape |= shape::STATEPOINTS;
                 root_registers |= call.gc.iter().filter_map(|root| root.preg()).collect();
@@ -224,22 +228,34 @@ impl MapBuilder {
             return Ok(0);
         }
         let start = self.records.len();
-        let values = call.deopt.chunk_by(|before, _| matches!(before, Operand::Type(_)));
-        put(&mut self.records, (values.clone().count() as u64) << 1 | u64::from(flags != 0));
+        put(&mut self.records, (entries(call.own_deopt()).count() as u64) << 1 | u64::from(flags != 0));
         self.records.extend((flags != 0).then_some(flags));
         let numbers = [(flags & flag::ID != 0).then_some(site.id), record.pad.map(u64::from)];
         numbers.into_iter().flatten().for_each(|number| put(&mut self.records, number));
         if !call.objects.is_empty() {
             self.slots(common, call.objects);
         }
-        for value in values {
+        self.deopt_values(common, call.own_deopt())?;
+        if common.version >= VERSION_WITH_CALLERS {
+            put(&mut self.records, call.callers().count() as u64);
+        }
+        for (id, values) in call.callers() {
+            put(&mut self.records, id);
+            put(&mut self.records, entries(values).count() as u64);
+            self.deopt_values(common, values)?;
+        }
+        Ok(self.share(start))
+    }
+
+    fn deopt_values(&mut self, common: &Common<'_>, values: &[Operand]) -> Result<()> {
+        for value in entries(values) {
             match *value {
                 [Operand::Type(ty), value] => self.deopt_value(common, ty, value)?,
                 [value] if value.is_constant() => self.deopt_value(common, common.f.type_of(value), value)?,
                 _ => return Err(Error::invalid_ir("a deopt value has no type")),
             }
         }
-        Ok(self.share(start))
+        Ok(())
     }
 
     fn slots(&mut self, common: &Common<'_>, addresses: &[Operand]) {
@@ -328,6 +344,11 @@ impl MapBuilder {
         }
         out.extend_from_slice(&self.records);
     }
+}
+
+/// Each deopt value, with its `Type` if it has one.
+fn entries(values: &[Operand]) -> impl Iterator<Item = &[Operand]> {
+    values.chunk_by(|before, _| matches!(before, Operand::Type(_)))
 }
 
 fn bit(bit: u8, set: bool) -> u8 {

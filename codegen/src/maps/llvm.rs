@@ -103,11 +103,14 @@ impl LlvmSection {
         self.records.extend(map.return_offset.to_le_bytes());
         self.records.extend([0; 4]);
         let flags = i64::from(map.gc_transition()) | i64::from(map.deopt_live_in()) << 1;
-        for number in [convention_id(map.conv()), flags, map.deopt_values().len() as i64] {
+        // LLVM lists the values of the outermost inlined call first.
+        let callers: Vec<_> = std::iter::successors(map.caller(), StackMap::caller).collect();
+        let values = || callers.iter().rev().chain([map]).map(StackMap::deopt_values);
+        for number in [convention_id(map.conv()), flags, values().map(|values| values.len() as i64).sum()] {
             self.constant(Origin::Zero, number);
         }
         let word_type = tiedown_mir::Type::int(8 * u32::from(self.word)).unwrap_or(tiedown_mir::Type::I64);
-        for value in map.deopt_values() {
+        for value in values().flatten() {
             match value.location {
                 Location::Stored(place) => self.place(place, value.ty.bytes(word_type) as u16),
                 Location::Address(Address { register, offset }) => {

@@ -9,7 +9,8 @@
 //! registers = count register:u8* offset*
 //! row       = return-offset roots-cell extras-cell
 //! roots     = (skipped-groups << 7 | bits)* (0 | 128 (length base derived*)* 0)
-//! extras    = (deopt-count << 1 | has-flags) [flags:u8 [id] [pad] [length slot*]] value*
+//! extras    = (deopt-count << 1 | has-flags) [flags:u8 [id] [pad] [length slot*]] value* [count caller*]
+//! caller    = id count value*
 //! slot      = object-register object-offset offset-in-object
 //! ```
 //!
@@ -22,7 +23,8 @@
 //! A root is a *place number*: first the registers, then the words of the spill area. The bases that have no derived
 //! pointer are a bitmap in groups of seven. A *slot* is a root that lives in a stack object.
 //!
-//! A table with slots has version 2. Any other has version 1, which is the same without them.
+//! A *caller* is an inlined call that the safepoint lies in, innermost first. From version 3 on, all extras end with
+//! theirs. A table with none has version 2 if it has slots, and otherwise version 1.
 
 mod build;
 mod bytes;
@@ -37,6 +39,7 @@ use tiedown_mir::{Result, Symbol, Type};
 
 const VERSION: u8 = 1;
 const VERSION_WITH_SLOTS: u8 = 2;
+const VERSION_WITH_CALLERS: u8 = 3;
 /// Places in one byte of a bitmap.
 const GROUP: u32 = 7;
 /// In place of a group: derived pointers follow.

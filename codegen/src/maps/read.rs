@@ -6,7 +6,8 @@ use tiedown_mir::{Conv, Reach, Scalar, Symbol, Type};
 
 use super::bytes::{Reader, little_endian};
 use super::{
-    Address, DERIVED_FOLLOW, DeoptValue, GROUP, HAS_OFFSET, Location, Place, Register, SYMBOL_BYTES, flag, kind, shape,
+    Address, DERIVED_FOLLOW, DeoptValue, GROUP, HAS_OFFSET, Location, Place, Register, SYMBOL_BYTES,
+    VERSION_WITH_CALLERS, flag, kind, shape,
 };
 
 /// A function's frame, as it is during every call.
@@ -64,6 +65,7 @@ impl Places<'_> {
 pub struct Table<'a> {
     /// The frame.
     pub frame: FrameLayout<'a>,
+    version: u8,
     shape: u8,
     places: Places<'a>,
     usual_id: u64,
@@ -97,7 +99,7 @@ impl<'a> Table<'a> {
     #[inline]
     pub(super) fn parse(bytes: &'a [u8]) -> Option<Self> {
         let mut input = Reader(bytes);
-        let &[_version, shape, widths] = input.take(3)? else { return None };
+        let &[version, shape, widths] = input.take(3)? else { return None };
         let has = |bit| shape & bit != 0;
         let word = if has(shape::WIDE) { 8 } else { 4 };
         let cfa = address(&mut input)?;
@@ -117,7 +119,19 @@ impl<'a> Table<'a> {
         let rows = input.take(len.checked_mul(widths.iter().sum())?)?;
         let frame = FrameLayout { cfa, size: (!has(shape::DYNAMIC)).then_some(size), word, registers, offsets };
         let places = Places { registers, spills, word };
-        Some(Table { frame, shape, places, usual_id, symbols, symbols_at, widths, len, rows, records: input.0 })
+        Some(Table {
+            frame,
+            version,
+            shape,
+            places,
+            usual_id,
+            symbols,
+            symbols_at,
+            widths,
+            len,
+            rows,
+            records: input.0,
+        })
     }
 
     pub(super) fn symbol_bytes(&self) -> Range<usize> {
@@ -189,6 +203,7 @@ impl<'a> Table<'a> {
             id,
             pad,
             flags,
+            callers: if self.version >= VERSION_WITH_CALLERS && self.cell(row, 2) != 0 { None } else { Some(0) },
             roots,
             deopt: DeoptValues { input: extras, left, places, symbols: self.symbols },
         })
@@ -205,6 +220,8 @@ pub struct StackMap<'a> {
     /// The offset of an invoke's pad.
     pub pad: Option<u32>,
     flags: u8,
+    /// How many inlined calls follow the deopt values, unless that is written after them.
+    callers: Option<u32>,
     roots: Roots<'a>,
     deopt: DeoptValues<'a>,
 }
@@ -247,7 +264,32 @@ impl<'a> StackMap<'a> {
         std::iter::from_fn(move || slot(&mut slots).map(|(object, _)| object))
     }
 
-    /// The deopt values, in order.
+    /// If this call lies in an inlined one, that call's map, with its own id and deopt values. It has no roots and no pad:
+    /// the innermost map has those of the whole machine frame.
+    #[inline]
+    pub fn caller(&self) -> Option<StackMap<'a>> {
+        if self.callers == Some(0) { None } else { self.read_caller().flatten() }
+    }
+
+    /// The same, where the outer `None` is for damage.
+    fn read_caller(&self) -> Option<Option<StackMap<'a>>> {
+        let mut deopt = self.deopt.clone();
+        (deopt.by_ref().count() == self.deopt.len()).then_some(())?;
+        let count = self.callers.or_else(|| deopt.input.get())?;
+        let Some(callers) = count.checked_sub(1) else { return Some(None) };
+        let id = deopt.input.get()?;
+        deopt.left = deopt.input.get()?;
+        let roots = Roots { slots: Reader::default(), bits: 0, part: Part::End, ..self.roots() };
+        Some(Some(StackMap { id, pad: None, callers: Some(callers), roots, deopt, ..*self }))
+    }
+
+    /// Whether all of its deopt values can be read, and all of its callers'.
+    pub(super) fn has_whole_state(&self) -> bool {
+        std::iter::successors(Some(self.read_caller()), |map| Some(map.as_ref()?.as_ref()?.read_caller()))
+            .all(|map| map.is_some())
+    }
+
+    /// The deopt values that the front end gave the call, in order.
     #[inline]
     pub fn deopt_values(&self) -> DeoptValues<'a> {
         self.deopt.clone()

@@ -3,12 +3,12 @@
 use tiedown_mir::{Error, FastSet, Result};
 
 use super::read::{StackMap, Table};
-use super::{Place, VERSION, VERSION_WITH_SLOTS};
+use super::{Place, VERSION, VERSION_WITH_CALLERS};
 
 pub(super) fn validate(bytes: &[u8]) -> Result<()> {
     let Some(&version) = bytes.first() else { return Ok(()) };
-    if version != VERSION && version != VERSION_WITH_SLOTS {
-        let known = format_args!("{VERSION} and {VERSION_WITH_SLOTS}");
+    if !(VERSION..=VERSION_WITH_CALLERS).contains(&version) {
+        let known = format_args!("{VERSION} to {VERSION_WITH_CALLERS}");
         return Err(Error::unsupported(format!(
             "the stack maps have version {version}, but only {known} are supported"
         )));
@@ -34,5 +34,5 @@ fn is_whole(map: &StackMap<'_>, seen: &mut FastSet<Place>) -> bool {
         }
         seen.insert(base)
     });
-    distinct && roots.is_finished() && map.deopt_values().count() == map.deopt_values().len()
+    distinct && roots.is_finished() && map.has_whole_state()
 }

@@ -6,6 +6,7 @@
 
 mod bulk;
 mod calls;
+mod faults;
 mod fit;
 mod narrow;
 
@@ -54,7 +55,7 @@ pub struct Select<R> {
 #[derive(Default)]
 struct State {
     uses: UseCounts,
-    /// Instructions with the same number are in one block with no write between them.
+    /// Instructions with the same number are in one block with no write or trap between them.
     stretches: Table<Inst, u32>,
     /// Those of the function, if it has references.
     epochs: Epochs,
@@ -68,6 +69,7 @@ struct State {
     /// For each class, a bit for each class that it is a subclass of.
     supers: Vec<u64>,
     calls: CallState,
+    faults: faults::Faults,
     misfits: Vec<fit::Misfit>,
 }
 
@@ -159,6 +161,7 @@ impl Selector<'_> {
         state.uses.clear();
         state.stretches.reset(f.num_insts(), 0);
         state.calls.reset();
+        state.faults = Default::default();
         if !all_legal {
             let insts = order.iter().flat_map(|&block| f.insts(block));
             let mut defs = insts.flat_map(|&inst| f.defs(inst).iter().filter_map(move |def| Some((inst, def.vreg()?))));
@@ -171,6 +174,7 @@ impl Selector<'_> {
             stretch += 1;
             for &inst in f.insts(block) {
                 uses.add(f, f.uses(inst));
+                stretch += u32::from(faults::is_barrier(f.opcode(inst), f[inst].flags));
                 stretches[inst] = stretch;
                 stretch += u32::from(f.may_write(inst));
             }
@@ -184,7 +188,7 @@ impl Selector<'_> {
         let mut generic = std::mem::take(&mut self.state.generic);
         self.f.insts(block).clone_into(&mut generic);
         for &inst in generic.iter().rev() {
-            if !self.is_dead(inst) {
+            if !self.is_dead(inst) && !self.hand_on_fault(inst) {
                 if stays_as_it_is(self.f.opcode(inst)) {
                     self.state.out.push(inst);
                     continue;
@@ -195,6 +199,7 @@ impl Selector<'_> {
                     *epoch = self.state.epochs.before(inst);
                 }
                 self.dispatch(rules, inst).map_err(|error| error.at(self.f, inst))?;
+                self.note_folded_fault(start);
                 if self.state.out.len() > start + 1 {
                     self.state.out[start..].reverse();
                 }
@@ -277,9 +282,14 @@ impl Selector<'_> {
     /// only through [`sole_def`](Self::sole_def)s, or the load may be made twice.
     #[inline]
     pub fn foldable_load(&self, value: Operand) -> Option<Inst> {
+        self.nearby_load(value).filter(|&load| self.f.effects(load).is_movable())
+    }
+
+    #[inline]
+    fn nearby_load(&self, value: Operand) -> Option<Inst> {
         let def = self.f.vregs[value.vreg()?].def;
         let here = self.state.stretches.get(def) == Some(&self.stretch) && self.f.opcode(def) == Opcode::LOAD;
-        (here && self.use_count(value) == 1 && self.f.effects(def).is_movable()).then_some(def)
+        (here && self.use_count(value) == 1).then_some(def)
     }
 
     /// A new register in the class of its type, as a plain use.

@@ -38,7 +38,7 @@ pub(crate) struct Packetiser {
 impl Emitter for Packetiser {
     fn emit(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>, code: &mut Code) -> Result<()> {
         let Packetiser { buffers, listing, regions, line, scheduler, assembler, marks } = self;
-        let optimise = cx.options.level == OptLevel::O2;
+        let optimise = cx.options.level != OptLevel::O0;
         let style = FrameStyle { link_register: Some(LR), saves_pairs: true, ..FrameStyle::default() };
         lay_out_frame(f, cx.target, style, &mut code.frame)?;
         let frame = &code.frame;

@@ -69,7 +69,7 @@ fn halves(value: Operand) -> [Operand; 2] {
 
 impl Rules for Patterns {
     fn begin(&mut self, cx: &mut Selector<'_>) -> Result<()> {
-        self.narrow.find(cx.f, cx.options.level == OptLevel::O2);
+        self.narrow.find(cx.f, cx.options.level != OptLevel::O0);
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tiedown_mir::Result;
+use tiedown_mir::{Inline, Result};
 
 use super::table::{self, Meaning, Request};
 use crate::Reader;
@@ -21,6 +21,11 @@ pub struct FunctionAttributes {
     pub no_builtin: bool,
     pub no_merge: bool,
     pub wide_vectors: bool,
+    pub inline: Inline,
+    pub reads_nothing: bool,
+    pub writes_nothing: bool,
+    pub no_unwind: bool,
+    pub will_return: bool,
     /// A range of `Groups::notes`, with at most one note of each request.
     notes: (u32, u32),
 }
@@ -37,6 +42,11 @@ impl FunctionAttributes {
         self.no_builtin |= other.no_builtin;
         self.no_merge |= other.no_merge;
         self.wide_vectors |= other.wide_vectors;
+        self.inline = self.inline.max(other.inline);
+        self.reads_nothing |= other.reads_nothing;
+        self.writes_nothing |= other.writes_nothing;
+        self.no_unwind |= other.no_unwind;
+        self.will_return |= other.will_return;
     }
 }
 
@@ -84,6 +94,10 @@ impl<'a> Groups<'a> {
             Meaning::NoTailCalls => to.no_tail_calls = true,
             Meaning::NoBuiltin => to.no_builtin = true,
             Meaning::NoMerge => to.no_merge = true,
+            Meaning::Inline(inline) => to.inline = to.inline.max(inline),
+            Meaning::Memory { reads, writes } => (to.reads_nothing, to.writes_nothing) = (!reads, !writes),
+            Meaning::NoUnwind => to.no_unwind = true,
+            Meaning::WillReturn => to.will_return = true,
             Meaning::WideVectors => to.wide_vectors = true,
             Meaning::Request(request) => self.note(to, Note { request, name, value, position }),
         }
@@ -136,6 +150,11 @@ impl Reader<'_> {
         if !matches!(kind, Kind::Word | Kind::Text) {
             return Err(self.lex.expected("an attribute"));
         }
+        if self.lex.eat_word("memory") {
+            let meaning = self.memory_effects()?;
+            self.groups.add(attributes, meaning, [name, b""], position);
+            return Ok(());
+        }
         let value = self.skip_attribute()?;
         if kind == Kind::Word {
             match table::keyword(name, self.target) {
@@ -150,6 +169,19 @@ impl Reader<'_> {
             self.groups.add(attributes, table::string(name, value, self.target), [name, value], position);
         }
         Ok(())
+    }
+
+    /// Parses the list after `memory`. Whichever memory an entry speaks of counts as all.
+    fn memory_effects(&mut self) -> Result<Meaning> {
+        let (mut reads, mut writes, mut first) = (false, false, true);
+        self.lex.expect(b'(')?;
+        while self.lex.more(b')', std::mem::take(&mut first))? {
+            self.lex.advance_if(self.lex.kind == Kind::Label);
+            let access = self.lex.take(Kind::Word, "a kind of access")?;
+            reads |= !matches!(access, b"none" | b"write");
+            writes |= !matches!(access, b"none" | b"read");
+        }
+        Ok(Meaning::Memory { reads, writes })
     }
 
     fn group_number(&mut self) -> Result<u64> {

@@ -27,6 +27,8 @@ pub enum Extension {
 pub struct ValueAttributes {
     pub extension: Extension,
     pub sret: bool,
+    /// Only of a parameter or an argument.
+    pub noalias: bool,
     /// Zero if none is given.
     pub align: u32,
     pub byval: Option<Ty>,
@@ -87,6 +89,7 @@ impl<'a> Reader<'a> {
         loop {
             match (self.lex.kind, self.lex.name) {
                 (Kind::Word, b"noundef" | b"nonnull") => self.lex.advance(),
+                (Kind::Word, b"noalias") => attributes.noalias = self.lex.advance_if(true),
                 (Kind::Word, word) if is_value_word(word) => return Ok(attributes),
                 (Kind::Word | Kind::Text, _) => self.value_attribute(&mut attributes)?,
                 _ => return Ok(attributes),

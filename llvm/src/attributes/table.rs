@@ -3,7 +3,7 @@
 //! A hint promises something that Tiedown does not rely on, or only steers LLVM's optimiser. A string that is not here
 //! is one too: any front end may invent them, and LLVM's x86-64 and Hexagon backends take no meaning from the rest.
 
-use tiedown_mir::Conv;
+use tiedown_mir::{Conv, Inline};
 
 use crate::target::Target;
 
@@ -19,6 +19,14 @@ pub enum Meaning {
     NoTailCalls,
     NoBuiltin,
     NoMerge,
+    Inline(Inline),
+    /// What it may do to memory.
+    Memory {
+        reads: bool,
+        writes: bool,
+    },
+    NoUnwind,
+    WillReturn,
     /// LLVM passes vectors in the registers of AVX or HVX.
     WideVectors,
     Request(Request),
@@ -79,6 +87,13 @@ pub fn keyword(word: &[u8], target: Target) -> Option<Meaning> {
         b"returns_twice" => Meaning::ReturnsTwice,
         b"nobuiltin" => Meaning::NoBuiltin,
         b"nomerge" => Meaning::NoMerge,
+        b"inlinehint" => Meaning::Inline(Inline::Hint),
+        b"alwaysinline" => Meaning::Inline(Inline::Always),
+        b"noinline" | b"optnone" | b"noduplicate" => Meaning::Inline(Inline::Never),
+        b"readnone" => Meaning::Memory { reads: false, writes: false },
+        b"readonly" => Meaning::Memory { reads: true, writes: false },
+        b"nounwind" => Meaning::NoUnwind,
+        b"willreturn" => Meaning::WillReturn,
         b"align" => Meaning::Request(Request::Align),
         // Copies and fills use vector registers. Hexagon's floats are in the general ones.
         b"noimplicitfloat" if target == Target::X86 => BODY,
@@ -103,13 +118,13 @@ pub fn keyword(word: &[u8], target: Target) -> Option<Meaning> {
         // Promises.
         | b"allockind" | b"allocsize" | b"argmemonly" | b"denormal_fpenv" | b"inaccessiblememonly"
         | b"inaccessiblemem_or_argmemonly" | b"memory" | b"mustprogress" | b"nocallback" | b"nocreateundeforpoison"
-        | b"nodivergencesource" | b"nofree" | b"norecurse" | b"noreturn" | b"nosync" | b"nounwind" | b"readnone"
-        | b"readonly" | b"speculatable" | b"vscale_range" | b"willreturn" | b"writeonly"
+        | b"nodivergencesource" | b"nofree" | b"norecurse" | b"noreturn" | b"nosync"
+        | b"speculatable" | b"vscale_range" | b"writeonly"
         // For passes that Tiedown lacks, or for other targets.
-        | b"alwaysinline" | b"builtin" | b"convergent" | b"coro_elide_safe" | b"coro_only_destroy_when_complete"
-        | b"disable_sanitizer_instrumentation" | b"hot" | b"hybrid_patchable" | b"inlinehint" | b"jumptable"
-        | b"minsize" | b"nocf_check" | b"noduplicate" | b"noinline" | b"nonlazybind" | b"nooutline" | b"noprofile"
-        | b"nosanitize_bounds" | b"nosanitize_coverage" | b"optdebug" | b"optforfuzzing" | b"optnone" | b"optsize"
+        | b"builtin" | b"convergent" | b"coro_elide_safe" | b"coro_only_destroy_when_complete"
+        | b"disable_sanitizer_instrumentation" | b"hot" | b"hybrid_patchable" | b"jumptable"
+        | b"minsize" | b"nocf_check" | b"nonlazybind" | b"nooutline" | b"noprofile"
+        | b"nosanitize_bounds" | b"nosanitize_coverage" | b"optdebug" | b"optforfuzzing" | b"optsize"
         | b"skipprofile" | b"unnamed_addr" | b"local_unnamed_addr" => Meaning::Hint,
         _ => return None,
     })

@@ -53,6 +53,8 @@ pub struct Parsed {
     pub gc_transition: bool,
     /// It is a safepoint whatever the function and the callee say.
     pub explicit: bool,
+    /// It is a call of `llvm.experimental.deoptimize`.
+    pub deoptimizes: bool,
     /// What an explicit statepoint says in place of attributes.
     pub id_and_patch_bytes: Option<(u64, u64)>,
     pub destinations: Option<(Block, Block)>,
@@ -77,6 +79,7 @@ impl Reader<'_> {
             gc_live: 0..0,
             gc_transition: false,
             explicit: false,
+            deoptimizes: false,
             id_and_patch_bytes: None,
             destinations: None,
         };
@@ -264,6 +267,7 @@ impl Reader<'_> {
     }
 
     pub(super) fn emit_call(&mut self, call: &mut Parsed) -> Result<Made> {
+        let inline = call.attributes.inline;
         self.consult_declaration(call)?;
         if let Some(made) = self.inline_library_call(call) {
             return Ok(made);
@@ -297,7 +301,14 @@ impl Reader<'_> {
             built = if attributes.deopt_live_in { built.deopt_live_in() } else { built };
         } else {
             built = built.leaf();
+            // The reader's own copies are memory that LLVM does not count.
+            let copies = address.is_some() || body.arguments.iter().any(|argument| argument.attributes.byval.is_some());
+            if attributes.writes_nothing && !copies && !attributes.returns_twice {
+                built = if attributes.reads_nothing { built.reads(&[]) } else { built }.writes(&[]);
+                built = if attributes.no_unwind && attributes.will_return { built.read_only() } else { built };
+            }
         }
+        built = if call.deoptimizes { built.finishes_callers() } else { built }.inline(inline);
         built = if attributes.returns_twice { built.returns_twice() } else { built };
 
         let (results, after) = match call.destinations.take() {

@@ -20,6 +20,11 @@ pub struct Incoming {
     position: usize,
 }
 
+/// The weight that LLVM gives an edge that is expected, or is not.
+fn expected_weight(is_expected: bool) -> u32 {
+    if is_expected { 2000 } else { 1 }
+}
+
 fn weighted(block: Block, weights: &[u32], index: usize, edges: usize) -> Edge {
     if weights.len() == edges { (block, weights[index]).into() } else { block.into() }
 }
@@ -50,9 +55,23 @@ impl Reader<'_> {
         }
         self.expect_type(Ty::I1)?;
         let (condition, if_true, if_false) = (self.operand(Ty::I1)?, self.next_label()?, self.next_label()?);
-        let weights = self.attached_weights()?;
+        let mut weights = self.attached_weights()?;
+        if weights.is_empty() && !self.body.expected.is_empty() {
+            weights.extend(self.usual_value(condition).into_iter().flat_map(|flag| [flag, !flag].map(expected_weight)));
+        }
         self.b.branch(condition, weighted(if_true, &weights, 0, 2), weighted(if_false, &weights, 1, 2));
         Ok(NOTHING)
+    }
+
+    /// What `llvm.expect` has said of a condition, or of the value that it compares with a constant.
+    fn usual_value(&self, condition: Value) -> Option<bool> {
+        let (f, expected) = (self.b.function(), &self.body.expected);
+        let compared = || {
+            let compare = Some(f.vregs[condition.vreg()?].def).filter(|&def| def != tiedown_mir::Inst::NONE)?;
+            let (Opcode::ICMP, &[value, constant, cond]) = (f.opcode(compare), f.uses(compare)) else { return None };
+            Some(tiedown_mir::eval::fold(Opcode::ICMP, Type::I1, &[*expected.get(&value)?, constant, cond], f.word)?.0)
+        };
+        Some(expected.get(&condition).copied().or_else(compared)?.number()? != 0)
     }
 
     pub(super) fn switch(&mut self) -> Result<Made> {

@@ -214,6 +214,7 @@ impl Reader<'_> {
         self.rest_of_call(call)?;
         (call.callee, call.variadic, call.explicit) = (self.routine("__llvm_deoptimize")?.into(), None, true);
         call.attributes.cold = true;
+        call.deoptimizes = true;
         self.emit_call(call)
     }
 }

@@ -21,6 +21,7 @@ pub enum Intrinsic {
     Always(i64),
     ObjectSize,
     IsConstant,
+    Expect,
     /// Memory may have changed, as in a loop that waits for another thread.
     Pause,
     /// Keeps a reference alive.
@@ -129,8 +130,8 @@ impl Intrinsic {
             "x86.sse2.pause" => Pause,
             "fake.use" => FakeUse,
             "eh.unwind.init" => SaveRegisters,
-            "expect"
-            | "expect.with.probability"
+            "expect" => Expect,
+            "expect.with.probability"
             | "ssa.copy"
             | "launder.invariant.group"
             | "strip.invariant.group"
@@ -306,6 +307,10 @@ impl Reader<'_> {
         use Intrinsic::*;
         let alike = self.body.arguments.iter().all(|argument| argument.ty == first);
         Ok(Some(match (intrinsic, args) {
+            (Expect, &[value, usual]) => {
+                self.body.expected.insert(value, usual);
+                value
+            }
             (Identity, &[value, ..]) => value,
             (ObjectSize, &[_, Operand::Const(_, minimum), ..]) => {
                 self.body.folds_branches = true;

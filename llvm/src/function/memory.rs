@@ -119,12 +119,22 @@ impl Reader<'_> {
 
     #[inline]
     fn access_flags(&mut self, ty: Ty, ordering: Ordering, volatile: bool) -> Result<Flags> {
-        let align = self.attachments()?.align.unwrap_or(self.types[ty].align).min(MAX_ALIGN);
+        let attachments = self.attachments()?;
+        let align = attachments.align.unwrap_or(self.types[ty].align).min(MAX_ALIGN);
         let size = self.types[ty].size;
         if ordering != Ordering::Plain && (size > 8 || u64::from(align) < size) {
             return Err(self.unsupported("an atomic access that is misaligned or wider than 64 bits"));
         }
-        Ok(Flags { ordering, volatile, ..Flags::aligned(align) })
+        let mut flags = Flags { ordering, volatile, ..Flags::aligned(align) };
+        if !flags.is_pinned() {
+            flags.region = attachments.tbaa.map_or(flags.region, |tag| self.region_of(tag));
+            flags.region = if attachments.is_invariant { flags.region.invariant() } else { flags.region };
+            let is_whole =
+                self.types[ty].machine.is_some_and(|it| it.is_int() && !it.is_vector()) && !self.is_packed(ty);
+            let range = attachments.range.filter(|_| is_whole);
+            flags.value_bits = range.and_then(|range| self.value_bits(range, self.types[ty].bits)).unwrap_or(0);
+        }
+        Ok(flags)
     }
 
     #[inline]

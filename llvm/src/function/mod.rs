@@ -80,6 +80,8 @@ pub struct Body<'a> {
     defining: Option<u32>,
     /// An intrinsic so far is a constant that LLVM would fold branches on.
     folds_branches: bool,
+    /// What `llvm.expect` has said that each register usually holds.
+    expected: tiedown_mir::FastMap<Value, Value>,
     /// The blocks whose last call may become a tail call.
     tail_calls: Vec<(Block, usize)>,
     result: Option<(Ty, ValueAttributes)>,
@@ -134,6 +136,7 @@ impl Reader<'_> {
         body.lifetimes.clear();
         body.tail_calls.clear();
         body.allocas.clear();
+        body.expected.clear();
         (body.exposed, body.folds_branches) = (None, false);
         (body.thrown, body.sret, body.attributes, body.gc) = (None, None, header.attributes, header.gc);
         body.result = Some((header.result, header.result_attributes));
@@ -155,6 +158,9 @@ impl Reader<'_> {
             if param.attributes.sret && sret {
                 self.body.sret = Some(self.b.param(next));
             }
+            if param.attributes.noalias {
+                self.b.set_noalias(next);
+            }
             let made = self.receive(param.ty, |this| {
                 next += 1;
                 this.b.param(next - 1)
@@ -165,6 +171,8 @@ impl Reader<'_> {
             };
             self.define(slot, made)?;
         }
+        let is_replaceable = self.is_interposable && symbol.reach() == tiedown_mir::Reach::Preemptible;
+        self.b.set_inline(if is_replaceable { tiedown_mir::Inline::Never } else { header.attributes.inline });
         if header.attributes.frame_pointer {
             self.b.keep_frame_pointer();
         }

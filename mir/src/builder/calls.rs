@@ -3,7 +3,8 @@
 use super::{Builder, Value};
 use crate::entities::EntityRef;
 use crate::{
-    Block, CallSite, Extension, Handler, Opcode, Operand, Passing, Safepoint, Section, Signature, Symbol, Type, VReg,
+    Block, CallEffects, CallSite, Extension, Handler, Inline, Opcode, Operand, Passing, Region, Safepoint, Section,
+    Signature, Symbol, Type, VReg,
 };
 
 /// A call with its options. By default it is a safepoint: the collector may move objects while it runs.
@@ -48,6 +49,44 @@ impl<'a> Call<'a> {
     #[inline]
     pub fn leaf(mut self) -> Self {
         self.site.safepoint = Safepoint::Leaf;
+        self
+    }
+
+    /// Promises that the callee reads no memory but its own frame's and these regions.
+    pub fn reads(mut self, regions: &[Region]) -> Self {
+        self.site.effects.reads = regions.iter().copied().collect();
+        self
+    }
+
+    /// Promises that the callee changes no memory but its own frame's and these regions. A collector may still move
+    /// objects, but any reference that it clears must be in one of them.
+    pub fn writes(mut self, regions: &[Region]) -> Self {
+        self.site.effects.writes = regions.iter().copied().collect();
+        self
+    }
+
+    /// Promises that the callee is a [leaf](Self::leaf) that only computes its results, from its arguments and from what
+    /// it [reads](Self::reads), and always returns. The call may then be dropped, or merged with an earlier one.
+    pub fn read_only(mut self) -> Self {
+        self.site.effects = CallEffects { reads: self.site.effects.reads, ..CallEffects::READ_ONLY };
+        self.leaf()
+    }
+
+    /// The same as [`read_only`](Self::read_only), for a callee that reads nothing.
+    pub fn pure(self) -> Self {
+        self.reads(&[]).read_only()
+    }
+
+    /// Says whether to inline this call, whatever its callee says.
+    pub fn inline(mut self, inline: Inline) -> Self {
+        self.site.inline = inline;
+        self
+    }
+
+    /// Says that the handler of a [guard](Builder::guard) also finishes each function that this one has been inlined
+    /// into, and returns the results of the outermost. Compiled code then never goes on after a failed guard.
+    pub fn finishes_callers(mut self) -> Self {
+        self.site.finishes_callers = true;
         self
     }
 
@@ -211,6 +250,11 @@ impl Builder {
     /// Says how to extend the function's `i8` and `i16` results. On Hexagon, one that native code can call needs this.
     pub fn extend_results(&mut self, extension: Extension) {
         self.f.result_extension = Some(extension);
+    }
+
+    /// Says whether to inline the calls of this function.
+    pub fn set_inline(&mut self, inline: Inline) {
+        self.f.inline = inline;
     }
 
     /// Sets the routine that the unwinder asks about this function's invokes. With none, a pad catches everything.

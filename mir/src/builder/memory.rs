@@ -1,7 +1,7 @@
 //! Memory, the stack and pinned registers.
 
 use super::{Builder, IntoValue, Value};
-use crate::{Flags, Opcode, Operand, Ordering, RmwOp, StackKind, StackObjectData, Symbol, TrapCode, Type};
+use crate::{Flags, Opcode, Operand, Ordering, Region, RmwOp, StackKind, StackObjectData, Symbol, TrapCode, Type};
 
 impl Builder {
     /// The `ptr` to `size` new bytes in the frame, at a multiple of `align`. The collector does not look there.
@@ -33,6 +33,18 @@ impl Builder {
     /// The object that a derived pointer moves with. A base gives itself, and a constant null.
     pub fn base_of(&mut self, pointer: Value) -> Value {
         self.operation(Opcode::BASE_OF, self.type_of(pointer), &[pointer])
+    }
+
+    /// Says that the next load, store, copy or fill lies in `region`, as in `b.in_region(LENGTHS).load(ty, array, 8)`.
+    #[inline]
+    pub fn in_region(&mut self, region: Region) -> &mut Self {
+        self.next_region = Some(region);
+        self
+    }
+
+    /// Promises that a pointer parameter is [`noalias`](crate::MachineFunction::noalias). Past the 64th that says nothing.
+    pub fn set_noalias(&mut self, param: usize) {
+        self.f.noalias |= if param < 64 { 1 << param } else { 0 };
     }
 
     /// Reads a `ty` at `address + offset`, which is promised to be aligned for it. For any other alignment, and for
@@ -170,6 +182,7 @@ impl Builder {
 
     fn fill(&mut self, opcode: Opcode, to: Value, source: Value, bytes: impl IntoValue) {
         let bytes = self.typed(bytes, self.f.word, "a number of bytes");
+        self.default_flags(Flags::NONE);
         self.effect(opcode, &[to, source, bytes], &[]);
     }
 
@@ -180,7 +193,9 @@ impl Builder {
 
     #[inline]
     fn default_flags(&mut self, flags: Flags) -> &mut Flags {
-        self.next_flags.get_or_insert(flags)
+        let flags = self.next_flags.get_or_insert(flags);
+        flags.region = self.next_region.take().unwrap_or(flags.region);
+        flags
     }
 
     fn check_alignment(&mut self, align: u32) {

@@ -140,6 +140,7 @@ pub struct Builder {
     blocks: Table<Block, BlockState>,
     pos: SourcePos,
     next_flags: Option<Flags>,
+    next_region: Option<crate::Region>,
     error: Option<Error>,
     operands: Vec<Operand>,
     variables: variables::Variables,
@@ -167,6 +168,7 @@ impl Builder {
             blocks: Table::default(),
             pos: SourcePos::default(),
             next_flags: None,
+            next_region: None,
             error: None,
             operands: Vec::new(),
             variables: variables::Variables::default(),
@@ -187,6 +189,7 @@ impl Builder {
         (self.f.signature.conv, self.f.signature.variadic) = (signature.conv, signature.variadic);
         (self.open, self.building, self.goto_anywhere) = (false, true, false);
         (self.pos, self.next_flags, self.diverted, self.error) = (SourcePos::default(), None, None, None);
+        self.next_region = None;
         self.blocks.reset(0, BlockState::NEW);
         self.variables.clear();
         self.incoming.clear();

@@ -9,8 +9,10 @@
 //! between two places.
 
 mod place;
+mod region;
 
 pub use place::Place;
+pub use region::{CallEffects, Region, RegionSet};
 
 use crate::opcode::GENERIC;
 use crate::{Flags, Inst, InstData, InstDesc, IntCond, MachineFunction, Opcode, Operand, Ordering, Safepoint, Traits};
@@ -201,7 +203,7 @@ impl MachineFunction {
                 effects.control_dependent = !harmless || self.type_of(self.operands(inst)[0]).is_ref();
             }
             O::UDIV | O::SDIV | O::UREM | O::SREM => effects.exits = !data.flags.unchecked,
-            O::CALL | O::INVOKE | O::TAIL_CALL if self.is_safepoint(inst) => effects.writes = Regions::all(),
+            O::CALL | O::INVOKE | O::TAIL_CALL => effects = self.effects_of_call(inst),
             O::COPY
             | O::FREEZE
             | O::SELECT
@@ -228,6 +230,22 @@ impl MachineFunction {
             _ => {}
         }
         if data.flags.is_pinned() { effects.demanding(data.flags) } else { effects }
+    }
+
+    #[inline]
+    fn effects_of_call(&self, call: Inst) -> Effects {
+        let (mut effects, Some((site, _))) = (Effects::LEAF_CALL, self.callee(call)) else { return Effects::LEAF_CALL };
+        if site.safepoint != Safepoint::Leaf {
+            effects.writes = Regions::all();
+        } else if site.effects.writes.is_empty() && self.stage == crate::Stage::Generic {
+            effects.writes -= Effects::SYNCHRONISED;
+            if site.effects.only_computes && self.opcode(call) == Opcode::CALL {
+                let pure = site.effects.reads.is_empty().then_some(Regions::COLLECTOR | Regions::LIFETIMES);
+                let reads = pure.unwrap_or(Regions::all() - Regions::STACK_POINTER);
+                return Effects { reads, writes: Regions::empty(), exits: false, ..effects };
+            }
+        }
+        effects
     }
 
     /// The effects of any instruction, given the target's table. Only generic opcodes tell references from numbers, so

@@ -1,6 +1,6 @@
-//! Tells accesses to one region apart by their addresses.
+//! Tells accesses to memory apart by their addresses and regions.
 
-use crate::{Inst, MachineFunction, Operand};
+use crate::{Inst, MachineFunction, Operand, Region};
 
 /// The bytes that an access touches.
 #[derive(Clone, Copy, Debug)]
@@ -11,6 +11,8 @@ pub struct Place {
     pub offset: i64,
     /// How many.
     pub bytes: u32,
+    /// What the front end says that they lie in.
+    pub region: Region,
 }
 
 impl Place {
@@ -18,7 +20,8 @@ impl Place {
     #[inline]
     pub fn of(f: &MachineFunction, access: Inst) -> Place {
         let operands = f.operands(access);
-        Place::new(operands[1], operands[2].number().unwrap_or(0), f.type_of(operands[0]).bytes(f.word))
+        let place = Place::new(operands[1], operands[2].number().unwrap_or(0), f.type_of(operands[0]).bytes(f.word));
+        Place { region: f[access].flags.region, ..place }
     }
 
     /// The `bytes` bytes at `address + offset`.
@@ -29,7 +32,7 @@ impl Place {
             Operand::Stack(object, skip) => (Operand::Stack(object, 0), skip),
             other => (other, 0),
         };
-        Place { base, offset: offset + i64::from(skip), bytes }
+        Place { base, offset: offset + i64::from(skip), bytes, region: Region::ANY }
     }
 
     /// The offset of the byte after it.
@@ -43,11 +46,11 @@ impl Place {
     pub fn may_overlap(self, other: Place) -> bool {
         let apart = self.end() <= other.offset || other.end() <= self.offset;
         match (self.base, other.base) {
-            (Operand::Reg(a), Operand::Reg(b)) => a.vreg != b.vreg || !apart,
+            (Operand::Reg(a), Operand::Reg(b)) if a.vreg == b.vreg => !apart,
             (Operand::Stack(a, _), Operand::Stack(b, _)) => a == b && !apart,
-            (Operand::Symbol(a, _), Operand::Symbol(b, _)) => a != b || !apart,
+            (Operand::Symbol(a, _), Operand::Symbol(b, _)) if a == b => !apart,
             (Operand::Stack(..), Operand::Symbol(..)) | (Operand::Symbol(..), Operand::Stack(..)) => false,
-            _ => true,
+            _ => self.region.overlaps(other.region),
         }
     }
 

@@ -105,7 +105,7 @@ impl<'m> Interpreter<'m> {
             }
             return self.enter(callee, args).map(|()| None);
         }
-        let deopt = parts.deopt.iter().map(|&value| self.value(value));
+        let deopt = parts.own_deopt().iter().map(|&value| self.value(value));
         let args: Vec<_> = args.into_iter().map(|(value, _)| value).chain(deopt).collect();
         let results = match (self.hosts.get_mut(&data.name), Libcall::ALL.get(symbol.index())) {
             (Some(host), _) => host(&mut self.memory, &args)?,

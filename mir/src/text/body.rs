@@ -5,11 +5,13 @@ use std::collections::HashMap;
 use super::implied::{self, Bare};
 use super::items::Parser;
 use super::lexer::{Cursor, Literal, Token};
+use super::marks;
 use super::source_map::FunctionMap;
 use crate::entities::EntityRef;
+use crate::inlining::Position;
 use crate::{
-    Block, CallSite, Flags, Handler, Inst, JumpTable, Label, MachineFunction, Opcode, Operand, Ordering, Result,
-    Safepoint, SourcePos, Spec, StackKind, StackObject, StackObjectData, Stage, Type, VReg,
+    Block, CallEffects, CallSite, Flags, Handler, Inst, JumpTable, Label, MachineFunction, Opcode, Operand, Ordering,
+    Result, Safepoint, SourcePos, Spec, StackKind, StackObject, StackObjectData, Stage, Type, VReg,
 };
 
 /// What a bare name in a function stands for.
@@ -281,7 +283,7 @@ impl<'a> Body<'_, 'a> {
     }
 
     fn attributes(&mut self, opcode: Opcode) -> Result<(Flags, SourcePos)> {
-        let (mut flags, mut pos, mut site) = (Flags::NONE, SourcePos::default(), CallSite::default());
+        let (mut flags, mut pos, mut site) = (Flags::NONE, Position::default(), CallSite::default());
         if self.operands.iter().any(|operand| operand.is_tied()) {
             site.safepoint = Safepoint::Statepoint;
         }
@@ -293,7 +295,10 @@ impl<'a> Body<'_, 'a> {
                 ("unchecked", _) => flags.unchecked = true,
                 ("dereferenceable", _) => flags.dereferenceable = true,
                 ("align", _) => flags.align_log2 = cursor.bracketed(Cursor::power_of_two)?.trailing_zeros() as u8,
-                ("pos", _) => pos.0 = cursor.bracketed(Cursor::integer)?,
+                ("pos", _) => pos.pos.0 = cursor.bracketed(Cursor::integer)?,
+                ("in", _) => pos.scope = Some(cursor.bracketed(|cursor| marks::scope(cursor, &self.f.inlining))?),
+                ("region", _) => flags.region = cursor.bracketed(marks::region)?,
+                ("bits", _) => flags.value_bits = cursor.bracketed(Cursor::integer)?,
                 ("trap", _) => {
                     let code = cursor.bracketed(Cursor::integer::<u16>)?.try_into();
                     flags.trap = Some(code.map_err(|_| cursor.error_at(cursor.at - 2, "a trap code is not zero"))?);
@@ -305,7 +310,7 @@ impl<'a> Body<'_, 'a> {
         if opcode.is_call() {
             self.f.sites.push(site);
         }
-        Ok((flags, pos))
+        Ok((flags, self.f.inlining.number(pos)))
     }
 
     fn site_attribute(&mut self, name: &str, site: &mut CallSite) -> Result<()> {
@@ -320,6 +325,14 @@ impl<'a> Body<'_, 'a> {
             "deopt_live_in" => site.deopt_live_in = true,
             "patchable" => site.patchable = true,
             "returns_twice" => site.returns_twice = true,
+            "finishes_callers" => site.finishes_callers = true,
+            "inline" => site.inline = cursor.bracketed(marks::inline)?,
+            "reads" => site.effects.reads = marks::regions(cursor)?,
+            "writes" => site.effects.writes = marks::regions(cursor)?,
+            "read_only" | "pure" => {
+                let reads = if name == "pure" { CallEffects::PURE.reads } else { site.effects.reads };
+                (site.effects, site.safepoint) = (CallEffects { reads, ..CallEffects::READ_ONLY }, Safepoint::Leaf);
+            }
             "cleanup" => site.handlers.push(Handler::Cleanup),
             "catch" => site.handlers.push(Handler::Catch(cursor.bracketed(Cursor::integer)?)),
             "filter" => {

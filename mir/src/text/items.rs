@@ -6,6 +6,7 @@ use super::body::{self, Local};
 use super::implied::type_named;
 use super::lexer::{Cursor, Token};
 use super::{SourceMap, VERSION};
+use crate::inlining::{InlinedCall, Position};
 use crate::module::{Alias, Initializer};
 use crate::opcode::GENERIC;
 use crate::{
@@ -226,6 +227,18 @@ impl<'a> Parser<'a> {
             "name" => f.name = self.cursor.bracketed(Cursor::string)?,
             "pinned" => f.pinned = self.cursor.bracketed(Cursor::integer)?,
             "spill" => f.spill_bytes = self.cursor.bracketed(Cursor::integer)?,
+            "inline" => f.inline = self.cursor.bracketed(super::marks::inline)?,
+            "noalias" => f.noalias = self.cursor.bracketed(Cursor::integer)?,
+            "inlined" => {
+                self.cursor.expect("(")?;
+                let callee = self.symbol()?;
+                self.cursor.expect(",")?;
+                let pos = crate::SourcePos(self.cursor.integer()?);
+                let scope =
+                    self.cursor.eat(",").then(|| super::marks::scope(&mut self.cursor, &f.inlining)).transpose()?;
+                self.cursor.expect(")")?;
+                f.inlining.add(InlinedCall { callee, at: Position { pos, scope } });
+            }
             "frame_pointer" => f.frame_pointer = true,
             "wide_vectors" => f.wide_vectors = true,
             "dynamic_stack" => f.dynamic_stack = true,

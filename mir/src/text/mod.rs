@@ -11,6 +11,8 @@ mod items;
 #[cfg(feature = "tools")]
 mod lexer;
 #[cfg(feature = "tools")]
+mod marks;
+#[cfg(feature = "tools")]
 mod operands;
 mod print;
 mod print_inst;

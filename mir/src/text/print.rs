@@ -183,6 +183,13 @@ impl Printer<'_> {
         when(f.pinned != 0, format_args!(" pinned({})", f.pinned)).fmt(out)?;
         write!(out, "{}{}", when(f.frame_pointer, " frame_pointer"), when(f.dynamic_stack, " dynamic_stack"))?;
         when(f.wide_vectors, " wide_vectors").fmt(out)?;
+        when(f.inline != crate::Inline::Auto, format_args!(" inline({})", f.inline)).fmt(out)?;
+        when(f.noalias != 0, format_args!(" noalias({:#x})", f.noalias)).fmt(out)?;
+        for call in f.inlining.calls() {
+            write!(out, "\n    inlined({}, {}", self.symbol(call.callee), call.at.pos.0)?;
+            call.at.scope.iter().try_for_each(|scope| write!(out, ", {}", scope.index()))?;
+            out.write_str(")")?;
+        }
         when(f.spill_bytes != 0, format_args!(" spill({})", f.spill_bytes)).fmt(out)
     }
 

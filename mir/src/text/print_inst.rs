@@ -5,10 +5,11 @@ use std::fmt::{self, Display, from_fn};
 use super::Printer;
 use super::implied::{self, Bare, type_named};
 use super::print::{list, offset, passing, when};
+use crate::inlining::Position;
 use crate::opcode::GENERIC;
 use crate::{
-    CallSite, Conv, Handler, Inst, MachineFunction, Opcode, Operand, Ordering, PReg, RegClass, Role, Safepoint, Scalar,
-    Stage, SubReg, Type, VReg,
+    CallEffects, CallSite, Conv, Handler, Inline, Inst, MachineFunction, Opcode, Operand, Ordering, PReg, RegClass,
+    Region, RegionSet, Role, Safepoint, Scalar, Stage, SubReg, Type, VReg,
 };
 
 /// The word for each role. A def is known by standing before `=`.
@@ -126,12 +127,15 @@ impl Printer<'_> {
                 }
                 None => self.write_uses(out, f, inst)?,
             }
-            let (flags, pos) = (f[inst].flags, f[inst].pos);
+            let (flags, Position { pos, scope }) = (f[inst].flags, f.inlining.position(f[inst].pos));
             when(flags.align_log2 != 0, format_args!(" !align({})", 1u64 << (flags.align_log2 & 63))).fmt(out)?;
             when(flags.ordering != Ordering::Plain, format_args!(" !{}", flags.ordering)).fmt(out)?;
             write!(out, "{}{}", when(flags.volatile, " !volatile"), when(flags.unchecked, " !unchecked"))?;
             when(flags.dereferenceable, " !dereferenceable").fmt(out)?;
             flags.trap.iter().try_for_each(|code| write!(out, " !trap({code})"))?;
+            when(flags.region != Region::ANY, format_args!(" !region({})", flags.region)).fmt(out)?;
+            when(flags.value_bits != 0, format_args!(" !bits({})", flags.value_bits)).fmt(out)?;
+            scope.iter().try_for_each(|scope| write!(out, " !in({})", scope.as_u32()))?;
             when(pos.0 != 0, format_args!(" !pos({})", pos.0)).fmt(out)
         })
     }
@@ -207,12 +211,19 @@ fn write_site(out: &mut fmt::Formatter<'_>, site: &CallSite, operands: &[Operand
     when(site.id != 0, format_args!(" !id({})", site.id)).fmt(out)?;
     when(site.stack_bytes != 0, format_args!(" !stack_bytes({})", site.stack_bytes)).fmt(out)?;
     when(site.patch_bytes != 0, format_args!(" !patch_bytes({})", site.patch_bytes)).fmt(out)?;
+    when(site.inline != Inline::Auto, format_args!(" !inline({})", site.inline)).fmt(out)?;
+    let CallEffects { reads, writes, only_computes } = site.effects;
+    let is_pure = site.effects == CallEffects::PURE;
+    when(reads != RegionSet::ALL && !is_pure, format_args!(" !reads({})", list(reads.as_slice()))).fmt(out)?;
+    when(writes != RegionSet::ALL && !only_computes, format_args!(" !writes({})", list(writes.as_slice()))).fmt(out)?;
     let switches = [
         (site.variadic, " !variadic"),
         (site.gc_transition, " !gc_transition"),
         (site.deopt_live_in, " !deopt_live_in"),
         (site.patchable, " !patchable"),
         (site.returns_twice, " !returns_twice"),
+        (site.finishes_callers, " !finishes_callers"),
+        (only_computes, if is_pure { " !pure" } else { " !read_only" }),
     ];
     switches.into_iter().try_for_each(|(set, name)| when(set, name).fmt(out))?;
     site.handlers.iter().try_for_each(|handler| match handler {

@@ -4,8 +4,8 @@ use super::generic::value_type;
 use super::{Verifier, fault, outline};
 use crate::limits::MAX_CALL_OPERANDS;
 use crate::{
-    CallParts, Extension, FastSet, Handler, Inst, MachineFunction, Opcode, Operand, Passing, Result, Safepoint,
-    StackKind, Stage, Type,
+    CallEffects, CallParts, CallSite, Extension, FastSet, Handler, Inst, MachineFunction, Opcode, Operand, Passing,
+    Result, Safepoint, StackKind, Stage, Type,
 };
 
 impl Verifier {
@@ -33,6 +33,9 @@ impl Verifier {
             ensure!(!extends, "a tail call cannot extend its callee's results: have both functions return an i32");
         }
         ensure!(!site.patchable || site.patch_bytes == 0, "a call is `patchable` or has `patch_bytes`, not both");
+        if site.effects != CallEffects::UNKNOWN {
+            effects(site, parts)?;
+        }
         if !parts.objects.is_empty() {
             objects(f, parts)?;
         }
@@ -53,7 +56,8 @@ impl Verifier {
             return Ok(());
         }
         let is_value = |&operand: &Operand| value_type(f, operand).is_some();
-        ensure!(parts.deopt.iter().all(is_value), "something in the `deopt` section is not a value");
+        let is_state = |operand: &Operand| matches!(operand, Operand::Imm(_)) || is_value(operand);
+        ensure!(parts.deopt.iter().all(is_state), "something in the `deopt` section is not a value");
         let is_ref = |&root: &Operand| value_type(f, root).is_some_and(Type::is_ref);
         ensure!(parts.gc.iter().all(is_ref), "the `gc` section holds stack objects, then references, and nothing else");
         if site.safepoint == Safepoint::Statepoint {
@@ -89,6 +93,16 @@ impl Verifier {
         }
         Ok(())
     }
+}
+
+fn effects(site: &CallSite, parts: CallParts<'_>) -> Result<()> {
+    let copies = parts.arguments().any(|(_, passing)| matches!(passing, Passing::ByVal { .. }));
+    ensure!(!copies || site.effects.reads == crate::RegionSet::ALL, "a call with a `byval` argument may read anything");
+    let is_inert = site.safepoint == Safepoint::Leaf && site.effects.writes.is_empty();
+    let is_needed = site.returns_twice || site.patchable || site.patch_bytes != 0;
+    let rule = "a pure or read-only call is a leaf that writes nothing, returns once and cannot be patched";
+    ensure!(!site.effects.only_computes || is_inert && !is_needed, "{rule}");
+    Ok(())
 }
 
 fn objects(f: &MachineFunction, parts: CallParts<'_>) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 use tiedown_mir::effects::{Place, Regions};
-use tiedown_mir::{Flags, Inst, MachineFunction, Opcode, Operand, Type};
+use tiedown_mir::{Flags, Inst, MachineFunction, Opcode, Operand, Region, Type};
 
 use super::{MergeAccesses, def, integer, whole_bytes};
 
@@ -74,7 +74,8 @@ impl MergeAccesses {
             self.recent.clear();
             return false;
         }
-        let place = Place::of(f, store);
+        // Memory may be reused for another region, so stores keep their order whatever theirs are.
+        let place = Place { region: Region::ANY, ..Place::of(f, store) };
         let mut current = Stored { inst: store, place, content: Content::of(f, f.uses(store)[0], place.bytes) };
         while let Some((index, joined)) = self.partner(f, current) {
             f.remove(self.recent.remove(index).inst);

@@ -115,9 +115,10 @@ impl Simplifier<'_> {
         let key = self.key_of_access(load, place)?;
         // Safepoints write memory too, so only a load that no store can change needs its epoch.
         let epoch = if effects.inputs().intersects(Regions::MEMORY) { Epoch::NONE } else { self.epoch() };
+        // A load that may fault merges too: had it faulted, so would the earlier access.
         let memory = &self.tables.memory;
-        if let Some(found) = self.tables.available.find(key).filter(|_| !effects.exits)
-            && (epoch != Epoch::NONE && found.epoch == epoch
+        if let Some(found) = self.tables.available.find(key)
+            && (epoch != Epoch::NONE && found.epoch == epoch && !effects.exits
                 || memory.is_unchanged(place, memory.current, found.version, &mut { MAX_STEPS }))
         {
             return Some(found.value);

@@ -15,6 +15,7 @@ mod compare;
 mod division;
 mod known_bits;
 mod memory;
+mod packing;
 mod phis;
 mod vectors;
 
@@ -46,6 +47,7 @@ pub struct Simplify {
     tables: Tables,
 
     edges: EdgeMoves,
+    is_top_tier: bool,
 }
 
 #[derive(Default)]
@@ -74,6 +76,7 @@ impl Pass for Simplify {
     }
 
     fn run(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) -> Result<Changed> {
+        self.is_top_tier = cx.options.level == tiedown_mir::OptLevel::O3;
         for walks in 0.. {
             if cx.analyses.cfg(f).remove_unreachable(f) {
                 cx.analyses.invalidate();
@@ -122,6 +125,7 @@ impl Simplify {
             has_epochs: false,
             depth: 0,
             swapped_edges: false,
+            is_top_tier: self.is_top_tier,
         };
         for &block in dominators.preorder() {
             this.block = block;
@@ -167,6 +171,7 @@ struct Simplifier<'a> {
     relocates: bool,
     depth: u32,
     swapped_edges: bool,
+    is_top_tier: bool,
 }
 
 impl Simplifier<'_> {
@@ -292,7 +297,7 @@ impl Simplifier<'_> {
         if self.depth < MAX_DEPTH {
             self.tables.out.pos = data.pos;
             self.depth += 1;
-            let simpler = self.rewrite(op);
+            let simpler = self.rewrite(op).or_else(|| self.is_top_tier.then(|| self.unpack(op))?);
             self.depth -= 1;
             if simpler.is_some() {
                 return simpler;

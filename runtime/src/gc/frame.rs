@@ -169,6 +169,12 @@ impl<'a> Frame<'a> {
         }
     }
 
+    /// Whether the function was inlined into that of the next frame. The two then have one machine frame, whose roots
+    /// come with the innermost, but each has its own [map](Self::map) and deopt values.
+    pub fn is_inlined(&self) -> bool {
+        self.map().is_some_and(|map| map.caller().is_some())
+    }
+
     /// The call's stack map, with the id that the front end gave it. A leaf call has none, unless it is an invoke.
     pub fn map(&self) -> Option<&StackMap<'a>> {
         self.site.map()

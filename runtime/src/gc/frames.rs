@@ -45,6 +45,12 @@ impl<'a> Site<'a> {
         if let Stop::Call { map, .. } = &self.stop { map.as_ref() } else { None }
     }
 
+    /// The same place as the inlined call around it sees it.
+    fn caller(&self) -> Option<Site<'a>> {
+        let &Stop::Call { body, table, ref map } = &self.stop else { return None };
+        Some(Site { stop: Stop::Call { body, table, map: Some(map.as_ref()?.caller()?) }, ..*self })
+    }
+
     pub(super) fn pins(&self, register: Register) -> bool {
         matches!(self.stop, Stop::Call { body, .. } | Stop::Fault { body, .. } if body.pinned.contains(register))
     }
@@ -85,6 +91,8 @@ pub struct Frames<'a> {
     current: Option<usize>,
     until: Until,
     later: Vec<Later>,
+    /// The inlined call that the last frame lay in.
+    caller: Option<Site<'a>>,
     /// What leads past native frames, in place of their unwind information.
     exits: Option<Exits>,
     /// The walk has ended at the native frame that `until` names.
@@ -95,7 +103,7 @@ impl<'a> Frames<'a> {
     pub(super) fn new(stack: &'a Stack<'_>, until: Until) -> Self {
         let (rules, addresses, oldest, current, later, is_reached) = Default::default();
         let (cursor, exits, sites) = (stack.top, stack.exits, [const { None }; _]);
-        Frames { cursor, rules, sites, addresses, oldest, current, until, later, exits, is_reached }
+        Frames { cursor, rules, sites, addresses, oldest, current, until, later, caller: None, exits, is_reached }
     }
 
     /// The registers of the native frame at which the walk has ended, if it did so at the one that was asked for.
@@ -284,6 +292,14 @@ impl<'a> Iterator for Frames<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        self.advance().map(|found| found.map(|(cursor, site)| Frame::new(*cursor, site.clone()))).transpose()
+        let site = match self.caller.take() {
+            Some(site) => site,
+            None => match self.advance() {
+                Ok(found) => found?.1.clone(),
+                Err(error) => return Some(Err(error)),
+            },
+        };
+        self.caller = site.caller();
+        Some(Ok(Frame::new(self.cursor, site)))
     }
 }

@@ -40,6 +40,7 @@ pub(crate) struct Body {
     pub(crate) saved_pinned: Box<[(Register, i32)]>,
     pub(super) traps: Box<[(u32, TrapCode)]>,
     pub(super) positions: Box<[(u32, SourcePos)]>,
+    pub(super) inlined: Option<Box<tiedown_mir::inlining::InlinedCode>>,
     pub(super) labels: Box<[u32]>,
     /// The offset that each call returns to, with its pad's.
     pub(super) calls: Box<[(u32, Option<NonZero<u32>>)]>,
@@ -173,6 +174,13 @@ impl Function {
         let offset = self.0.offset(address)?;
         let index = self.0.positions.partition_point(|&(start, _)| start <= offset).checked_sub(1)?;
         Some(self.0.positions[index].1).filter(|&pos| pos != SourcePos::default())
+    }
+
+    /// The inlined calls that the instruction at `address` lies in, innermost first: each one's callee, and its source
+    /// position. A callee has the symbol that its caller was built with.
+    pub fn inlined_at(&self, address: usize) -> impl Iterator<Item = (Symbol, SourcePos)> {
+        let place = self.0.inlined.as_deref().zip(self.0.offset(address));
+        place.into_iter().flat_map(|(code, offset)| code.at(offset)).map(|call| (call.callee, call.at.pos))
     }
 
     /// The address of a block whose address was taken.

@@ -219,6 +219,7 @@ impl Table {
             saved_pinned: code.frame.saved_pinned.iter().map(dwarf).collect(),
             traps: code.traps[..].into(),
             positions: code.positions[..].into(),
+            inlined: (!f.inlined.calls.is_empty()).then(|| Box::new(f.inlined.clone())),
             labels: code.labels[..].into(),
             calls: code.calls.iter().map(|call| (call.end, call.pad.and_then(NonZero::new))).collect(),
             patchpoints: patchpoints.into_values().collect(),

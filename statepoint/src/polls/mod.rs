@@ -174,7 +174,8 @@ impl PlacePolls {
         };
         let (flag, asked) = (f.new_vreg(Type::I32), f.new_vreg(Type::I1));
         let load = f.append(head, Opcode::LOAD, &[Operand::def(flag), address, Operand::Imm(offset.into())]);
-        f[load].flags = Flags { volatile: true, ..Flags::aligned(4) };
+        // Only the call stands for what a collector does, so the load is marked as ordering no other access.
+        f[load].flags = Flags { volatile: true, region: tiedown_mir::Region::ANY.plain(), ..Flags::aligned(4) };
         let zero = Operand::Const(Type::I32, 0);
         f.append(head, Opcode::ICMP, &[Operand::def(asked), flag.into(), zero, Operand::IntCond(IntCond::Ne)]);
         f.append(head, Opcode::BRANCH, &[asked.into(), Operand::Block(slow, 1), Operand::Block(body, QUIET_WEIGHT)]);

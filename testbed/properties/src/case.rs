@@ -88,8 +88,15 @@ impl Case {
     }
 
     fn run_in(&self, cx: &mut Context) -> Result<()> {
-        let (module, target) = (&self.module, cx.target().clone());
-        let expected = || interpret_strictly(module).map_err(|error| error.context("the program is at fault"));
+        let (mut inlined, target) = (self.module.clone(), cx.target().clone());
+        if self.setup.has("O3") {
+            match self.setup.pipeline_for(&inlined)?.inline_module(&mut inlined) {
+                Err(_) if self.check == Check::Survive => return Ok(()),
+                outcome => outcome?,
+            }
+        }
+        let module = &inlined;
+        let expected = || interpret_strictly(&self.module).map_err(|error| error.context("the program is at fault"));
         match self.check {
             Check::Compile => {
                 same_bytes(&compile(cx, module)?, &compile(&mut self.new_context()?, module)?, "in a used context")

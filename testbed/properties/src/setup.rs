@@ -24,6 +24,7 @@ impl Setup {
             ("host", host),
             (choose.pick(&["no-avx", "no-avx", "no-avx2", "no-sse41"]), host && choose.one_in(2)),
             ("O0", !optimises),
+            ("O3", optimises && choose.one_in(2)),
             ("few-registers", choose.one_in(3)),
             ("duplicate-every-tail", optimises && choose.one_in(3)),
             ("bare", optimises && choose.one_in(4)),
@@ -71,7 +72,11 @@ impl Setup {
 
     fn pipeline(&self) -> Result<Pipeline> {
         let options = Options {
-            level: if self.has("O0") { OptLevel::O0 } else { OptLevel::O2 },
+            level: match (self.has("O0"), self.has("O3")) {
+                (true, _) => OptLevel::O0,
+                (_, true) => OptLevel::O3,
+                _ => OptLevel::O2,
+            },
             check: true,
             few_registers: self.has("few-registers"),
             duplicate_every_tail: self.has("duplicate-every-tail"),

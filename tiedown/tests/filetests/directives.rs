@@ -57,6 +57,7 @@ fn set(options: &mut Options, name: &str) -> Result<()> {
         "duplicate-every-tail" => options.duplicate_every_tail = true,
         "few-registers" => options.few_registers = true,
         "O0" => options.level = OptLevel::O0,
+        "O3" => options.level = OptLevel::O3,
         _ => return Err(Error::new(format!("there is no option {name:?}"))),
     }
     Ok(())

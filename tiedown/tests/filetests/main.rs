@@ -15,7 +15,7 @@ use libtest_mimic::{Arguments, Trial};
 use tiedown::mir::text::{parse_module, parse_with_map, print_module};
 use tiedown::mir::verify::verify_module;
 use tiedown::mir::{Module, Stage, Target};
-use tiedown::{Context, Error, OptLevel, Options, Pipeline, Result};
+use tiedown::{Batch, Context, Error, OptLevel, Options, Pipeline, Result};
 use tiedown_properties::run::{compile, execute, first_difference, interpret, round_trip, snapshots};
 
 fn main() -> ExitCode {
@@ -64,7 +64,7 @@ fn trial(name: String, path: &Path, target: &str, test: fn(&File<'_>) -> Result<
 
 /// Each tier with and without stress, with words for it.
 fn modes() -> impl Iterator<Item = (String, Options)> {
-    [OptLevel::O0, OptLevel::O2].into_iter().flat_map(|level| {
+    [OptLevel::O0, OptLevel::O2, OptLevel::O3].into_iter().flat_map(|level| {
         [("", false), (" under stress", true)].map(|(words, stress)| {
             let (few_registers, duplicate_every_tail) = (stress, stress);
             let options = Options { level, check: true, few_registers, duplicate_every_tail, ..Options::default() };
@@ -129,9 +129,9 @@ impl File<'_> {
             }
             None => Pipeline::only(target, options, passes.names.iter().copied())?,
         };
-        let mut cx = Context::new(&pipeline);
-        let functions = module.functions.iter().map(|f| cx.transform(f, &mut |_, _| {}).cloned());
-        Ok(Module { functions: functions.collect::<Result<_>>()?, ..module.clone() })
+        let functions =
+            pipeline.map_functions(module, Batch::default(), |cx, f| cx.transform(f, &mut |_, _| {}).cloned());
+        Ok(Module { functions: functions?, ..module.clone() })
     }
 
     fn compare_outputs(&self, module: &Module) -> Result<()> {
@@ -204,7 +204,8 @@ impl File<'_> {
                 }
             }
             for (how, options, module) in versions {
-                let outcome = compile(&mut self.context(options), &module)
+                let outcome = Pipeline::new(self.target.clone(), options)
+                    .compile_module(&module, Batch::default())
                     .and_then(|compiled| if run { program.check(&execute(&module, &compiled)?) } else { Ok(()) });
                 outcome.map_err(|error| error.context(format!("compiled {how}")))?;
             }

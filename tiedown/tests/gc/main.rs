@@ -6,6 +6,7 @@ mod support;
 
 mod bases;
 mod deopt;
+mod inlining;
 mod maps;
 mod offsets;
 mod polls;

@@ -79,7 +79,7 @@ impl Emitter for X86Emitter {
         call::find_unsettled_pads(f, &mut self.pads);
         match cx.options.level {
             OptLevel::O0 => self.entries = Table::default(),
-            OptLevel::O2 => flags::count_edges(f, &mut self.entries),
+            OptLevel::O2 | OptLevel::O3 => flags::count_edges(f, &mut self.entries),
         }
         if f.wide_vectors {
             uppers::find_uses(f, &mut self.uppers_in_use);

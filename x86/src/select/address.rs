@@ -55,7 +55,9 @@ impl Lower<'_, '_> {
     /// The load that `value` comes from, if an operand of this width may read its memory instead.
     #[inline]
     pub(super) fn foldable(&self, value: Operand, width: Width) -> Option<Inst> {
-        self.cx.foldable_load(value).filter(|_| self.width(value) >= width)
+        let is_whole = || self.width(value) == width && !self.type_of(value).is_vector();
+        let trapping = || self.cx.foldable_trapping_load(value).filter(|_| is_whole());
+        self.cx.foldable_load(value).filter(|_| self.width(value) >= width).or_else(trapping)
     }
 
     /// The low `width` of `value`, from memory where that saves an instruction. The current instruction must be the

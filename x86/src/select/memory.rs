@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 use tiedown_mir::effects::Place;
-use tiedown_mir::{Error, Flags, Opcode, Operand, Ordering, Result, RmwOp, Role, Type};
+use tiedown_mir::{Error, Flags, Opcode, Operand, Ordering, Result, RmwOp, Role, TrapCode, Type};
 
 use super::address::{Address, Source};
 use super::{Lower, immediate};
@@ -89,7 +89,7 @@ impl Lower<'_, '_> {
     fn shifted_byte(&self, value: Operand) -> Option<Byte> {
         let (value, shift) = self.sole(value, Opcode::SHL).map_or((value, Some(0)), |(value, by)| (value, by.number()));
         let (byte, _) = self.sole(value, Opcode::ZEXT)?;
-        let place = Place::of(self.cx.f, self.foldable(byte, W8).filter(|_| self.type_of(byte) == Type::I8)?);
+        let place = Place::of(self.cx.f, self.cx.foldable_load(byte).filter(|_| self.type_of(byte) == Type::I8)?);
         Some(Byte { pointer: place.base, offset: place.offset, shift: shift? })
     }
 
@@ -104,7 +104,8 @@ impl Lower<'_, '_> {
             let memory = self.memory(pointer, offset);
             return self.store_vector(value, memory, flags);
         }
-        if !flags.is_pinned() && self.update_in_place(value, pointer, offset) {
+        let is_plain = !Flags { trap: None, ..flags }.is_pinned() && flags.trap != Some(TrapCode::MAX);
+        if is_plain && self.update_in_place(value, pointer, offset, flags) {
             return;
         }
         if let Some(bits) = value.number().filter(|_| ty.is_float()) {
@@ -126,7 +127,7 @@ impl Lower<'_, '_> {
     }
 
     /// Selects a store of an operation on a load from the same place as one instruction, if it is that.
-    fn update_in_place(&mut self, value: Operand, pointer: Operand, offset: Operand) -> bool {
+    fn update_in_place(&mut self, value: Operand, pointer: Operand, offset: Operand, flags: Flags) -> bool {
         let Some(def) = self.cx.sole_def(value) else { return false };
         let (opcode, width, [a, b, _]) = (self.cx.f.opcode(def), self.width(value), self.uses(def));
         let (with_register, with_immediate) = match opcode {
@@ -144,12 +145,13 @@ impl Lower<'_, '_> {
             _ => return false,
         };
         let memory = self.memory(pointer, offset);
-        match (with_immediate, immediate(other)) {
-            (Op::ADD_MI, Some(1)) => self.op_with(Op::INC_M, width, &[], memory, &[]),
-            (Op::ADD_MI, Some(-1)) | (Op::SUB_MI, Some(1)) => self.op_with(Op::DEC_M, width, &[], memory, &[]),
-            (op, Some(number)) => self.op_with(op, width, &[], memory, &[Operand::Imm(number)]),
-            _ => self.op_with(with_register, width, &[], memory, &[other]),
-        }
+        let (op, operand) = match (with_immediate, immediate(other)) {
+            (Op::ADD_MI, Some(1)) => (Op::INC_M, None),
+            (Op::ADD_MI, Some(-1)) | (Op::SUB_MI, Some(1)) => (Op::DEC_M, None),
+            (op, Some(number)) => (op, Some(Operand::Imm(number))),
+            _ => (with_register, Some(other)),
+        };
+        self.access(op.at(width), &[], memory, operand.as_slice(), flags);
         true
     }
 

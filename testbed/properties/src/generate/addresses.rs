@@ -42,6 +42,9 @@ impl Generator<'_> {
     pub(super) fn depend_on_addresses(&mut self) {
         let order = Probe::Order(self.choose.pick(&[IntCond::Ult, IntCond::Uge, IntCond::Sgt]));
         let field = Flags { unchecked: self.choose.one_in(2), dereferenceable: self.choose.one_in(2), ..Flags::NONE };
+        // The program never changes these fields, but a collector does.
+        let addresses = super::checks::OBJECTS.child(8);
+        let field = Flags { region: self.choose.pick(&[field.region, addresses, addresses.invariant()]), ..field };
         let anywhere =
             [order, order, Probe::Bits, Probe::Distance, Probe::RoundTrip, Probe::Neighbour, Probe::StoredNeighbour];
         let probe = match self.choose.within(0..=7) {

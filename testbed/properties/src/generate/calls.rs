@@ -93,8 +93,14 @@ impl Generator<'_> {
             }
             alive.extend(self.choose.one_in(3).then(|| self.object(Type::REF, 1)));
         }
+        let is_checked = self.references && self.choose.one_in(4);
+        if is_checked {
+            let number = self.expression(Type::I32, 0);
+            deopt.splice(..0, [number, self.b.not(number)]);
+        }
         let call = Call::new(target, &callee.signature, &args).extend(Extension::Zero).deopt(&deopt).keep_alive(&alive);
         let call = match self.choose.within(0..=11) {
+            _ if is_checked => call.id(crate::run::CHECKED_CALL),
             5..=8 if !callee.collects && deopt.is_empty() && alive.is_empty() => call.leaf(),
             9 => call.deopt_live_in().id(7),
             10 => call.gc_transition(),

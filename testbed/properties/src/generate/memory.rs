@@ -105,6 +105,8 @@ impl Generator<'_> {
 
     fn access_flags(&mut self, ty: Type, base: Value, align: u32, ordering: Ordering) -> Flags {
         let mut flags = Flags::aligned(align);
+        let region = if self.b.type_of(base).is_ref() { super::checks::OBJECTS } else { super::checks::OTHER_DATA };
+        flags.region = self.choose.pick(&[flags.region, region, region.plain()]);
         let may_be_atomic = !ty.is_vector() && ty != Type::I1 && align == ty.bytes(self.word);
         let bytes = ty.bytes(self.word);
         let is_one_instruction =

@@ -7,6 +7,7 @@
 
 mod addresses;
 mod calls;
+mod checks;
 mod control;
 mod expressions;
 mod memory;
@@ -17,7 +18,8 @@ mod vectors;
 
 use tiedown::mir::builder::{Builder, Value, Variable};
 use tiedown::mir::{
-    Conv, Data, DataReloc, Linkage, Module, Param, Passing, Signature, Symbol, SymbolData, SymbolKind, Target, Type,
+    Conv, Data, DataReloc, Inline, Linkage, Module, Param, Passing, Signature, Symbol, SymbolData, SymbolKind, Target,
+    Type,
 };
 
 use crate::choices::Choices;
@@ -223,6 +225,7 @@ impl Generator<'_> {
         if self.pins {
             self.b.pin_registers(1);
         }
+        self.b.set_inline(self.choose.pick(&[Inline::Auto, Inline::Always, Inline::Always, Inline::Hint]));
         if self.choose.one_in(8) {
             self.b.keep_frame_pointer();
         }

@@ -41,6 +41,7 @@ pub(super) enum Statement {
     Narrow,
     Fault,
     Pattern,
+    Optimisable,
 }
 
 /// The statements of one program, each as often as it is to be likely.
@@ -61,6 +62,7 @@ pub(super) fn subset(choose: &mut Choices<'_>, references: bool) -> Vec<Statemen
         (Frame, 1),
         (Narrow, 1),
         (Pattern, 4),
+        (Optimisable, 5),
     ];
     let objects = [(New, 2), (Collect, 4), (Inspect, 2), (Derive, 5), (Link, 2), (Follow, 1)];
     let objects = objects.into_iter().chain([(Addresses, 4), (KnownCast, 1), (NullTest, 1), (Catch, 1)]);
@@ -134,6 +136,7 @@ impl Generator<'_> {
             Statement::Catch if self.has_jit && self.can_afford(120) => self.catch_objects(),
             Statement::Fault if self.has_jit => self.perhaps_fault(),
             Statement::Pattern if self.can_afford(40) => self.pattern(),
+            Statement::Optimisable if nests && self.can_afford(60) => self.optimisable(),
             Statement::Narrow => self.pass_narrow_values(),
             _ => {
                 let ((ty, variable), depth) = (self.choose.pick(&self.scope.variables), self.choose.within(0..=3));

@@ -11,7 +11,7 @@ use tiedown::mir::Module;
 use tiedown::{Compiled, Error, Result};
 
 use super::heap::Heap;
-use super::{FENCE_TRAP, FENCED_BYTES, HASH_FACTOR, Trace, hash_of, io_error, trace_of};
+use super::{CHECKED_CALL, FENCE_TRAP, FENCED_BYTES, HASH_FACTOR, Trace, hash_of, io_error, trace_of};
 
 thread_local! {
     static OUTPUT: RefCell<Option<PipeWriter>> = const { RefCell::new(None) };
@@ -157,6 +157,13 @@ extern "C-unwind" fn expect_moved(token: usize) {
 extern "C-unwind" fn inspect(expected: u64) {
     collect();
     let hash = gc::walk(|stack| {
+        for frame in stack.frames() {
+            let frame = frame?;
+            let is_checked = frame.map().is_some_and(|map| map.id == CHECKED_CALL);
+            if is_checked && frame.deopt_value(0)?.bits ^ frame.deopt_value(1)?.bits != u32::MAX.into() {
+                fail("a caller's deopt values are wrong");
+            }
+        }
         let frame = stack.frames().next().ok_or_else(|| Error::new("there is no JIT frame"))??;
         frame.deopt_values().try_fold(0u64, |hash, value| {
             let gc::Value { ty, bits } = value?;

@@ -51,6 +51,8 @@ pub const TOKEN: usize = 3;
 pub const FENCED_BYTES: usize = 4096;
 /// The trap code of the accesses that may leave `@fenced`.
 pub const FENCE_TRAP: TrapCode = TrapCode::new(77).unwrap();
+/// The id of a call whose first two deopt values are complements, which `@inspect` checks in every frame.
+pub const CHECKED_CALL: u64 = 99;
 /// How many objects a program may make.
 pub const MAX_OBJECTS: usize = 2048;
 
