@@ -3,6 +3,7 @@
 use tiedown_mir::builder::Value;
 use tiedown_mir::{Flags, FloatCond, Opcode, Operand, Result, Type};
 
+use super::integers::is_dense;
 use super::locals::{Def, Made};
 use crate::Reader;
 use crate::types::Ty;
@@ -118,7 +119,7 @@ impl Reader<'_> {
     /// LLVM's `bitcast`, where lanes and odd widths have no gaps between them.
     pub(super) fn reinterpret(&mut self, value: Value, from: Ty, to: Ty) -> Result<Value> {
         let (source, target) = (self.machine(from)?, self.machine(to)?);
-        let dense = |ty| self.lane_bits(ty) >= 8 && self.lane_bits(ty).is_power_of_two();
+        let dense = |ty| is_dense(self.lane_bits(ty));
         if source == target || dense(from) && dense(to) {
             return Ok(self.bitcast(target, value));
         }
@@ -129,6 +130,9 @@ impl Reader<'_> {
                 self.types.name(from)
             )));
         };
+        if source.lane() == Type::I1 && source.lanes() > 1 && target == whole {
+            return Ok(self.b.bitmask(whole, value));
+        }
         let (from_bits, to_bits) = (self.lane_bits(from), self.lane_bits(to));
         let as_int = |ty: Type, bits| if ty.is_int() { ty.lane() } else { Type::int(bits).unwrap_or(ty) };
         let mut packed = Operand::None;

@@ -6,6 +6,11 @@ use tiedown_mir::{FloatCond, IntCond, Opcode, Operand, Result, Signature, Type};
 use super::locals::{Def, Made};
 use crate::Reader;
 
+/// The form of `fmin` or `fmax` in which a NaN wins.
+pub(super) fn spreading(opcode: Opcode) -> Opcode {
+    if opcode == Opcode::FMIN { Opcode::FMINIMUM } else { Opcode::FMAXIMUM }
+}
+
 impl Reader<'_> {
     pub(super) fn fneg(&mut self) -> Result<Made> {
         self.skip_flags()?;
@@ -21,17 +26,15 @@ impl Reader<'_> {
 
     /// IEEE 754's minimum or maximum, where minus zero is below zero. A NaN wins if it `spreads`.
     pub(super) fn ordered_extreme(&mut self, opcode: Opcode, a: Value, b: Value, spreads: bool) -> Value {
+        if spreads {
+            return self.b.binary(spreading(opcode), a, b);
+        }
         let (ty, pattern) = (self.b.type_of(a), self.pattern_type(a));
         let (a_bits, b_bits) = (self.bitcast(pattern, a), self.bitcast(pattern, b));
         let merged = self.b.binary(if opcode == Opcode::FMIN { Opcode::OR } else { Opcode::AND }, a_bits, b_bits);
         let (tie, equal, plain) =
             (self.bitcast(ty, merged), self.b.fcmp(FloatCond::Oeq, a, b), self.b.binary(opcode, a, b));
-        let result = self.b.select(equal, tie, plain);
-        if !spreads {
-            return result;
-        }
-        let (unordered, nan) = (self.b.fcmp(FloatCond::Uno, a, b), self.b.fadd(a, b));
-        self.b.select(unordered, nan, result)
+        self.b.select(equal, tie, plain)
     }
 
     /// Whether `value` is in one of the classes of `llvm.is.fpclass`, each of which is a range of bit patterns.

@@ -19,7 +19,7 @@ impl Reader<'_> {
     /// `value`, whose low `bits` count, in a type that takes arithmetic and with the rest filled in.
     #[inline]
     pub(super) fn widen(&mut self, value: Value, bits: u32, signed: bool) -> Value {
-        if bits >= 8 && bits.is_power_of_two() { value } else { self.widen_odd(value, bits, signed) }
+        if is_dense(bits) { value } else { self.widen_odd(value, bits, signed) }
     }
 
     fn widen_odd(&mut self, value: Value, bits: u32, signed: bool) -> Value {
@@ -224,7 +224,12 @@ impl Reader<'_> {
     /// Saturating arithmetic, named by the operation that reports its overflow, or by the shift that undoes it.
     pub(super) fn saturating(&mut self, opcode: Opcode, a: Value, b: Value, bits: u32) -> Value {
         let ty = self.b.type_of(a);
+        let is_whole = ty.is_vector() && is_dense(bits);
         let (result, overflowed) = match opcode {
+            Opcode::SADDO if is_whole => return self.b.sadd_sat(a, b),
+            Opcode::UADDO if is_whole => return self.b.uadd_sat(a, b),
+            Opcode::SSUBO if is_whole => return self.b.ssub_sat(a, b),
+            Opcode::USUBO if is_whole => return self.b.usub_sat(a, b),
             Opcode::USUBO => {
                 let larger = self.arithmetic(Opcode::UMAX, a, b, bits);
                 return self.arithmetic(Opcode::SUB, larger, b, bits);
@@ -252,6 +257,12 @@ impl Reader<'_> {
         let (above, below) = (self.resize(above, 1, to, false), self.resize(below, 1, to, false));
         self.arithmetic(Opcode::SUB, above, below, self.machine_bits(above))
     }
+}
+
+/// Whether an integer of this width fills a type that takes arithmetic.
+#[inline]
+pub(super) fn is_dense(bits: u32) -> bool {
+    bits >= 8 && bits.is_power_of_two()
 }
 
 fn is_signed(opcode: Opcode) -> bool {

@@ -1,8 +1,10 @@
 //! Vector constants, lanes, reductions and masked accesses.
 
-use tiedown_mir::builder::Value;
+use tiedown_mir::builder::{Builder, Value};
 use tiedown_mir::{Flags, Opcode, Operand, Result, Type};
 
+use super::floats::spreading;
+use super::integers::is_dense;
 use super::locals::{Def, Made, NOTHING};
 use crate::Reader;
 use crate::types::{Shape, Ty};
@@ -21,11 +23,8 @@ impl Reader<'_> {
 
     /// A vector with `value` in every lane, unless it is a vector already.
     pub(super) fn splat(&mut self, value: Value, lanes: u32) -> Value {
-        match value {
-            _ if self.b.type_of(value).is_vector() => value,
-            Operand::Const(ty, bits) => Operand::Const(ty.vector(lanes as u16), bits),
-            _ => self.b.build_vector(&vec![value; lanes as usize]),
-        }
+        let ty = self.b.type_of(value);
+        if ty.is_vector() { value } else { self.b.splat(ty.vector(lanes as u16), value) }
     }
 
     /// One lane of a vector, or a scalar itself.
@@ -65,7 +64,8 @@ impl Reader<'_> {
         self.lex.expect(b',')?;
         let mask = self.ty()?;
         let (index, lanes) = self.vector_shape(mask)?;
-        let pick = |this: &mut Self, ty| this.operand(ty).map(|pick| pick.number().unwrap_or(0) as u32);
+        let undefined = if self.b.type_of(a).is_ref() { 0 } else { Builder::ANY_LANE };
+        let pick = |this: &mut Self, ty| this.operand(ty).map(|pick| pick.number().map_or(undefined, |pick| pick as u32));
         let mut picks = Vec::new();
         if self.lex.at(b'<') {
             self.members(mask, |this, _, _| pick(this, index).map(|pick| picks.push(pick)))?;
@@ -75,16 +75,21 @@ impl Reader<'_> {
         Ok((self.types.intern(Shape::Vector(lane, lanes)), Def::Value(self.b.shuffle(a, b, &picks))))
     }
 
-    /// Combines the lanes in order, after the starting value that a float sum or product has.
+    /// Combines the lanes. A float sum or product has a starting value, and then takes them in order.
     pub(super) fn reduce(&mut self, opcode: Opcode, spreads: bool, ty: Ty, args: &[Value]) -> Result<Value> {
         let (vector, bits) = (args[args.len() - 1], self.types[ty].bits);
-        let mut lanes: Vec<_> = args[..args.len() - 1].to_vec();
-        lanes.extend((0..self.b.type_of(vector).lanes()).map(|index| self.lane(vector, index)));
-        if lanes.iter().any(|&lane| Some(self.b.type_of(lane)) != self.types[ty].machine) {
+        let (mut lanes, own) = (args[..args.len() - 1].to_vec(), self.b.type_of(vector));
+        let mut types = lanes.iter().map(|&start| self.b.type_of(start)).chain([own.lane()]);
+        if types.any(|lane| Some(lane) != self.types[ty].machine) {
             return Err(self.error("a reduction must have the type of its lanes"));
         }
+        let opcode = if spreads { spreading(opcode) } else { opcode };
+        let is_whole = bits == 0 || is_dense(bits) || matches!(opcode, Opcode::AND | Opcode::OR | Opcode::XOR);
+        if lanes.is_empty() && is_whole && own.is_vector() {
+            return Ok(self.b.reduce(opcode, vector));
+        }
+        lanes.extend((0..own.lanes()).map(|index| self.lane(vector, index)));
         Ok(lanes[1..].iter().fold(lanes[0], |total, &lane| match bits {
-            0 if spreads => self.ordered_extreme(opcode, total, lane, true),
             0 => self.b.binary(opcode, total, lane),
             _ => self.arithmetic(opcode, total, lane, bits),
         }))
@@ -93,6 +98,12 @@ impl Reader<'_> {
     /// The index of the first lane of `mask` that is true, or else the number of lanes.
     pub(super) fn first_set_lane(&mut self, mask: Value, ty: Type) -> Value {
         let lanes = self.b.type_of(mask).lanes();
+        if (2..u64::BITS).contains(&lanes) {
+            let bits = self.b.bitmask(Type::I64, mask);
+            let stopped = self.b.or(bits, 1 << lanes);
+            let index = self.b.with(Flags::UNCHECKED).ctz(stopped);
+            return self.resize(index, u64::BITS, ty, false);
+        }
         (0..lanes).rev().fold(self.b.constant(ty, i64::from(lanes)), |later, index| {
             let is_set = self.lane(mask, index);
             self.b.select(is_set, self.b.constant(ty, i64::from(index)), later)
