@@ -285,6 +285,11 @@ opcodes! {
     SNARROW "snarrow";
     /// `d = unarrow a`: the unsigned integer of half the width that is nearest to the signed `a`.
     UNARROW "unarrow";
+    /// `d = masked_load address, offset, mask`: a `load` of the lanes that the mask or the vector of `i1` picks, with zero
+    /// in the others, which cannot fault. The address may be a vector, with one for each lane.
+    MASKED_LOAD "masked_load" READS;
+    /// `masked_store value, address, offset, mask`: the same for a `store`.
+    MASKED_STORE "masked_store" WRITES;
 
     /// `d = sdot a, b`. `d` has the size of `a` in fewer lanes, each the sum of the signed products of those that it covers.
     SDOT "sdot" COMMUTES;

@@ -86,6 +86,10 @@ impl Reader<'_> {
             (Opcode::FADD | Opcode::FSUB | Opcode::FMUL | Opcode::FDIV | Opcode::FREM, _) => {
                 self.b.binary(opcode, a, b)
             }
+            // Unrolled loops index this way, and an address absorbs the sum.
+            (Opcode::OR, Some(1..=0xFFF)) if promises.disjoint && self.b.type_of(a) == self.b.word() => {
+                self.b.add(a, b)
+            }
             (Opcode::SDIV, Some(divisor @ 1..)) if promises.exact => {
                 self.exact_division(a, divisor, self.int_bits(ty)?)
             }

@@ -12,6 +12,7 @@ use crate::types::{Shape, Ty};
 #[derive(Clone, Copy, Default)]
 pub struct Promises {
     pub exact: bool,
+    pub disjoint: bool,
     pub non_negative: bool,
 }
 
@@ -22,9 +23,10 @@ impl Reader<'_> {
         loop {
             match self.lex.word() {
                 b"exact" => promises.exact = true,
+                b"disjoint" => promises.disjoint = true,
                 b"nneg" => promises.non_negative = true,
-                b"nuw" | b"nsw" | b"inbounds" | b"nusw" | b"disjoint" | b"samesign" | b"nnan" | b"ninf" | b"nsz"
-                | b"arcp" | b"contract" | b"afn" | b"fast" | b"reassoc" => {}
+                b"nuw" | b"nsw" | b"inbounds" | b"nusw" | b"samesign" | b"nnan" | b"ninf" | b"nsz" | b"arcp"
+                | b"contract" | b"afn" | b"fast" | b"reassoc" => {}
                 b"inrange" => {
                     self.lex.advance();
                     self.lex.skip()?;

@@ -65,7 +65,8 @@ impl Reader<'_> {
         let mask = self.ty()?;
         let (index, lanes) = self.vector_shape(mask)?;
         let undefined = if self.b.type_of(a).is_ref() { 0 } else { Builder::ANY_LANE };
-        let pick = |this: &mut Self, ty| this.operand(ty).map(|pick| pick.number().map_or(undefined, |pick| pick as u32));
+        let pick =
+            |this: &mut Self, ty| this.operand(ty).map(|pick| pick.number().map_or(undefined, |pick| pick as u32));
         let mut picks = Vec::new();
         if self.lex.at(b'<') {
             self.members(mask, |this, _, _| pick(this, index).map(|pick| picks.push(pick)))?;
@@ -110,30 +111,16 @@ impl Reader<'_> {
         })
     }
 
-    /// A masked load, store, gather or scatter. A lane that is off goes to a spare place in the frame, so that no
-    /// branch is needed. `data` is what is stored, or what a load's lanes are when they are off.
+    /// A masked load, store, gather or scatter. `data` is what is stored, or what a load's lanes are when they are off.
     pub(super) fn masked_access(&mut self, loads: bool, ty: Ty, [data, place, mask]: [Value; 3]) -> Result<Made> {
-        let (lane, lanes) = self.vector_shape(ty)?;
+        self.vector_shape(ty)?;
         self.check_lanes_are_bytes(ty)?;
-        let (machine, size) = (self.machine(lane)?, self.types[lane].size);
-        let spare = self.b.stack_object(16, 16);
-        let spare = self.bitcast(self.b.type_of(place).lane(), spare);
-        let mut loaded = Vec::new();
-        for index in 0..lanes {
-            let address = if self.b.type_of(place).is_vector() {
-                self.lane(place, index)
-            } else {
-                self.b.ptr_add(place, (u64::from(index) * size) as i64)
-            };
-            let (on, given) = (self.lane(mask, index), self.lane(data, index));
-            let address = self.b.select(on, address, spare);
-            if loads {
-                let value = self.b.with(Flags::NONE).load(machine, address, 0);
-                loaded.push(self.b.select(on, value, given));
-            } else {
-                self.b.with(Flags::NONE).store(given, address, 0);
-            }
+        if !loads {
+            self.b.masked_store(data, place, mask);
+            return Ok(NOTHING);
         }
-        Ok(if loads { (ty, Def::Value(self.b.build_vector(&loaded))) } else { NOTHING })
+        let loaded = self.b.masked_load(self.machine(ty)?, place, mask);
+        let is_complete = matches!(data, Operand::Undef(_) | Operand::Const(_, 0));
+        Ok((ty, Def::Value(if is_complete { loaded } else { self.b.select(mask, loaded, data) })))
     }
 }

@@ -95,6 +95,19 @@ impl Builder {
         self.operation(Opcode::BITMASK, ty, &[vector])
     }
 
+    /// Reads the lanes for which the vector of `i1` is true, and gives zero in the others, which cannot fault. `address` is
+    /// that of the vector, or a vector with that of each lane. It needs no alignment.
+    pub fn masked_load(&mut self, ty: Type, address: Value, mask: Value) -> Value {
+        self.check_value(mask);
+        self.define(Opcode::MASKED_LOAD, ty, &[address], &[Operand::Imm(0), mask])
+    }
+
+    /// Writes those lanes, and does not touch the others.
+    pub fn masked_store(&mut self, value: Value, address: Value, mask: Value) {
+        self.check_value(mask);
+        self.effect(Opcode::MASKED_STORE, &[value, address], &[Operand::Imm(0), mask]);
+    }
+
     /// Whether any lane of a vector of integers is not zero.
     pub fn any_true(&mut self, vector: Value) -> Value {
         self.test_lanes(Opcode::OR, vector)

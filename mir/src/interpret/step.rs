@@ -60,6 +60,8 @@ impl Interpreter<'_> {
                 let address = self.access(f, inst, address, offset, ty)?;
                 self.load(ty, address)?
             }
+            (Opcode::MASKED_LOAD, _) => self.masked_load(f, ty, uses)?,
+            (Opcode::MASKED_STORE, _) => return self.masked_store(f, uses),
             (Opcode::ATOMIC_RMW | Opcode::CMPXCHG, &[address, operand, last]) => {
                 let address = self.access(f, inst, address, 0, ty)?;
                 let (old, operand) = (self.load(ty, address)?, self.defined(operand)?.bits());
@@ -243,12 +245,12 @@ impl Interpreter<'_> {
         Ok(address)
     }
 
-    fn load(&self, ty: Type, address: u64) -> Result<Value, Stop> {
+    pub(super) fn load(&self, ty: Type, address: u64) -> Result<Value, Stop> {
         let word = self.module.word;
         Ok(Value::from_bytes(ty, self.memory.bytes(address, ty.bytes(word).into())?, word))
     }
 
-    fn store(&mut self, value: &Value, address: u64) -> Result<(), Stop> {
+    pub(super) fn store(&mut self, value: &Value, address: u64) -> Result<(), Stop> {
         let place = self.memory.bytes_mut(address, value.ty().bytes(self.module.word).into())?;
         place.iter_mut().zip(value.bytes()).for_each(|(place, byte)| *place = byte);
         Ok(())

@@ -16,7 +16,9 @@ pub(super) fn bare_number(f: &MachineFunction, op: Opcode, defs: &[Operand], use
     let result = register(defs.first());
     let ty = match (op, index) {
         _ if op.row().is_some() => return Bare::Imm,
-        (Opcode::LOAD | Opcode::SET_PINNED, 1) | (Opcode::STORE, 2) => return Bare::Imm,
+        (Opcode::LOAD | Opcode::MASKED_LOAD | Opcode::SET_PINNED, 1) | (Opcode::STORE | Opcode::MASKED_STORE, 2) => {
+            return Bare::Imm;
+        }
         (Opcode::GET_PINNED, _) | (Opcode::SHUFFLE, 2..) => return Bare::Imm,
         (Opcode::RET, _) => f.signature.results.get(index).copied(),
         (Opcode::BRANCH | Opcode::SELECT, 0) => Some(Type::I1),

@@ -79,6 +79,7 @@ impl Verifier {
                 let fits = ty(0).is_some_and(|ty| access(f, inst, ty, &uses[1..], Ordering::Release));
                 (fits, "takes a value, an address and a 32-bit offset; an atomic one releases a scalar of 8 to 64 bits")
             }
+            Opcode::MASKED_STORE => super::vectors::masked_access(f, inst, ty(0), uses.get(1..).unwrap_or_default()),
             Opcode::MEMCPY | Opcode::MEMMOVE => {
                 let fits = uses.len() == 3 && is_address(ty(0)) && is_address(ty(1)) && ty(2) == word;
                 (fits, "takes two addresses and a pointer-sized integer")
@@ -230,7 +231,8 @@ fn with_result(f: &MachineFunction, inst: Inst, result: Type) -> (bool, &'static
             pinned(f, result, uses),
             "takes the number of a register that the function pins, and gives a ptr or a pointer-sized integer",
         ),
-        _ if opcode.is_optional() => super::vectors::check(f, opcode, uses, result),
+        O::MASKED_LOAD => super::vectors::masked_access(f, inst, Some(result), uses),
+        _ if opcode.is_optional() && opcode != O::MASKED_STORE => super::vectors::check(f, opcode, uses, result),
         _ => (false, "does not have one result"),
     }
 }

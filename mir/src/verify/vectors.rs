@@ -1,10 +1,29 @@
 //! The operands and types of the [optional](Opcode::is_optional) operations, which came with vector units.
 
 use super::generic::{all_are, is_number, value_type};
-use crate::{MachineFunction, Opcode, Operand, Type};
+use crate::{Inst, MachineFunction, Opcode, Operand, Type};
 
 fn is_index(ty: Option<Type>) -> bool {
     ty.is_some_and(|ty| is_number(ty) && !ty.is_vector())
+}
+
+/// Whether a masked access of a `ty` at `place` is well formed, and the rule for it.
+pub(super) fn masked_access(
+    f: &MachineFunction,
+    inst: Inst,
+    ty: Option<Type>,
+    place: &[Operand],
+) -> (bool, &'static str) {
+    let fits = |ty: Type| {
+        let &[address, Operand::Imm(offset), mask] = place else { return None };
+        let (address, mask) = (value_type(f, address)?, value_type(f, mask)?);
+        let is_address = address.is_pointer() && (!address.is_vector() || address == ty.with_lane(address));
+        let is_mask = mask == ty.with_lane(Type::I1) || mask == ty.as_int(f.word);
+        Some(is_address && is_mask && ty.is_vector() && ty.lane() != Type::I1 && i32::try_from(offset).is_ok())
+    };
+    let rule = "moves a vector of lanes wider than i1, takes one address or one for each lane, a 32-bit offset and a mask, \
+                and is neither volatile nor atomic";
+    (ty.and_then(fits) == Some(true) && !f[inst].flags.is_pinned(), rule)
 }
 
 /// Whether the operation is well formed, and the rule for it.

@@ -82,7 +82,7 @@ impl Splitter<'_> {
         }
     }
 
-    fn cast(&mut self, to: Type, mut value: Operand) -> Operand {
+    pub(super) fn cast(&mut self, to: Type, mut value: Operand) -> Operand {
         if self.f.type_of(value).is_vector()
             && let Some((Opcode::BITCAST, &[original])) = self.def(value)
         {

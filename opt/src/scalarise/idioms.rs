@@ -3,36 +3,11 @@
 //! Each idiom is rebuilt from its narrow operands. The wide instructions are then dead, unless something else reads them.
 
 use arrayvec::ArrayVec;
-use tiedown_mir::entities::Table;
 use tiedown_mir::target::Optional;
-use tiedown_mir::{Inst, MachineFunction, Opcode, Operand, Type, VReg};
+use tiedown_mir::{Inst, Opcode, Operand, Type};
 
 use super::Splitter;
 use super::pieces::{Split, piece_type};
-
-/// Finds the vectors of which only the sum of the lanes matters, as with the terms of a loop's reduction.
-#[derive(Default)]
-pub(super) struct Sums {
-    /// Whether a register's own lanes matter. Empty if there is no `sum`.
-    exposed: Table<VReg, bool>,
-    work: Vec<VReg>,
-}
-
-impl Sums {
-    pub fn compute(&mut self, f: &MachineFunction) {
-        self.exposed.reset(if f.contains(Opcode::SUM) { f.vregs.len() } else { 0 }, false);
-        let vectors =
-            |inst| f.uses(inst).iter().filter_map(|value| value.vreg()).filter(|&v| f.vregs[v].ty.is_vector());
-        let passes_on = |inst| matches!(f.opcode(inst), Opcode::ADD | Opcode::PHI | Opcode::SUM);
-        let insts = f.layout.iter().filter(|_| f.contains(Opcode::SUM)).flat_map(|&block| f.insts(block));
-        self.work.extend(insts.copied().filter(|&inst| !passes_on(inst)).flat_map(vectors));
-        while let Some(vreg) = self.work.pop() {
-            if !std::mem::replace(&mut self.exposed[vreg], true) && passes_on(f.vregs[vreg].def) {
-                self.work.extend(vectors(f.vregs[vreg].def));
-            }
-        }
-    }
-}
 
 impl Splitter<'_> {
     /// The value of `inst`, if it ends an idiom.
@@ -40,9 +15,11 @@ impl Splitter<'_> {
         use Opcode as O;
         let result = self.f.result(inst);
         let ty = Some(self.f.vregs[result].ty).filter(|&ty| ty.lanes() > 1 && self.step(ty) > 1)?;
-        let is_summed = self.tables.sums.exposed.get(result) == Some(&false) && ty.lane() == Type::I32;
+        let is_summed = self.tables.survey.is_summed(result) && ty.lane() == Type::I32;
         match (self.f.opcode(inst), self.f.uses(inst)) {
-            (O::TRUNC, &[wide]) => self.saturation(ty, wide).or_else(|| self.narrowed(ty, wide)),
+            (O::TRUNC, &[wide]) => {
+                self.saturation(ty, wide).or_else(|| self.narrowed(ty, wide)).or_else(|| self.packed(ty, wide))
+            }
             (O::ADD, &[a, b]) => {
                 let flag =
                     |value| self.extended(O::ZEXT, ty.with_lane(Type::I1), value).filter(|_| value.vreg().is_some());
@@ -95,11 +72,33 @@ impl Splitter<'_> {
         let half = 1 << (self.f.bits(ty) - 1);
         let ranges = [(O::SNARROW, (-half, half - 1)), (O::UNARROW, (0, 2 * half - 1))];
         let (opcode, _) = ranges.into_iter().find(|range| range.1 == bounds)?;
-        let mut value = self.split_of(value);
-        if self.f.bits(wide) > 2 * self.f.bits(ty) {
-            value = self.lanewise(O::SNARROW, ty.with_lane(Type::I16), &[value]);
+        let value = self.split_of(value);
+        Some(self.saturate(opcode, ty, value))
+    }
+
+    /// `snarrow` or `unarrow` from lanes of up to 32 bits.
+    fn saturate(&mut self, opcode: Opcode, ty: Type, mut value: Split) -> Split {
+        if self.f.bits(value.ty) > 2 * self.f.bits(ty) {
+            value = self.lanewise(Opcode::SNARROW, ty.with_lane(Type::I16), &[value]);
         }
-        Some(self.lanewise(opcode, ty, &[value]))
+        self.lanewise(opcode, ty, &[value])
+    }
+
+    /// A truncation of several pieces as a narrowing that never saturates, which joins them as it goes.
+    fn packed(&mut self, ty: Type, wide: Operand) -> Option<Split> {
+        let (from, bits) = (self.f.type_of(wide), self.f.bits(ty));
+        let range = (self.f.bits(from) <= 32 && from.lanes() > self.step(from))
+            .then(|| self.tables.narrowing.range(self.f, wide))?;
+        let value = self.split_of(wide);
+        Some(match bits {
+            _ if range.fits_signed(bits) => self.saturate(Opcode::SNARROW, ty, value),
+            8 if range.fits_unsigned(bits) => self.saturate(Opcode::UNARROW, ty, value),
+            8 if self.f.bits(from) == 32 => {
+                let low_bytes = self.with(Opcode::AND, value, 0xff);
+                self.saturate(Opcode::UNARROW, ty, low_bytes)
+            }
+            _ => return None,
+        })
     }
 
     /// The truncation of a mean, a distance or the high half of a product of extended values.

@@ -67,7 +67,7 @@ impl Splitter<'_> {
                 let start = self.spill(vector);
                 let address = self.lane_address(start, ty.lane(), index, last);
                 self.tables.out.emit(self.f, Opcode::STORE, &[value, address, Operand::Imm(0)], self.aligned(ty));
-                self.load_pieces(ty, (start, 0, self.aligned(ty)))
+                self.load_pieces(ty, self.step(ty), (start, 0, self.aligned(ty)))
             }
             None => self.collect(ty, 1, |this, lane, _| {
                 let old = this.slice(vector, lane, 1);
@@ -117,15 +117,20 @@ impl Splitter<'_> {
     }
 
     fn aligned(&self, ty: Type) -> Flags {
-        Flags::aligned(ty.lane().bytes(self.f.word))
+        Flags::aligned(ty.lane().bytes(self.f.word).min(self.target.abi().stack_align))
     }
 
     /// Puts a vector in the frame, and gives its address.
     fn spill(&mut self, vector: Split) -> Operand {
+        let scratch = self.scratch_for(vector.ty);
+        self.store_pieces(vector, (scratch, 0, self.aligned(vector.ty)));
+        scratch
+    }
+
+    pub(super) fn scratch_for(&mut self, ty: Type) -> Operand {
         let empty = StackObjectData { size: 0, align: self.target.abi().stack_align, kind: StackKind::Local };
         let scratch = *self.scratch.get_or_insert_with(|| self.f.stack.push(empty));
-        self.f.stack[scratch].size = self.f.stack[scratch].size.max(vector.ty.bytes(self.f.word));
-        self.store_pieces(vector, (Operand::Stack(scratch, 0), 0, self.aligned(vector.ty)));
+        self.f.stack[scratch].size = self.f.stack[scratch].size.max(ty.bytes(self.f.word));
         Operand::Stack(scratch, 0)
     }
 

@@ -1,9 +1,10 @@
 //! Loads and stores. One that is volatile or has a trap code stays one access if a piece or an integer has its size.
 
-use tiedown_mir::{Opcode, Operand, Result, Type};
+use tiedown_mir::target::Optional;
+use tiedown_mir::{Flags, Inst, Opcode, Operand, Result, Type};
 
 use super::Splitter;
-use super::pieces::{Split, chunks};
+use super::pieces::{Split, chunks, piece_type};
 use crate::parts::{Access, access_at, before_pieces};
 
 impl Splitter<'_> {
@@ -13,8 +14,16 @@ impl Splitter<'_> {
             return Ok(self.low_bits(bytes));
         }
         let accessed = self.accessed_as(Opcode::LOAD, ty, whole)?;
-        let value = self.load_pieces(accessed, whole);
+        let value = self.load_pieces(accessed, self.step(accessed), whole);
         Ok(if accessed == ty { value } else { self.reinterpret(ty, value) })
+    }
+
+    /// Makes a load that is only widened in the pieces that are, so that no shuffle comes between, if it is such a load.
+    pub(super) fn load_for_widening(&mut self, load: Inst, whole @ (.., flags): Access) -> bool {
+        let result = self.f.result(load);
+        let (ty, wide) = (self.f.vregs[result].ty, self.tables.survey.only_widened(result));
+        let step = wide.map(|wide| self.step(wide)).filter(|&step| step < self.step(ty) && !flags.is_pinned());
+        step.map(|step| self.tables.splits[result] = Some(self.load_pieces(ty, step, whole))).is_some()
     }
 
     pub(super) fn store(&mut self, value: Operand, whole: Access) -> Result<()> {
@@ -28,6 +37,54 @@ impl Splitter<'_> {
         Ok(())
     }
 
+    /// A `masked_store` of `stored`, or else a `masked_load`, whose value it gives.
+    pub(super) fn masked_access(&mut self, ty: Type, stored: Option<Operand>, whole: Access, mask: Operand) -> Split {
+        let opcode = if stored.is_some() { Opcode::MASKED_STORE } else { Opcode::MASKED_LOAD };
+        let (stored, mask, step) = (stored.map(|value| self.split_of(value)), self.split_of(mask), self.step(ty));
+        let (address, stride) = (self.f.type_of(whole.0), ty.lane().bytes(self.f.word));
+        let selects = |(_, lanes)| {
+            let piece = piece_type(ty, lanes);
+            lanes > 1
+                && self.target.selects(Optional::new(opcode, piece, if stored.is_some() { piece } else { address }))
+        };
+        if address.is_vector() || !chunks(ty.lanes(), step).all(selects) {
+            let truths = self.held_as(mask, ty.with_lane(Type::I1));
+            return self.masked_lanes(ty, stored, whole, truths);
+        }
+        let mask = self.held_as(mask, ty.as_int(self.f.word));
+        self.collect(ty, step, |this, first, piece| {
+            let (address, offset, _) = access_at(this.f, &mut this.tables.out, whole, first * stride);
+            let place = [address, Operand::Imm(offset), this.slice(mask, first, piece.lanes())];
+            let Some(stored) = stored else { return this.op(opcode, piece, &place) };
+            let value = this.slice(stored, first, piece.lanes());
+            this.tables.out.emit(this.f, opcode, &[value, place[0], place[1], place[2]], Flags::NONE);
+            value
+        })
+    }
+
+    /// A lane that is off goes to a spare place in the frame, so that no branch is needed.
+    fn masked_lanes(&mut self, ty: Type, stored: Option<Split>, (address, offset, _): Access, truths: Split) -> Split {
+        let (spare, addresses, word) = (self.scratch_for(ty.lane()), self.split_of(address), self.f.word);
+        self.collect(ty, 1, |this, lane, ty| {
+            let (own, skip) = if addresses.ty.is_vector() { (lane, 0) } else { (0, lane * ty.bytes(word)) };
+            let (start, on) = (this.slice(addresses, own, 1), this.slice(truths, lane, 1));
+            let place = this.op(
+                Opcode::PTR_ADD,
+                addresses.ty.lane(),
+                &[start, this.f.constant(word, offset + i64::from(skip))],
+            );
+            let place = this.cast(Type::PTR, place);
+            let place = [this.op(Opcode::SELECT, Type::PTR, &[on, place, spare]), Operand::Imm(0)];
+            let Some(stored) = stored else {
+                let value = this.op(Opcode::LOAD, ty, &place);
+                return this.op(Opcode::SELECT, ty, &[on, value, Operand::Const(ty, 0)]);
+            };
+            let value = this.slice(stored, lane, 1);
+            this.tables.out.emit(this.f, Opcode::STORE, &[value, place[0], place[1]], Flags::NONE);
+            value
+        })
+    }
+
     /// The type whose pieces an access moves, having prepared for there being several.
     fn accessed_as(&mut self, opcode: Opcode, ty: Type, whole @ (.., flags): Access) -> Result<Type> {
         if chunks(ty.lanes(), self.step(ty)).nth(1).is_none() {
@@ -39,9 +96,9 @@ impl Splitter<'_> {
         }
     }
 
-    pub(super) fn load_pieces(&mut self, ty: Type, whole: Access) -> Split {
+    pub(super) fn load_pieces(&mut self, ty: Type, step: u32, whole: Access) -> Split {
         let stride = ty.lane().bytes(self.f.word);
-        self.collect(ty, self.step(ty), |this, first, piece| {
+        self.collect(ty, step, |this, first, piece| {
             let (address, offset, flags) = access_at(this.f, &mut this.tables.out, whole, first * stride);
             this.tables.out.value(this.f, Opcode::LOAD, piece, &[address, Operand::Imm(offset)], flags)
         })

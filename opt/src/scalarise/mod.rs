@@ -14,7 +14,9 @@ mod idioms;
 mod lanes;
 mod masks;
 mod memory;
+mod narrowing;
 mod pieces;
+mod survey;
 
 use arrayvec::ArrayVec;
 use tiedown_mir::entities::Table;
@@ -23,8 +25,9 @@ use tiedown_mir::{
     Target, Type, VReg,
 };
 
-use self::idioms::Sums;
+use self::narrowing::Narrowing;
 use self::pieces::Split;
+use self::survey::Survey;
 use crate::parts::Output;
 
 /// The `scalarise` pass.
@@ -43,7 +46,8 @@ struct Tables {
     pieces: Vec<Operand>,
     /// The phis, whose entries name whole vectors until every block has been visited.
     phis: Vec<Split>,
-    sums: Sums,
+    narrowing: Narrowing,
+    survey: Survey,
     out: Output,
 }
 
@@ -64,10 +68,13 @@ impl Pass for Scalarise {
         let pruned = cfg.remove_unreachable(f);
         cfg.rpo().clone_into(&mut self.order);
         let (blocks, tables) = (f.layout.len(), &mut self.tables);
+        if cx.target.vector_bytes() > 0 {
+            tables.narrowing.run(f, &self.order);
+        }
         tables.splits.reset(f.vregs.len(), None);
         tables.pieces.clear();
         tables.phis.clear();
-        tables.sums.compute(f);
+        tables.survey.compute(f, &self.order);
         let mut splitter = Splitter { f, target: cx.target, widest: cx.target.vector_bytes(), tables, scratch: None };
         for &block in &self.order {
             splitter.f.insts(block).clone_into(&mut self.old);
@@ -94,7 +101,7 @@ struct Splitter<'a> {
     /// The bytes in the widest piece, or zero.
     widest: u32,
     tables: &'a mut Tables,
-    /// Where lanes with unknown indices are found.
+    /// Where lanes with unknown indices are found, and where those that are masked off go.
     scratch: Option<StackObject>,
 }
 
@@ -111,7 +118,19 @@ impl Splitter<'_> {
             (O::STORE, &[value, address, Operand::Imm(offset)]) => {
                 return self.store(value, (address, offset, data.flags));
             }
+            (O::LOAD, &[_, address, Operand::Imm(offset)])
+                if self.load_for_widening(inst, (address, offset, data.flags)) =>
+            {
+                return Ok(());
+            }
             (O::LOAD, &[_, address, Operand::Imm(offset)]) => self.load(ty, (address, offset, data.flags))?,
+            (O::MASKED_LOAD, &[_, address, Operand::Imm(offset), mask]) => {
+                self.masked_access(ty, None, (address, offset, data.flags), mask)
+            }
+            (O::MASKED_STORE, &[value, address, Operand::Imm(offset), mask]) => {
+                self.masked_access(ty, Some(value), (address, offset, data.flags), mask);
+                return Ok(());
+            }
             (O::PHI, _) => self.phi(ty, operands),
             (opcode, &[_, flag, a, b]) if flag.is_def() => self.overflowing(opcode, flag, a, b),
             (opcode, _) => match self.idiom(inst) {

@@ -51,6 +51,13 @@ fn sources(picks: &[Option<Pick>]) -> ArrayVec<Operand, MAX_LANES> {
     sources
 }
 
+/// Whether the picks are neighbouring lanes of one source, in order.
+fn is_run(picks: &[Option<Pick>]) -> bool {
+    let mut starts =
+        (0..).zip(picks).filter_map(|(at, pick)| pick.map(|(source, lane)| (source, lane.wrapping_sub(at))));
+    starts.next().is_none_or(|first| starts.all(|start| start == first))
+}
+
 /// Whether all of the lanes that are defined are the same.
 fn is_uniform(lanes: &[Operand]) -> bool {
     let mut defined = lanes.iter().filter(|lane| !matches!(lane, Operand::Undef(_)));
@@ -193,39 +200,47 @@ impl Splitter<'_> {
         let is_shuffled = |pick: Pick| matches!(self.def(pick.0), Some((Opcode::SHUFFLE, _)));
         let back = |pick: Pick| if is_shuffled(pick) { defined(self.origin(pick)) } else { Some(pick) };
         let earlier: Picks = picks.iter().map(|pick| pick.and_then(back)).collect();
-        self.combine(ty, if sources(&earlier).len() == 1 { &earlier } else { &picks })
+        // But a run of lanes is cheap to take, and the other runs of that shuffle will be taken too.
+        let is_simpler = sources(&earlier).len() == 1 && (is_run(&earlier) || !is_run(&picks));
+        self.combine(ty, if is_simpler { &earlier } else { &picks })
     }
 
     /// The same, of lanes of one or more vectors.
     fn combine(&mut self, ty: Type, picks: &[Option<Pick>]) -> Operand {
-        let (all, (low, high)) = (sources(picks), picks.split_at(picks.len() / 2));
+        let all = sources(picks);
+        let is_early = |pick: Pick| all[..all.len() / 2].contains(&pick.0);
+        let group = |early: bool| picks.iter().flatten().copied().filter(move |&pick| is_early(pick) == early);
         let numbered = || (0..).zip(picks).filter_map(|(at, pick)| Some((at, (*pick)?)));
         let only = |keep: &dyn Fn(Operand) -> bool| -> Picks {
             picks.iter().map(|pick| pick.filter(|pick| keep(pick.0))).collect()
         };
         let same_types = all.iter().all(|&source| self.f.type_of(source) == self.f.type_of(all[0]));
+        let is_blend = same_types && numbered().all(|(at, (source, lane))| at == lane && self.f.type_of(source) == ty);
         match all[..] {
             [] => Operand::Undef(ty),
-            [a] if self.f.type_of(a) == ty && numbered().all(|(at, (_, lane))| at == lane) => a,
+            [a] if is_blend => a,
             [_] | [_, _] if same_types => self.shuffle_of(ty, picks),
-            _ if low.len() > 1
-                && sources(low).iter().all(|source| !sources(high).contains(source))
-                && [low, high].iter().all(|half| half.iter().any(Option::is_some)) =>
-            {
-                let (half, lanes) = (piece_type(ty, low.len() as u32), 0..low.len() as u32);
-                let halves = [low, high].map(|picks| self.combine(half, picks));
-                let joined = halves.iter().flat_map(|&half| lanes.clone().map(move |lane| Some((half, lane))));
-                self.shuffle_of(ty, &joined.collect::<Picks>())
-            }
             // Blends are cheap, so lanes that all have different numbers are brought together before they are moved.
             _ if same_types
                 && self.f.type_of(all[0]) == ty
-                && numbered().any(|(at, (_, lane))| at != lane)
+                && !is_blend
                 && numbered().all(|(_, a)| numbered().all(|(_, b)| a.1 != b.1 || a.0 == b.0)) =>
             {
                 let in_place = (0..ty.lanes()).map(|lane| picks.iter().flatten().copied().find(|pick| pick.1 == lane));
                 let blended = self.combine(ty, &in_place.collect::<Picks>());
                 self.shuffle_of(ty, &picks.iter().map(|pick| pick.map(|pick| (blended, pick.1))).collect::<Picks>())
+            }
+            // Each half of the sources is shuffled into half as many lanes, and those are merged.
+            _ if picks.len() > 2 && !is_blend && [true, false].iter().all(|&early| group(early).count() == picks.len() / 2) => {
+                let half = piece_type(ty, ty.lanes() / 2);
+                let halves = [false, true].map(|early| self.combine(half, &group(early).map(Some).collect::<Picks>()));
+                let mut next = [0; 2];
+                let mut place = |pick: Pick| {
+                    let early = usize::from(is_early(pick));
+                    next[early] += 1;
+                    (halves[early], next[early] - 1)
+                };
+                self.shuffle_of(ty, &picks.iter().map(|pick| pick.map(&mut place)).collect::<Picks>())
             }
             [.., last] => {
                 let others = self.combine(ty, &only(&|source| source != last));

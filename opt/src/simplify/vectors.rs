@@ -81,6 +81,7 @@ impl Simplifier<'_> {
                 (same || is_plain && original != op.a)
                     .then(|| if same { original } else { self.build(O::BITCAST, op.ty, &[original]) })
             }
+            (O::BITSELECT, _) if let Some(value) = self.masked_update(op) => Some(value),
             (O::SELECT | O::BITSELECT, _) => match op.a.number() {
                 Some(0) => Some(op.c),
                 _ => (op.b == op.c || op.a == crate::identities::ones(self.f.type_of(op.a))).then_some(op.b),
@@ -100,6 +101,17 @@ impl Simplifier<'_> {
             }
             _ => None,
         }
+    }
+
+    /// `mask ? x + y : x` as `x + (mask & y)`, since blending costs more than `and`.
+    fn masked_update(&mut self, op: Op) -> Option<Operand> {
+        use Opcode as O;
+        let (opcode @ (O::ADD | O::SUB | O::OR | O::XOR), &[x, y]) = self.def(op.b)? else { return None };
+        let change = if x == op.c { y } else { (y == op.c && opcode.commutes()).then_some(x)? };
+        (op.flags.unchecked && self.is_sole_use(op.b)).then(|| {
+            let masked = self.binary(O::AND, op.a, change);
+            self.binary(opcode, op.c, masked)
+        })
     }
 
     /// An earlier result of the same operation, or else `None` after making that of `inst` so. The table is only asked

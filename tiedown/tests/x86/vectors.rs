@@ -142,7 +142,9 @@ fn float_arithmetic() {
             "fadd fsub fmul fdiv fminimum fmaximum copysign".split(' ').for_each(|op| add(format!("%r = {op} %a, %b")));
             "fneg fabs sqrt floor ceil ftrunc nearest".split(' ').for_each(|op| add(format!("%r = {op} %a")));
             ["fmin", "fmax"].iter().for_each(|op| add(format!("%x = {op} %a, %b|%r = fadd %x, 0.0")));
-            add("%r = fma %a, %b, %c".into());
+            for uses in ["%a, %b, %c", "%n, %b, %c", "%b, %n, %c", "%b, %c, %n"] {
+                add(format!("%n = fneg %a|%r = fma {uses}"));
+            }
             FloatCond::ALL.iter().for_each(|cond| add(format!("%m = fcmp %a, %b, {cond}|%r = select %m, %a, %b")));
         }
         check(lane, &kernels, 12);
@@ -180,6 +182,36 @@ fn conversions() {
 }
 
 #[test]
+fn promoted_arithmetic() {
+    let (mut random, ty, wide) = (fastrand::Rng::with_seed(2), Type::I8.vector(16), Type::I32.vector(16));
+    let mut step = |at: usize| {
+        let constant = random.choice(["1", "3", "8", "15", "16", "127", "129", "255", "257", "-2", "-128"]).unwrap();
+        let (last, other) = (format!("%v{}", at - 1), format!("%v{}", random.usize(..at)));
+        let (any, cond) = (random.choice([&other, constant]).unwrap(), random.choice(IntCond::ALL).unwrap());
+        match random.u8(..8) {
+            0 | 1 => format!(
+                "|%v{at} = {} {last}, {constant}",
+                random.choice(["shl", "lshr", "ashr", "udiv", "sdiv"]).unwrap()
+            ),
+            2 => format!("|%m{at} = icmp {last}, {any}, {cond}|%v{at} = select %m{at}, {last}, {other}"),
+            3 => format!("|%v{at} = {} {last}, {any}", random.choice(["smin", "smax", "umin", "umax"]).unwrap()),
+            4 if at.is_multiple_of(2) => format!("|%v{at} = abs {last}"),
+            _ => format!(
+                "|%v{at} = {} {last}, {any}",
+                random.choice(["add", "sub", "mul", "mul", "and", "or", "xor"]).unwrap()
+            ),
+        }
+    };
+    let kernels = (0..150).map(|index| {
+        let [first, second] = [index % 2, index / 2 % 2].map(|signed| ["zext", "sext"][signed]);
+        let steps: String = (2..5).map(&mut step).collect();
+        let result = ty.with_lane([Type::I8, Type::I16][index / 4 % 2]);
+        kernel(ty, result, format!("%v0:{wide} = {first} %a|%v1:{wide} = {second} %b{steps}|%r = trunc %v4"))
+    });
+    check(Type::I8, &kernels.collect::<Vec<_>>(), 3);
+}
+
+#[test]
 fn lanes() {
     for lane in INTS.into_iter().chain(FLOATS) {
         let mut kernels = Vec::new();
@@ -189,6 +221,9 @@ fn lanes() {
                 kernels.push(kernel(ty, ty, format!("%x:{lane} = load %p, 40|%r = insert_lane %a, %x, {index}")));
             }
             kernels.push(kernel(ty, ty, format!("%x:{lane} = load %p, 40|%r = splat %x")));
+            let mask = if lane.is_float() { "%m = fcmp %a, %b, olt" } else { "%m = icmp %a, %b, slt" };
+            kernels.push(kernel(ty, ty, format!("{mask}|%r = masked_load %p, 64, %m")));
+            kernels.push(kernel(ty, ty, format!("{mask}|masked_store %c, @output, 0, %m|%r = load @output")));
             let parts =
                 (0..ty.lanes() as usize).map(|lane| ["%x", "%y", "%y", "5"][lane % 4]).collect::<Vec<_>>().join(", ");
             kernels.push(kernel(

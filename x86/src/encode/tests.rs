@@ -102,8 +102,8 @@ fn check(row: &Row, chosen: &[&Vec<Operand>]) {
     if row.vex && !ROWS[row.op.at(row.width).row().unwrap()].vex && row.vvvv == 0 {
         explicit.insert(0, explicit[0]);
     }
-    if matches!(row.op, Op::XCHG | Op::XADD) {
-        explicit.reverse();
+    if matches!(row.op, Op::XCHG | Op::XADD | Op::PMASKMOVD_MR) {
+        explicit.rotate_right(1);
     }
     assert!(mnemonic.eq_ignore_ascii_case(&format!("{:?}", decoded.mnemonic())), "{name} gave {decoded}");
     assert_eq!(decoded.has_lock_prefix(), family.prefix == 0xF0);

@@ -63,6 +63,14 @@ pub(super) const fn fused(opcode: u32) -> Family {
     packed(opcode, const { &[TIED_DST.class(VR256), TIED.class(VR256), V_VVVV, V_RM] }).only(V128, V256)
 }
 
+/// An access of the 32-bit lanes that a mask picks, which serves for 64-bit ones too.
+pub(super) const fn masked(opcode: u32, args: &'static [Arg]) -> Family {
+    packed(opcode, args).only(V128, V256)
+}
+
+pub(super) const MASKED_LOAD: &[Arg] = &[V_DST, V_VVVV, MEM];
+/// Unlike in Intel's order the address is last, since only one operand may follow it.
+pub(super) const MASKED_STORE: &[Arg] = &[V_VVVV, V_SRC, MEM];
 pub(super) const LOAD: &[Arg] = &[X_DST, MEM];
 pub(super) const STORE: &[Arg] = &[MEM, X_SRC];
 pub(super) const SIGNS: &[Arg] = &[DST.width(W32), RM_REG.class(VR256)];
@@ -76,6 +84,7 @@ macro_rules! table_with_vectors {
         MOVDQU_MR = packed(0x0F7F, &[MEM, V_SRC]).prefix(0xF3).writes();
         /// Clears the upper half.
         MOVDQU_LOW = packed(0x0F6F, &[V_DST.width(V256), X_RM]).prefix(0xF3).only(V128, V128);
+        PMASKMOVD = masked(0x0F388C, MASKED_LOAD);  PMASKMOVD_MR = masked(0x0F388E, MASKED_STORE).writes();
         MOVD_IN = short(0x0F6E, 4, &[X_DST, RM.width(W32)]);
         MOVQ_IN = short(0x0F6E, 8, &[X_DST, RM.width(W64)]).rex_w();
         MOVD_LOW = short(0x0F7E, 4, &[DST.field(Field::Rm).width(W32), X_SRC]);
@@ -119,6 +128,10 @@ macro_rules! table_with_vectors {
         ROUNDPS = packed(0x0F3A08, UNARY_CONTROLLED);  ROUNDPD = packed(0x0F3A09, UNARY_CONTROLLED);
         FMADD213PS = fused(0x0F38A8);  FMADD213PD = fused(0x0F38A8).rex_w();
         FMADD231PS = fused(0x0F38B8);  FMADD231PD = fused(0x0F38B8).rex_w();
+        FMSUB213PS = fused(0x0F38AA);  FMSUB213PD = fused(0x0F38AA).rex_w();
+        FMSUB231PS = fused(0x0F38BA);  FMSUB231PD = fused(0x0F38BA).rex_w();
+        FNMADD213PS = fused(0x0F38AC);  FNMADD213PD = fused(0x0F38AC).rex_w();
+        FNMADD231PS = fused(0x0F38BC);  FNMADD231PD = fused(0x0F38BC).rex_w();
         CVTDQ2PS = singles(0x0F5B, UNARY);  CVTDQ2PD = widening(0x0FE6, 2).prefix(0xF3);
         CVTTPS2DQ = packed(0x0F5B, UNARY).prefix(0xF3);  CVTTPD2DQ = packed(0x0FE6, &[X_DST, V_RM]);
         CVTPS2PD = widening(0x0F5A, 2).prefix(0);  CVTPD2PS = packed(0x0F5A, &[X_DST, V_RM]);

@@ -1,10 +1,11 @@
 //! The optional operations, and the shapes in which vectorisers write shuffles and narrow arithmetic.
 
 use tiedown::mir::builder::{Builder, Value};
-use tiedown::mir::{Opcode, Opcode as O, Type};
+use tiedown::mir::{IntCond, Opcode, Opcode as O, Type};
 
 use super::Generator;
 use super::expressions::is_number;
+use super::memory::Address;
 
 impl Generator<'_> {
     pub(super) fn pooled_constant(&mut self, ty: Type) -> Value {
@@ -64,6 +65,9 @@ impl Generator<'_> {
         match self.choose.within(0..=7) {
             0 if ty.is_vector() => Some(self.splat(ty, depth)),
             0..=2 if !ty.is_vector() => self.reduction(ty, depth),
+            2 if ty.is_vector() && ty.lane() != Type::I1 && ty.bytes(self.word) <= 32 => {
+                Some(self.masked_access(ty, depth))
+            }
             1 if ty.is_vector() => Some(self.shuffle(ty, depth)),
             3 => {
                 let mask = self.expression(ty.as_int(self.word), depth);
@@ -74,6 +78,25 @@ impl Generator<'_> {
             _ if is_number(ty) => self.optional_integer(ty, depth),
             _ => None,
         }
+    }
+
+    /// A masked load, perhaps after a masked store to the same place.
+    fn masked_access(&mut self, ty: Type, depth: usize) -> Value {
+        let Address { base, offset, .. } = self.address(ty.bytes(self.word), false, 0);
+        let mut address = self.b.ptr_add(base, i64::from(offset));
+        if self.choose.one_in(4) {
+            let stride = i64::from(ty.lane().bytes(self.word));
+            let lanes: Vec<_> =
+                (0..i64::from(ty.lanes())).rev().map(|lane| self.b.ptr_add(address, lane * stride)).collect();
+            address = self.b.build_vector(&lanes);
+        }
+        if self.choose.one_in(2) {
+            let (value, mask) = (self.expression(ty, 0), self.truth(ty.with_lane(Type::I1), 0));
+            let value = self.settled(value);
+            self.b.masked_store(value, address, mask);
+        }
+        let mask = self.truth(ty.with_lane(Type::I1), depth);
+        self.b.masked_load(ty, address, mask)
     }
 
     fn optional_float(&mut self, ty: Type, depth: usize) -> Value {
@@ -129,7 +152,8 @@ impl Generator<'_> {
             Some(number) => self.b.constant(wide, number),
             None => self.b.operation(extension, wide, &[narrow]),
         });
-        let result = match self.choose.within(0..=4) {
+        let result = match self.choose.within(0..=7) {
+            5.. => self.small_arithmetic(a, b),
             0 => {
                 let sum = self.b.add(a, self.choose.pick(&[1, 1, 2]));
                 let sum = self.b.add(sum, b);
@@ -152,6 +176,26 @@ impl Generator<'_> {
             }
         };
         self.b.trunc(ty, result)
+    }
+
+    /// A few steps on two values and constants, whose results may or may not fit in 16 bits.
+    fn small_arithmetic(&mut self, mut a: Value, mut b: Value) -> Value {
+        for _ in 0..self.choose.within(1..=4) {
+            let constant =
+                self.b.constant(self.b.type_of(a), self.choose.pick(&[3, 8, 1, 15, 16, 127, 129, 255, 257, -2, -128]));
+            let other = self.choose.pick(&[b, constant]);
+            let next = match self.choose.within(0..=5) {
+                0 => self.b.binary(self.choose.pick(&[O::SHL, O::LSHR, O::ASHR, O::UDIV, O::SDIV]), a, constant),
+                1 => {
+                    let holds = self.b.icmp(self.choose.pick(IntCond::ALL), a, other);
+                    self.b.select(holds, a, b)
+                }
+                2 => self.b.binary(self.choose.pick(&[O::SMIN, O::SMAX, O::UMIN, O::UMAX]), a, other),
+                _ => self.b.binary(self.choose.pick(&[O::ADD, O::SUB, O::MUL, O::AND, O::OR, O::XOR]), a, other),
+            };
+            (a, b) = (if self.choose.one_in(8) { self.b.abs(next) } else { next }, self.choose.pick(&[a, b]));
+        }
+        a
     }
 
     /// A scalar made of all the lanes of a vector.

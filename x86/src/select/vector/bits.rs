@@ -31,6 +31,7 @@ impl Unit<'_, '_, '_> {
         let added = || width - f.bits(self.type_of(a));
         match (f.opcode(def), signed, b.number().map(|amount| amount as u32 & (width - 1))) {
             (O::ZEXT, ..) => added() + if signed { 0 } else { of(a) },
+            (O::SPLAT, ..) => of(a),
             (O::SEXT, true, _) => added() + of(a).max(1),
             (O::LSHR, false, Some(amount)) | (O::ASHR, true, Some(amount)) => {
                 (of(a).max(signed.into()) + amount).min(width)

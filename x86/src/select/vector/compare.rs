@@ -118,7 +118,7 @@ impl Unit<'_, '_, '_> {
             (Slt | Sge, _) => (self.greater(lane, b, a), cond == Sge),
             (_, Some(op)) => {
                 let extreme = self.op(op, &[a, b]);
-                (self.equal(lane, extreme, a), matches!(cond, Ugt | Ult))
+                (self.equal(lane, a, extreme), matches!(cond, Ugt | Ult))
             }
             _ => {
                 let [a, b] = [a, b].map(|value| match value.number() {
@@ -131,18 +131,19 @@ impl Unit<'_, '_, '_> {
         }
     }
 
+    /// This and [`greater`](Self::greater) may take over the load of `b`.
     fn equal(&mut self, lane: Width, a: Operand, b: Operand) -> Operand {
         if lane != W64 || self.level >= Level::Sse41 {
-            return self.op([PCMPEQB, PCMPEQW, PCMPEQD, PCMPEQQ][lane as usize], &[a, b]);
+            return self.folding([PCMPEQB, PCMPEQW, PCMPEQD, PCMPEQQ][lane as usize], &[a, b]);
         }
         let halves = self.op(PCMPEQD, &[a, b]);
         let swapped = self.op(PSHUFD, &[halves, imm(0b10_11_00_01)]);
         self.op(PAND, &[halves, swapped])
     }
 
-    pub(super) fn greater(&mut self, lane: Width, a: Operand, b: Operand) -> Operand {
+    fn greater(&mut self, lane: Width, a: Operand, b: Operand) -> Operand {
         if lane != W64 || self.level >= Level::Sse42 {
-            return self.op([PCMPGTB, PCMPGTW, PCMPGTD, PCMPGTQ][lane as usize], &[a, b]);
+            return self.folding([PCMPGTB, PCMPGTW, PCMPGTD, PCMPGTQ][lane as usize], &[a, b]);
         }
         // Where the high halves are equal, the borrow from the low ones fills that of the difference.
         let tied = [self.op(PCMPEQD, &[a, b]), self.op(PSUBQ, &[b, a])];

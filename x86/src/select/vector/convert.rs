@@ -37,7 +37,8 @@ impl Unit<'_, '_, '_> {
             return self.folding(if signed { sign } else { zero }, &[a]);
         }
         (from as usize..to as usize).fold(whole.unwrap_or(a), |value, lane| {
-            let filler = if signed { self.greater(Width::ALL[lane], self.zero(), value) } else { self.zero() };
+            let filler =
+                if signed { self.op([PCMPGTB, PCMPGTW, PCMPGTD][lane], &[self.zero(), value]) } else { self.zero() };
             let unpacks = if whole.is_some() && lane == from as usize { HIGH_UNPACKS } else { LOW_UNPACKS };
             self.op(unpacks[lane], &[value, filler])
         })

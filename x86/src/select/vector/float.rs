@@ -19,10 +19,25 @@ impl Unit<'_, '_, '_> {
         self.op(by_width(lane, [ROUNDPS, ROUNDPD]), &[a, imm(rounding_mode(opcode))])
     }
 
+    /// What `value` is the `fneg` of, if nothing else reads it.
+    fn negation_of(&self, value: Operand) -> Option<Operand> {
+        self.lower.sole(value, Opcode::FNEG).map(|uses| uses.0).filter(|inner| inner.vreg().is_some())
+    }
+
+    pub(super) fn negate(&mut self, lane: Width, a: Operand) -> Operand {
+        self.op(PXOR, &[a, self.float(lane, -0.0)])
+    }
+
     pub(super) fn fused_multiply_add(&mut self, d: Operand, [a, b, c]: [Operand; 3]) -> Operand {
         let lane = self.lower.width(d);
-        let [onto_addend, onto_factor] =
-            [[FMADD231PS, FMADD231PD], [FMADD213PS, FMADD213PD]].map(|ops| by_width(lane, ops));
+        const NEGATED_PRODUCT: [[Op; 2]; 2] = [[FNMADD231PS, FNMADD231PD], [FNMADD213PS, FNMADD213PD]];
+        let (forms, [a, b, c]) = match [a, b, c].map(|value| self.negation_of(value)) {
+            [.., Some(c)] => ([[FMSUB231PS, FMSUB231PD], [FMSUB213PS, FMSUB213PD]], [a, b, c]),
+            [None, None, _] => ([[FMADD231PS, FMADD231PD], [FMADD213PS, FMADD213PD]], [a, b, c]),
+            [Some(a), ..] => (NEGATED_PRODUCT, [a, b, c]),
+            [_, Some(b), _] => (NEGATED_PRODUCT, [a, b, c]),
+        };
+        let [onto_addend, onto_factor] = forms.map(|ops| by_width(lane, ops));
         let [a, b] = self.commuted(onto_addend, d, a, b);
         let fitness = |value: Operand| if value.is_constant() { 0 } else { self.lower.fitness_to_tie(value, d) };
         let keeps_factor = self.load_for(onto_factor, c).is_some() && fitness(a).max(fitness(b)) > 1;

@@ -3,7 +3,7 @@
 use tiedown_mir::{Opcode, Operand};
 
 use super::legality::instruction;
-use super::picks::Picks;
+use super::picks::{Pick, Picks, Side};
 use super::{Unit, imm};
 use crate::features::Level;
 use crate::table::{Op, Op::*, Width, Width::*};
@@ -123,14 +123,23 @@ impl Unit<'_, '_, '_> {
             let kept = if opcode == Opcode::SHL { 0xff << amount } else { 0xff >> amount };
             return Some(if lane == W8 { self.op(PAND, &[shifted, self.constant(W8, kept)]) } else { shifted });
         }
-        let by_lanes = instruction(opcode, lane, self.level);
-        let is_worth_it = by_lanes.is_none() || self.lower.is_sole(amount);
-        let Some((count, _)) = self.lower.matching(amount, Opcode::SPLAT).filter(|_| is_worth_it) else {
-            let amount = if unchecked { amount } else { self.op(PAND, &[amount, self.constant(lane, last)]) };
-            return Some(self.op(by_lanes?, &[a, amount]));
+        let (op, by_lanes) = (shifts(opcode, lane)?.0, instruction(opcode, lane, self.level));
+        let count = match (self.lower.matching(amount, Opcode::SPLAT), by_lanes) {
+            (Some((count, _)), None) if self.is_count(count, unchecked) => self.half().op(MOVD_IN, &[count]),
+            (Some((count, _)), _) if self.lower.is_sole(amount) => {
+                let count = self.lower.compute(AND_RI, W32, &[count, imm(last)]);
+                self.half().op(MOVD_IN, &[count])
+            }
+            (Some(_), None) => {
+                let first = self.half().byte_constant(|at| if at == 0 { last as i8 } else { 0 });
+                self.half().op(PAND, &[amount, first])
+            }
+            (None, None) => return self.shift_each(opcode, lane, a, amount),
+            (_, Some(op)) => {
+                let amount = if unchecked { amount } else { self.op(PAND, &[amount, self.constant(lane, last)]) };
+                return Some(self.op(op, &[a, amount]));
+            }
         };
-        let count = if unchecked && lane >= W32 { count } else { self.lower.compute(AND_RI, W32, &[count, imm(last)]) };
-        let (op, count) = (shifts(opcode, lane)?.0, self.half().op(MOVD_IN, &[count]));
         if lane != W8 {
             return Some(self.op(op, &[a, count]));
         }
@@ -141,5 +150,33 @@ impl Unit<'_, '_, '_> {
             if opcode == Opcode::SHL { ((PAND, kept), (op, count)) } else { ((op, count), (PAND, kept)) };
         let value = self.op(first.0, &[a, first.1]);
         Some(self.op(second.0, &[value, second.1]))
+    }
+
+    /// Whether the low 32 bits of the register that holds an amount are already below the width.
+    fn is_count(&mut self, amount: Operand, unchecked: bool) -> bool {
+        let (width, bits) = (self.lower.width(amount).bits(), self.lower.bits(amount));
+        bits <= width.ilog2() || unchecked && bits.min(32) <= width
+    }
+
+    /// Shifts each lane by its own amount, without AVX2.
+    fn shift_each(&mut self, opcode: Opcode, lane: Width, a: Operand, amounts: Operand) -> Option<Operand> {
+        let (ty, (by_register, by_immediate)) = (self.type_of(a), shifts(opcode, lane)?);
+        let last = i64::from(lane.bits()) - 1;
+        let masked = amounts.vreg().map(|_| self.op(PAND, &[amounts, self.constant(lane, last)]));
+        let mut result = None;
+        for at in 0..ty.lanes() as usize {
+            let shifted = if let Some(masked) = masked {
+                let alone = [Pick::From(Side::First, at), Pick::Zero].into_iter().take(8 >> lane as usize);
+                let count = self.within_halves(masked, masked, Picks::of_groups(lane, alone));
+                self.op(by_register, &[a, count])
+            } else {
+                self.op(by_immediate, &[a, imm(self.lower.cx.f.constant_lane(amounts, at)? & last)])
+            };
+            let blend = (0..=at).map(|other| Pick::From(Side::BOTH[usize::from(other == at)], other));
+            result = Some(
+                result.map_or(shifted, |result| self.within_halves(result, shifted, Picks::of_groups(lane, blend))),
+            );
+        }
+        result
     }
 }

@@ -11,13 +11,14 @@ pub(crate) fn selects(features: Features, Optional { opcode, ty, from, uniform }
     let (level, lane, source) = (features.level(), Width::of(ty), Width::of(from));
     match opcode {
         O::FMINIMUM | O::FMAXIMUM => true,
+        O::MASKED_LOAD | O::MASKED_STORE => level >= Avx2 && lane >= W32 && super::size(ty) >= 16,
         _ if !from.is_vector() => false,
         O::MUL | O::AND | O::ICMP | O::FCMP | O::BITSELECT | O::BITMASK => true,
-        O::ZEXT | O::SEXT | O::TRUNC | O::FPEXT | O::FPTRUNC => true,
+        O::ZEXT | O::SEXT | O::TRUNC | O::FPEXT | O::FPTRUNC | O::FNEG => true,
         O::UMULH => lane != W64,
         O::SMULH => lane == W16 || lane == W32 && level >= Sse41,
-        O::SHL | O::LSHR => uniform || lane >= W32 && level >= Avx2,
-        O::ASHR => uniform && matches!(lane, W16 | W32) || lane == W32 && level >= Avx2,
+        O::SHL | O::LSHR => uniform || lane >= W32,
+        O::ASHR => uniform && lane == W16 || lane == W32,
         O::SNARROW => source != W64,
         O::UNARROW => source == W16 || source == W32 && level >= Sse41,
         O::POPCNT | O::SWIZZLE => level >= Ssse3,

@@ -27,6 +27,18 @@ impl Lower<'_, '_> {
         self.access(opcode, &[d], memory, &[], flags);
     }
 
+    /// Selects a `masked_load` into `d`, or a `masked_store`.
+    pub(super) fn masked_access(&mut self, d: Operand) {
+        let (op, pointer, offset, registers) = match *self.cx.f.uses(self.inst) {
+            [value, pointer, offset, mask] => (Op::PMASKMOVD_MR, pointer, offset, [mask, value]),
+            [pointer, offset, mask] => (Op::PMASKMOVD, pointer, offset, [d, mask]),
+            _ => unreachable!("a masked access has an address, an offset and a mask"),
+        };
+        let (memory, bytes) = (Source::Memory(self.address(pointer, offset)), size(self.type_of(registers[0])));
+        let encoding = self.unit(bytes).encoding();
+        self.op_with(op, encoding, &registers, memory, &[]);
+    }
+
     #[inline(never)]
     pub(in crate::select) fn store_vector(&mut self, value: Operand, memory: Source, flags: Flags) {
         let bytes = size(self.type_of(value));

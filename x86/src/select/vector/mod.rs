@@ -26,6 +26,9 @@ use crate::features::Level;
 use crate::registers::{GR32, GR64, VR256};
 use crate::table::{DESCS, FAMILIES, Op, Width, Width::*};
 
+/// In a loop whose block is no longer, the allocator is likely to find a register to keep each constant in.
+const SHORT_BLOCK: usize = 64;
+
 /// Emits instructions on vectors of one size.
 struct Unit<'l, 'a, 'f> {
     lower: &'l mut Lower<'a, 'f>,
@@ -58,6 +61,10 @@ impl<'a, 'f> Lower<'a, 'f> {
                 self.choose(d, a, b, c);
                 return Ok(());
             }
+            O::MASKED_LOAD | O::MASKED_STORE => {
+                self.masked_access(d);
+                return Ok(());
+            }
             O::BITCAST => Some(unit.bitcast(ty, a)),
             O::AND => Some(unit.and(d, a, b)),
             O::ICMP | O::FCMP => Some(unit.mask(uses)),
@@ -69,6 +76,7 @@ impl<'a, 'f> Lower<'a, 'f> {
             O::FPEXT | O::FPTRUNC | O::SITOFP => Some(unit.convert_to_floats(opcode, lane, a)),
             O::FPTOSI => Some(unit.floats_to_signed(a, unchecked)),
             O::FPTOUI => Some(unit.floats_to_unsigned(a)),
+            O::FNEG => Some(unit.negate(lane, a)),
             O::FMA => Some(unit.fused_multiply_add(d, uses)),
             O::FMINIMUM | O::FMAXIMUM => Some(unit.ordered_extreme(opcode == O::FMAXIMUM, lane, [a, b])),
             O::NEAREST | O::FLOOR | O::CEIL | O::FTRUNC => Some(unit.round(opcode, lane, a)),
@@ -166,8 +174,8 @@ impl<'a, 'f> Unit<'_, 'a, 'f> {
     fn memory(&mut self, op: Op, value: Operand, folds: bool) -> Option<Address> {
         let ty = self.type_of(value);
         if let Operand::Const(_, ..-1 | 1..) | Operand::Pooled(..) = value {
-            // In a loop the allocator keeps it in a register, if one is free.
-            let in_loop = self.lower.rules.survey.depth(self.lower.cx.block()) > 0;
+            let block = self.lower.cx.block();
+            let in_loop = self.lower.rules.survey.depth(block) > 0 && self.lower.cx.f.insts(block).len() <= SHORT_BLOCK;
             return (ty.is_vector() && !in_loop && self.reads(op) <= size(ty).max(16)).then_some(Address::at(value));
         }
         let [pointer, offset, _] = self.lower.uses(self.load_for(op, value).filter(|_| folds)?);

@@ -5,7 +5,7 @@ use tiedown_mir::{Opcode, Operand, Type};
 
 use super::convert::pack;
 use super::lanes::BROADCASTS;
-use super::picks::{HALF, Pick, Picks, Side, Side::*, WHOLE, control};
+use super::picks::{HALF, Pick, Picks, Side, Side::*, control};
 use super::{Unit, imm, size};
 use crate::table::{Op::*, Width, Width::*};
 
@@ -57,8 +57,8 @@ impl Unit<'_, '_, '_> {
                 halves.push((side, byte / HALF));
             }
         }
-        let is_one_permutation = matches!(halves[..], [(x, _), (y, _)] if x == y) && picks.groups(4).is_some();
-        if high.iter().any(|&pick| pick != Pick::Any) || halves.len() > 2 || is_one_permutation {
+        let is_permutation = matches!(halves[..], [(x, _), (y, _)] if x == y) && picks.before_groups(4).is_some();
+        if high.iter().any(|&pick| pick != Pick::Any) || halves.len() > 2 || is_permutation {
             return self.lower.unit(32).across_halves(a, b, picks);
         }
         if self.is_padded_load(a, &picks) {
@@ -97,7 +97,12 @@ impl Unit<'_, '_, '_> {
             let blended = self.within_halves(a, b, blend);
             return self.across_halves(blended, blended, picks.map(|_, _, byte| Pick::From(First, byte)));
         }
-        if let Some(value) = self.then_quadwords(a, b, picks).or_else(|| self.after_quadwords(a, b, picks)) {
+        let both_cross = Side::BOTH.iter().all(|&side| !picks.only(side, Pick::Any).stays_within(HALF));
+        let value = (self.then_groups(a, b, picks, 8))
+            .or_else(|| both_cross.then(|| self.then_halves(a, b, picks)).flatten())
+            .or_else(|| self.after_quadwords(a, b, picks))
+            .or_else(|| self.then_groups(a, b, picks, 4));
+        if let Some(value) = value {
             return value;
         }
         if is_binary {
@@ -140,21 +145,23 @@ impl Unit<'_, '_, '_> {
         Some(self.op(PERMD, &[indices, a]))
     }
 
-    /// Makes each eight bytes within the half that they come from, and then moves them.
-    fn then_quadwords(&mut self, a: Operand, b: Operand, picks: Picks) -> Option<Operand> {
-        let (mut first, mut order, mut filled) = (Picks::ANY, [Pick::Any; WHOLE / 8], [0, 0]);
-        for (bytes, order) in picks.0.chunks(8).zip(&mut order).filter(|(bytes, _)| *bytes != [Pick::Any; 8]) {
-            let mut halves = bytes.iter().filter_map(|pick| pick.source()).map(|(_, byte)| byte / HALF);
-            let half = halves.next().unwrap_or(usize::from(filled[1] < filled[0]));
-            if filled[half] == 2 || halves.any(|other| other != half) {
-                return None;
-            }
-            let place = 2 * half + filled[half];
-            first.0[8 * place..][..8].copy_from_slice(bytes);
-            (*order, filled[half]) = (Pick::From(First, place), filled[half] + 1);
-        }
+    /// Makes each group of `size` bytes within the half that it comes from, and then moves them.
+    fn then_groups(&mut self, a: Operand, b: Operand, picks: Picks, size: usize) -> Option<Operand> {
+        let (first, order) = picks.before_groups(size)?;
         let made = self.within_halves(a, b, first);
-        Some(self.op(PERMQ, &[made, imm(control(&order))]))
+        Some(self.across_halves(made, made, order))
+    }
+
+    /// Makes each half of the result by a shuffle of its own, within the half that it comes from.
+    fn then_halves(&mut self, a: Operand, b: Operand, picks: Picks) -> Option<Operand> {
+        let part =
+            |half: usize| Picks(std::array::from_fn(|at| if at / HALF == half { picks.0[at] } else { Pick::Any }));
+        let parts = [part(0).before_groups(HALF)?, part(1).before_groups(HALF)?];
+        let [low, high] = parts.map(|(first, _)| self.within_halves(a, b, first));
+        let order = |at: usize| {
+            parts[at / HALF].1.0[at].source().map_or(Pick::Any, |(_, byte)| Pick::From(Side::BOTH[at / HALF], byte))
+        };
+        Some(self.across_halves(low, high, Picks(std::array::from_fn(order))))
     }
 
     /// Brings the eight bytes that each half needs into it first.

@@ -150,6 +150,25 @@ impl Picks {
         Some((groups, rest))
     }
 
+    /// Splits the picks the other way round: a shuffle in which no byte leaves its half, and then one of its groups of
+    /// `size` bytes. There is none if a group draws on both halves, or a half makes more groups than it holds.
+    pub fn before_groups(&self, size: usize) -> Option<(Picks, Picks)> {
+        let (mut first, mut order, mut filled) = (Picks::ANY, Picks::ANY, [0, 0]);
+        for (bytes, order) in self.0.chunks(size).zip(order.0.chunks_mut(size)) {
+            let mut halves = bytes.iter().filter_map(|pick| pick.source()).map(|(_, byte)| byte / HALF);
+            let zeros_go = || bytes.contains(&Pick::Zero).then_some(usize::from(filled[1] < filled[0]));
+            let Some(half) = halves.next().or_else(zeros_go) else { continue };
+            if filled[half] == HALF || halves.any(|other| other != half) {
+                return None;
+            }
+            let start = half * HALF + filled[half];
+            first.0[start..][..size].copy_from_slice(bytes);
+            (start..).zip(order).for_each(|(byte, pick)| *pick = Pick::From(Side::First, byte));
+            filled[half] += size;
+        }
+        Some((first, order))
+    }
+
     /// The low half, if its pattern serves for the high half too. No byte leaves its half.
     pub fn repeated(&self) -> Option<Picks> {
         let (local, mut pattern) = (self.map(|_, side, byte| Pick::From(side, byte % HALF)), Picks::ANY);
