@@ -231,7 +231,10 @@ impl Splitter<'_> {
                 self.shuffle_of(ty, &picks.iter().map(|pick| pick.map(|pick| (blended, pick.1))).collect::<Picks>())
             }
             // Each half of the sources is shuffled into half as many lanes, and those are merged.
-            _ if picks.len() > 2 && !is_blend && [true, false].iter().all(|&early| group(early).count() == picks.len() / 2) => {
+            _ if picks.len() > 2
+                && !is_blend
+                && [true, false].iter().all(|&early| group(early).count() == picks.len() / 2) =>
+            {
                 let half = piece_type(ty, ty.lanes() / 2);
                 let halves = [false, true].map(|early| self.combine(half, &group(early).map(Some).collect::<Picks>()));
                 let mut next = [0; 2];

@@ -126,6 +126,17 @@ fn may_fault(row: &Row, operands: &[Operand]) -> bool {
 }
 
 impl Emit<'_> {
+    /// A short vectorised loop is bound by fetching, which takes a cycle more if it crosses a cache line.
+    #[inline(never)]
+    fn keep_in_one_line(&mut self, block: Block) {
+        const LINE: u32 = 64;
+        let likely_bytes = self.f.insts(block).len() as u32 * 9 / 2;
+        let repeats = self.f.uses(self.f.terminator(block)).iter().any(|to| to.as_block() == Some(block));
+        if repeats && likely_bytes <= LINE {
+            self.asm.align(self.code, LINE, 0, likely_bytes);
+        }
+    }
+
     fn function(&mut self, pads: &[(Block, Option<u32>)], uppers_in_use: &Table<Block, bool>) -> Result<()> {
         let (f, mut pos) = (self.f, SourcePos::default());
         for (index, &block) in f.layout.iter().enumerate() {
@@ -135,6 +146,9 @@ impl Emit<'_> {
                 // Padding that runs is worth less.
                 let falls_in = f.uses(f.terminator(f.layout[index - 1])).iter().any(|to| to.as_block() == Some(block));
                 self.asm.align(self.code, align, 0, if falls_in { MAX_EXECUTED_PADDING } else { align });
+                if f.contains_vectors() {
+                    self.keep_in_one_line(block);
+                }
             }
             self.asm.bind(block.into(), self.code);
             self.describe_frame(f.blocks[block].framed);
