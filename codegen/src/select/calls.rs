@@ -2,7 +2,7 @@
 //! become generic loads and stores, which the target's rules then select.
 
 use tiedown_mir::{
-    Block, CallParts, CallSite, Conv, Error, Flags, Inst, Libcall, Opcode, Operand, PReg, Passing, RegSet, Result,
+    Block, CallParts, CallSite, Conv, Error, Flags, Inst, Libcall, Opcode, Operand, OptLevel, PReg, Passing, RegSet, Result,
     Role, Safepoint, StackKind, StackObject, StackObjectData, SubReg, Type, verify,
 };
 
@@ -168,6 +168,7 @@ impl Selector<'_> {
         for (value, passing) in call.arguments() {
             let extension = if let Passing::Extended(extension) = passing { Some(extension) } else { None };
             let value = self.extended(rules, value, extension)?;
+            let value = if self.options.level == OptLevel::O0 { value } else { self.recomputed(rules, value)? };
             match (arguments.next(self.f.type_of(value), passing), passing) {
                 (Place::Stack(offset), Passing::ByVal { size, align }) => {
                     let to = self.argument_area(StackKind::Outgoing, offset, size);
@@ -246,6 +247,22 @@ impl Selector<'_> {
         scratch.source = source;
         self.state.calls.spare.push(scratch);
         Ok(())
+    }
+
+    /// An argument that is a pointer plus a constant, made afresh if it is from further up. That costs no more than the
+    /// move into its register, and accesses through it keep only the pointer alive, so the sum needs no place to wait.
+    #[inline]
+    fn recomputed(&mut self, rules: &mut impl Rules, value: Operand) -> Result<Operand> {
+        let Some(&[base @ Operand::Reg(reg), offset @ Operand::Const(..)]) = self.matching(value, Opcode::PTR_ADD) else {
+            return Ok(value);
+        };
+        let (def, ty) = (self.def(value).map(|def| self.state.stretches[def]), self.f.type_of(value));
+        // A loop's variable would live on beside its next value.
+        let may_be_stepped = self.f.opcode(self.f.vregs[reg.vreg].def) == Opcode::PHI;
+        if def == Some(self.stretch) || may_be_stepped || ty.is_vector() || offset.number().is_some_and(|it| it.unsigned_abs() >= 1 << 12) {
+            return Ok(value);
+        }
+        self.compute(rules, Opcode::PTR_ADD, ty, &[base, offset])
     }
 
     /// Defines `to` from the register in which a pad finds it, which on the other edge may hold a result.

@@ -21,6 +21,7 @@ impl Simplifier<'_> {
             O::FREEZE => Some(op.a).filter(|value| value.is_constant() && !matches!(value, Operand::Undef(_))),
             O::FNEG => self.matching(op.a, O::FNEG).map(|uses| uses[0]),
             O::FDIV => self.divide_float(op),
+            O::FADD | O::FSUB if self.f.contains(O::FNEG) => self.absorb_negation(op),
             _ if !op.ty.is_int() => None,
             _ => identity(op.opcode, op.ty, op.a, op.b).or_else(|| match (op.opcode, op.b) {
                 (O::UDIV | O::SDIV | O::UREM | O::SREM, _) => self.divide(op),
@@ -38,6 +39,26 @@ impl Simplifier<'_> {
         }
         let original = self.matching(op.a, Opcode::BITCAST)?[0];
         (self.f.type_of(original) == op.ty && (!op.ty.is_ref() || self.is_base(original))).then_some(original)
+    }
+
+    /// Subtracts in place of adding what is negated, and the reverse. Only the sign of a NaN could tell.
+    fn absorb_negation(&mut self, op: Op) -> Option<Operand> {
+        let opposite = if op.opcode == Opcode::FADD { Opcode::FSUB } else { Opcode::FADD };
+        if let Some(b) = self.without_negation(op.b) {
+            return Some(self.binary(opposite, op.a, b));
+        }
+        let a = (op.opcode == Opcode::FADD).then(|| self.without_negation(op.a))??;
+        Some(self.binary(Opcode::FSUB, op.b, a))
+    }
+
+    /// The negative of `value`, if that is an operand already or a product that takes no more to make.
+    fn without_negation(&mut self, value: Operand) -> Option<Operand> {
+        let negated = |value| self.matching(value, Opcode::FNEG).map(|uses| uses[0]);
+        let (x, y) = match self.matching(value, Opcode::FMUL) {
+            Some(&[x, y]) if self.is_sole_use(value) => negated(x).map(|x| (x, y)).or(negated(y).map(|y| (x, y)))?,
+            _ => return negated(value),
+        };
+        Some(self.binary(Opcode::FMUL, x, y))
     }
 
     fn with_a_constant(&mut self, op: Op, constant: i64) -> Option<Operand> {
