@@ -2,8 +2,8 @@
 //! become generic loads and stores, which the target's rules then select.
 
 use tiedown_mir::{
-    Block, CallParts, CallSite, Conv, Error, Flags, Inst, Libcall, Opcode, Operand, OptLevel, PReg, Passing, RegSet, Result,
-    Role, Safepoint, StackKind, StackObject, StackObjectData, SubReg, Type, verify,
+    Block, CallParts, CallSite, Conv, Error, Flags, Inst, Libcall, Opcode, Operand, OptLevel, PReg, Passing, RegSet,
+    Result, Role, Safepoint, StackKind, StackObject, StackObjectData, SubReg, Type, verify,
 };
 
 use super::{Rules, Selector};
@@ -253,13 +253,18 @@ impl Selector<'_> {
     /// move into its register, and accesses through it keep only the pointer alive, so the sum needs no place to wait.
     #[inline]
     fn recomputed(&mut self, rules: &mut impl Rules, value: Operand) -> Result<Operand> {
-        let Some(&[base @ Operand::Reg(reg), offset @ Operand::Const(..)]) = self.matching(value, Opcode::PTR_ADD) else {
+        let Some(&[base @ Operand::Reg(reg), offset @ Operand::Const(..)]) = self.matching(value, Opcode::PTR_ADD)
+        else {
             return Ok(value);
         };
         let (def, ty) = (self.def(value).map(|def| self.state.stretches[def]), self.f.type_of(value));
         // A loop's variable would live on beside its next value.
         let may_be_stepped = self.f.opcode(self.f.vregs[reg.vreg].def) == Opcode::PHI;
-        if def == Some(self.stretch) || may_be_stepped || ty.is_vector() || offset.number().is_some_and(|it| it.unsigned_abs() >= 1 << 12) {
+        if def == Some(self.stretch)
+            || may_be_stepped
+            || ty.is_vector()
+            || offset.number().is_some_and(|it| it.unsigned_abs() >= 1 << 12)
+        {
             return Ok(value);
         }
         self.compute(rules, Opcode::PTR_ADD, ty, &[base, offset])

@@ -69,7 +69,10 @@ impl Lower<'_, '_> {
                 let [pointer, offset, _] = self.uses(load);
                 Source::Memory(self.address(pointer, offset))
             }
-            (Operand::Const(Type::F32 | Type::F64, _), _) => Source::Memory(Address::at(value)),
+            // In a loop, allocation keeps a constant in a register if one is free.
+            (Operand::Const(Type::F32 | Type::F64, _), _) if self.rules.survey.depth(self.cx.block()) == 0 => {
+                Source::Memory(Address::at(value))
+            }
             _ => Source::Value(value),
         }
     }
