@@ -84,7 +84,7 @@ impl Heap {
     /// Zeroed memory for data.
     pub(super) fn block(self: &Arc<Self>, layout: Layout, writable: bool) -> Result<Block> {
         self.unshare()?;
-        let range = write(&self.pool).take_data(layout.size(), layout.align(), writable).ok_or_else(|| {
+        let range = write(&self.pool).take_data(layout, writable, &self.memory)?.ok_or_else(|| {
             let (what, all) = if writable { ("data", &self.memory.data) } else { ("constant", &self.memory.constants) };
             let (size, limit) = (layout.size(), all.len());
             Error::out_of_memory(format!(

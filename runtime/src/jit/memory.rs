@@ -1,10 +1,10 @@
 //! The JIT's address space.
 //!
-//! One reservation holds code, constants and writable data, so that all are within reach of each other. The first two
-//! are shared memory with a second, writable mapping elsewhere. So after the set-up, writing needs no system call.
+//! Code, constants and writable data follow each other, so that all are within reach. The first two are shared memory
+//! with a second, writable mapping elsewhere, so writing needs no system call. Large areas are mapped as they fill.
 //!
 //! ```text
-//! reservation:  | code r-x | constants r-- | data rw- |
+//! views:        | code r-x | constants r-- | data rw- |
 //! windows:      | code rw- | constants rw- |
 //! ```
 //!
@@ -20,7 +20,11 @@ use tiedown_mir::{Error, Result};
 use super::JitOptions;
 use crate::arch::{self, PATCH, PatchWord};
 use crate::lock;
-use crate::os::memory::{self, Debugged, Mapping, Mirror, Purpose, page_size};
+use crate::os::areas::{Area, Lot};
+use crate::os::memory::{self, Debugged, Mirror, Purpose, page_size};
+
+/// Limits that come to no more than this are reserved whole. That puts code near the libraries that it calls.
+const MOST_RESERVED: usize = 128 << 20;
 
 pub(super) struct Memory {
     pub(super) code: Range<usize>,
@@ -28,7 +32,9 @@ pub(super) struct Memory {
     pub(super) data: Range<usize>,
     /// Of the code and of the constants.
     mirrors: [Mirror; 2],
-    _reservation: Mapping,
+    data_area: Area,
+    /// Where the areas are, unless they are reserved whole. It is declared after them, so that they go first.
+    lot: Option<Lot>,
     /// A bit for each mirrored page that may not be all zero. Even reading the others would give them memory.
     written: Box<[AtomicU64]>,
     forked: AtomicBool,
@@ -58,17 +64,19 @@ impl Memory {
             let asked = mebibytes(total + mirrored);
             Error::system(format!("cannot map the JIT's {asked} of addresses: {error}{}", advice.unwrap_or_default()))
         };
-        let reservation = Mapping::reserve(total).map_err(failed)?;
-        let start = reservation.range().start;
-        let (code, constants, data) =
-            (start..start + code, start + code..start + mirrored, start + mirrored..start + total);
         let purpose = |code| Purpose { code, profiled: options.perf_map && code, debugged: options.gdb && code };
-        // SAFETY: the pages were just reserved, and the reservation is dropped after the mirrors.
-        let mirrors = unsafe {
-            memory::allow_writes(data.clone()).map_err(failed)?;
-            let mirror = |view: &Range<usize>, code| Mirror::new(view.clone(), purpose(code)).map_err(failed);
-            [mirror(&code, true)?, mirror(&constants, false)?]
+        let grows = total + mirrored > MOST_RESERVED && purpose(true).uses_file(code.max(constants));
+        let (lot, views, windows) = (grows.then(Lot::claim).flatten(), [code, constants, data], [code, constants]);
+        let (views, windows) = match &lot {
+            Some(lot) => (lot.areas(0, views), lot.areas(1, windows)),
+            None => (Area::reserve(views), Area::reserve(windows)),
         };
+        let ([code, constants, data_area], [for_code, for_constants]) = (views.map_err(failed)?, windows.map_err(failed)?);
+        // SAFETY: the pages were just reserved.
+        unsafe { memory::allow_writes(data_area.mapped()) }.map_err(failed)?;
+        let mirror = |view, window, code| Mirror::new(view, window, purpose(code)).map_err(failed);
+        let mirrors = [mirror(code, for_code, true)?, mirror(constants, for_constants, false)?];
+        let [code, constants, data] = [&mirrors[0].view, &mirrors[1].view, &data_area].map(|area| area.all.clone());
         let written = (0..(mirrored / page_size()).div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
         let debugged = options.gdb.then(open_for_debugger).transpose()?.map(Mutex::new);
         Ok(Memory {
@@ -76,11 +84,26 @@ impl Memory {
             constants,
             data,
             mirrors,
-            _reservation: reservation,
+            data_area,
+            lot,
             written,
             forked: false.into(),
             debugged,
         })
+    }
+
+    /// Whether only the lowest addresses of each area are mapped.
+    pub(super) fn grows(&self) -> bool {
+        self.lot.is_some()
+    }
+
+    /// Maps an area up to the end of `range`. The caller holds the pool, and has unshared the memory.
+    pub(super) fn extend(&self, range: &Range<usize>) -> Result<()> {
+        let grown = match self.mirror(range.start) {
+            Some(mirror) => mirror.grow(range.end - mirror.view.all.start),
+            None => self.data_area.grow(range.end - self.data.start),
+        };
+        grown.map_err(|error| Error::out_of_memory(format!("cannot map more of the JIT's addresses: {error}")))
     }
 
     /// Whether another process may have the same code and constants.
@@ -98,7 +121,7 @@ impl Memory {
     /// Nothing else is writing or discarding them.
     pub(super) unsafe fn unshare(&self) -> Result<()> {
         for mirror in &self.mirrors {
-            let pages = mirror.view.clone().step_by(page_size()).filter(|&page| self.is_written(page));
+            let pages = mirror.view.mapped().step_by(page_size()).filter(|&page| self.is_written(page));
             // SAFETY: as the caller promises. The other pages are zero, as the new ones are.
             let renewed = unsafe { mirror.renew(pages.map(|page| page..page + page_size())) };
             renewed.map_err(|error| Error::system(format!("cannot copy the JIT's code after a fork: {error}")))?;
@@ -197,8 +220,11 @@ impl Memory {
     }
 
     fn writable(&self, address: usize) -> *mut u8 {
-        let mirror = self.mirrors.iter().find(|mirror| address < mirror.view.end);
-        mirror.map_or(address as _, |mirror| mirror.writable(address))
+        self.mirror(address).map_or(address as _, |mirror| mirror.writable(address))
+    }
+
+    fn mirror(&self, address: usize) -> Option<&Mirror> {
+        self.mirrors.iter().find(|mirror| address < mirror.view.all.end)
     }
 }
 

@@ -2,8 +2,7 @@
 
 /// A JIT's limits and tools.
 ///
-/// The limits reserve addresses, not memory: code and constants twice over, and data once. Together the three are less
-/// than 2 GiB.
+/// Together the three limits are less than 2 GiB. Large ones take addresses only as they fill.
 #[derive(Clone, Debug)]
 pub struct JitOptions {
     /// The most code and stubs. The default is 256 MiB.

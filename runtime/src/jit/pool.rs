@@ -8,6 +8,7 @@
 //! Cross-Modifying Code"). So such memory waits in *quarantine* until all threads have been serialised, which is one
 //! system call for many functions.
 
+use std::alloc::Layout;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
@@ -72,6 +73,12 @@ pub(super) fn slot_size(code: usize, align: usize, fde_tail: usize) -> usize {
     if align > LINE { size.max(align).next_power_of_two() } else { size }
 }
 
+/// Maps what was `taken` from `free`, or else gives it back.
+fn mapped(taken: Option<Range<usize>>, free: &mut Ranges, memory: &Memory) -> Result<Option<Range<usize>>> {
+    taken.iter().try_for_each(|range| memory.extend(range).inspect_err(|_| free.give(range.clone())))?;
+    Ok(taken)
+}
+
 impl Slab {
     fn new(unwinder: Unwinder, pages: Range<usize>, slot: usize) -> Slab {
         let (len, count) = (pages.len(), pages.len() / slot);
@@ -119,16 +126,17 @@ impl Pool {
     pub(super) fn take_slot(&mut self, size: usize, memory: &Memory) -> Result<(usize, *mut [u8])> {
         let start = self.take_code(memory, |pool| {
             if let Some(start) = pool.open_slabs(size).next() {
-                return Some(start);
+                return Ok(Some(start));
             }
             let held: usize = pool.slabs.values().filter(|slab| slab.slot == size).map(|slab| slab.len).sum();
             let (page, largest) = (page_size(), LARGEST_SLAB.min(memory.code.len() / 16));
             let needed = size.next_multiple_of(page);
             let wanted = (held.min(largest) / size * size).next_multiple_of(page).max(needed);
-            let pages = pool.pages.take(wanted, page).or_else(|| pool.pages.take(needed, page))?;
+            let pages = pool.pages.take(wanted, page).or_else(|| pool.pages.take(needed, page));
+            let Some(pages) = mapped(pages, &mut pool.pages, memory)? else { return Ok(None) };
             pool.open.insert((size, pages.start));
             pool.slabs.insert(pages.start, Slab::new(pool.unwinder, pages.clone(), size));
-            Some(pages.start)
+            Ok(Some(pages.start))
         })?;
         let slab = self.slabs.get_mut(&start).expect("an open slab exists");
         let index = slab.free.pop().expect("an open slab has a free slot") as usize;
@@ -142,19 +150,22 @@ impl Pool {
     pub(super) fn take_stub(&mut self, memory: &Memory) -> Result<usize> {
         let address = self.take_code(memory, |pool| {
             if pool.stubs.is_empty() {
-                pool.stubs.extend(pool.pages.take_last(page_size())?.step_by(stubs::BYTES).rev());
+                let (free, size) = (&mut pool.pages, page_size());
+                let page = if memory.grows() { free.take(size, size) } else { free.take_last(size) };
+                pool.stubs.extend(mapped(page, free, memory)?.unwrap_or(0..0).step_by(stubs::BYTES).rev());
             }
-            pool.stubs.pop()
+            Ok(pool.stubs.pop())
         })?;
         self.used += stubs::BYTES;
         Ok(address)
     }
 
     /// Zeroed memory for data.
-    pub(super) fn take_data(&mut self, size: usize, align: usize, writable: bool) -> Option<Range<usize>> {
+    pub(super) fn take_data(&mut self, layout: Layout, writable: bool, memory: &Memory) -> Result<Option<Range<usize>>> {
         let free = if writable { &mut self.data } else { &mut self.constants };
         // Distinct objects have distinct addresses.
-        free.take(size.max(1).checked_next_multiple_of(GRANULE)?, align)
+        let size = layout.size().max(1).next_multiple_of(GRANULE);
+        mapped(free.take(size, layout.align()), free, memory)
     }
 
     /// Takes back a slot or a stub.
@@ -182,15 +193,15 @@ impl Pool {
     }
 
     /// Takes code memory with `take`, emptying the quarantine and giving up the empty slabs before it fails.
-    fn take_code<T>(&mut self, memory: &Memory, take: impl Fn(&mut Pool) -> Option<T>) -> Result<T> {
+    fn take_code<T>(&mut self, memory: &Memory, take: impl Fn(&mut Pool) -> Result<Option<T>>) -> Result<T> {
         self.unshare(memory)?;
-        if let Some(taken) = take(self) {
+        if let Some(taken) = take(self)? {
             return Ok(taken);
         }
         self.empty_quarantine(memory);
         let empty: Vec<_> = self.slabs.iter().filter(|(_, slab)| slab.is_empty()).map(|(&start, _)| start).collect();
         empty.into_iter().for_each(|start| self.release(start, memory));
-        take(self)
+        take(self)?
             .ok_or_else(|| Error::out_of_memory(format!("out of code memory: `code_bytes` is {}", memory.code.len())))
     }
 

@@ -3,12 +3,12 @@
 use std::ffi::c_int;
 use std::fs::File;
 use std::io;
-use std::mem::ManuallyDrop;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::FromRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::areas::Area;
 
 const WRITABLE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
@@ -28,12 +28,18 @@ pub(crate) struct Mapping(Range<usize>);
 impl Mapping {
     /// Addresses with nothing behind them.
     pub(crate) fn reserve(len: usize) -> io::Result<Mapping> {
-        Mapping::new(len, libc::PROT_NONE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)
+        Mapping::new(0, len, libc::PROT_NONE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)
     }
 
-    fn new(len: usize, protection: c_int, flags: c_int, file: c_int) -> io::Result<Mapping> {
+    /// The same at `start`, unless something is there.
+    pub(super) fn reserve_at(start: usize, len: usize) -> io::Result<Mapping> {
+        let mapping = Mapping::new(start, len, libc::PROT_NONE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1)?;
+        if mapping.0.start == start { Ok(mapping) } else { Err(io::ErrorKind::AddrInUse.into()) }
+    }
+
+    fn new(hint: usize, len: usize, protection: c_int, flags: c_int, file: c_int) -> io::Result<Mapping> {
         // SAFETY: without MAP_FIXED the kernel picks unused addresses.
-        Mapping::of(unsafe { libc::mmap(0 as _, len, protection, flags | libc::MAP_NORESERVE, file, 0) }, len)
+        Mapping::of(unsafe { libc::mmap(hint as _, len, protection, flags | libc::MAP_NORESERVE, file, 0) }, len)
     }
 
     fn of(start: *mut libc::c_void, len: usize) -> io::Result<Mapping> {
@@ -84,25 +90,37 @@ pub(crate) struct Purpose {
     pub(crate) debugged: bool,
 }
 
+impl Purpose {
+    /// Whether a mirror of `len` bytes is made of a file. Only such a one can grow. Valgrind and qemu cannot map
+    /// anonymous memory twice, so a file serves wherever it can.
+    pub(crate) fn uses_file(self, len: usize) -> bool {
+        !self.profiled && len as u64 <= super::process::file_size_limit()
+    }
+}
+
 /// Memory that appears twice: in a *view* that cannot be written, and in a writable *window*.
 pub(crate) struct Mirror {
-    pub(crate) view: Range<usize>,
-    window: AtomicUsize,
+    pub(crate) view: Area,
+    window: Area,
     purpose: Purpose,
 }
 
 impl Mirror {
-    /// # Safety
-    /// The pages of `view` are the caller's, are unused, and outlive the mirror.
-    pub(crate) unsafe fn new(view: Range<usize>, purpose: Purpose) -> io::Result<Mirror> {
-        // SAFETY: as the caller promises.
-        let window = unsafe { map(&view, purpose, None) }?;
-        Ok(Mirror { view, window: window.into(), purpose })
+    /// The two areas are new, and of one size.
+    pub(crate) fn new(view: Area, window: Area, purpose: Purpose) -> io::Result<Mirror> {
+        let mirror = Mirror { view, window, purpose };
+        // SAFETY: nothing uses the pages.
+        unsafe { mirror.map(None) }.map(|()| mirror)
     }
 
     /// The address in the window of what the view has at `address`.
     pub(crate) fn writable(&self, address: usize) -> *mut u8 {
-        (address - self.view.start + self.window.load(Relaxed)) as *mut u8
+        (address - self.view.all.start + self.window.all.start) as *mut u8
+    }
+
+    /// See [`Area::grow`].
+    pub(crate) fn grow(&self, len: usize) -> io::Result<()> {
+        self.window.grow(len).and_then(|()| self.view.grow(len))
     }
 
     /// Moves to new memory that has a copy of the `kept` pages. Threads may be running in the view.
@@ -111,73 +129,61 @@ impl Mirror {
     /// Nothing is using the window, and nothing needs the other pages' contents.
     pub(crate) unsafe fn renew(&self, mut kept: impl Iterator<Item = Range<usize>>) -> io::Result<()> {
         // SAFETY: the new memory is as large as the old, and the view shows the same bytes throughout.
-        let window = unsafe {
-            map(
-                &self.view,
-                self.purpose,
-                Some(&mut |window| {
-                    for pages in &mut kept {
-                        window.add(pages.start - self.view.start).copy_from(self.writable(pages.start), pages.len());
-                    }
-                }),
-            )
-        }?;
-        drop(self.replace_window(window));
-        Ok(())
+        unsafe {
+            self.map(Some(&mut |window| {
+                for pages in &mut kept {
+                    window.add(pages.start - self.view.all.start).copy_from(self.writable(pages.start), pages.len());
+                }
+            }))
+        }
     }
 
-    fn replace_window(&self, window: usize) -> Mapping {
-        let old = self.window.swap(window, Relaxed);
-        Mapping(old..old + self.view.len())
-    }
-}
-
-impl Drop for Mirror {
-    fn drop(&mut self) {
-        self.replace_window(0);
-    }
-}
-
-/// Makes new memory, lets `fill` write it, and puts it at `view` in one step. Gives its window.
-///
-/// # Safety
-/// The pages of `view` are the caller's, and are unused if there is no `fill`.
-unsafe fn map(view: &Range<usize>, purpose: Purpose, fill: Option<&mut dyn FnMut(*mut u8)>) -> io::Result<usize> {
-    let (len, protection) = (view.len(), libc::PROT_READ | if purpose.code { libc::PROT_EXEC } else { 0 });
-    // SAFETY: each call changes only `view` and the mappings made here.
-    let window = unsafe {
-        let place = |flags: c_int, file| {
-            let flags = flags | libc::MAP_FIXED | libc::MAP_NORESERVE;
-            require(libc::mmap(view.start as _, len, protection, flags, file, 0) != libc::MAP_FAILED)
-        };
-        // Valgrind and qemu cannot map anonymous memory twice, so a file serves wherever it can.
-        if purpose.profiled || len as u64 > super::process::file_size_limit() {
+    /// Makes new memory, lets `fill` write it, and puts it in the view in one step, and then in the window.
+    ///
+    /// # Safety
+    /// Nothing is using the window, nor the view if there is no `fill`.
+    unsafe fn map(&self, fill: Option<&mut dyn FnMut(*mut u8)>) -> io::Result<()> {
+        let (Mirror { view, window, purpose }, whole) = (self, self.view.all.len());
+        let protection = libc::PROT_READ | if purpose.code { libc::PROT_EXEC } else { 0 };
+        // SAFETY: each call changes only the mirror's areas and the mappings made here.
+        unsafe {
+            let place = |area: &Area, protection, flags: c_int, file| {
+                let (pages, flags) = (area.mapped(), flags | libc::MAP_FIXED | libc::MAP_NORESERVE);
+                require(libc::mmap(pages.start as _, pages.len(), protection, flags, file, 0) != libc::MAP_FAILED)
+            };
+            if purpose.uses_file(whole) {
+                let file = libc::memfd_create(c"tiedown".as_ptr(), libc::MFD_CLOEXEC);
+                require(file >= 0)?;
+                let owner = File::from_raw_fd(file);
+                owner.set_len(whole as u64)?;
+                if let Some(fill) = fill {
+                    fill(Mapping::new(0, view.mapped().len(), WRITABLE, libc::MAP_SHARED, file)?.0.start as _);
+                }
+                place(view, protection, if purpose.debugged { libc::MAP_PRIVATE } else { libc::MAP_SHARED }, file)?;
+                return place(window, WRITABLE, libc::MAP_SHARED, file);
+            }
+            let move_to = |area: &Area, mapping: Mapping| {
+                let (from, flags) = (mapping.0.start as _, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
+                require(libc::mremap(from, whole, whole, flags, area.all.start) != libc::MAP_FAILED)
+                    .map(|()| std::mem::forget(mapping))
+            };
+            self.grow(whole)?;
             let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS;
             // perf sees pages being mapped but not being moved, so the first ones are mapped in place.
-            let staged = fill.as_ref().map(|_| Mapping::new(len, protection, flags, -1)).transpose()?;
-            let origin =
-                staged.as_ref().map_or_else(|| place(flags, -1).map(|()| view.start), |staged| Ok(staged.0.start))?;
-            let window = Mapping::of(libc::mremap(origin as _, 0, len, libc::MREMAP_MAYMOVE), len)?;
-            allow_writes(window.range())?;
+            let staged = fill.as_ref().map(|_| Mapping::new(0, whole, protection, flags, -1)).transpose()?;
+            let origin = match &staged {
+                Some(staged) => staged.0.start,
+                None => place(view, protection, flags, -1).map(|()| view.all.start)?,
+            };
+            let second = Mapping::of(libc::mremap(origin as _, 0, whole, libc::MREMAP_MAYMOVE), whole)?;
+            allow_writes(second.range())?;
             if let Some((fill, staged)) = fill.zip(staged) {
-                fill(window.0.start as _);
-                let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
-                require(libc::mremap(origin as _, len, len, flags, view.start) != libc::MAP_FAILED)?;
-                std::mem::forget(staged);
+                fill(second.0.start as _);
+                move_to(view, staged)?;
             }
-            window
-        } else {
-            let file = libc::memfd_create(c"tiedown".as_ptr(), libc::MFD_CLOEXEC);
-            require(file >= 0)?;
-            let file = File::from_raw_fd(file);
-            file.set_len(len as u64)?;
-            let window = Mapping::new(len, WRITABLE, libc::MAP_SHARED, file.as_raw_fd())?;
-            fill.into_iter().for_each(|fill| fill(window.0.start as _));
-            place(if purpose.debugged { libc::MAP_PRIVATE } else { libc::MAP_SHARED }, file.as_raw_fd())?;
-            window
+            move_to(window, second)
         }
-    };
-    Ok(ManuallyDrop::new(window).0.start)
+    }
 }
 
 /// This process's memory as a debugger sees it.

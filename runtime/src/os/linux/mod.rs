@@ -1,5 +1,6 @@
 //! Linux, with glibc.
 
+pub(crate) mod areas;
 pub(crate) mod exit;
 pub(crate) mod loader;
 pub(crate) mod memory;
