@@ -67,6 +67,9 @@ pub struct Run {
     /// The instruction sets that the code may use
     #[arg(long, default_value = "host")]
     pub cpu: Cpu,
+    /// Keep the compiled code in this folder, and use it if nothing has changed
+    #[arg(long, value_name = "DIR")]
+    pub cache: Option<PathBuf>,
     /// List the functions in /tmp/perf-PID.map, so that perf shows their names
     #[arg(long)]
     pub perf: bool,

@@ -30,15 +30,19 @@ pub struct Input {
     map: Option<SourceMap>,
 }
 
-struct Text {
-    name: String,
-    contents: String,
+pub struct Text {
+    pub name: String,
+    pub contents: String,
 }
 
 impl Input {
     /// Reads a file, or standard input for `-`. It must be for `target`, if one is given.
     pub fn read(path: &Path, target: Option<&str>) -> Result<Input, Failure> {
-        let text = Text::read(path)?;
+        Input::parse(Text::read(path)?, path, target)
+    }
+
+    /// The same once the file has been read.
+    pub fn parse(text: Text, path: &Path, target: Option<&str>) -> Result<Input, Failure> {
         let start = Instant::now();
         let is_llvm = match path.extension().and_then(|extension| extension.to_str()) {
             Some("ll") => true,
@@ -124,7 +128,7 @@ fn definition_in(text: &str, name: &str) -> Option<Range<usize>> {
 }
 
 impl Text {
-    fn read(path: &Path) -> Result<Text, Failure> {
+    pub fn read(path: &Path) -> Result<Text, Failure> {
         let mut bytes = Vec::new();
         let (name, read) = if path == Path::new("-") {
             ("<stdin>".to_owned(), std::io::stdin().take(MAX_BYTES + 1).read_to_end(&mut bytes))

@@ -111,20 +111,24 @@ impl Job {
 
     /// The statistics as JSON, if they were asked for. The compile time ends now.
     pub fn stats(&self) -> Option<String> {
-        let (stats, ms) = (self.stats.as_ref()?, |time: Duration| time.as_micros() as f64 / 1e3);
-        let passes: serde_json::Map<_, _> =
-            stats.passes.iter().map(|&(name, time)| (name.into(), ms(time).into())).collect();
-        let report = json!({
-            "read_ms": ms(self.input.read_time),
-            "compile_ms": ms(self.start.elapsed() + self.input.check_time),
-            "passes": passes,
-            "functions": stats.functions,
-            "code_bytes": stats.code_bytes,
-            "stack_map_bytes": stats.stack_map_bytes,
-            "spills": stats.spills,
-            "reloads": stats.reloads,
-            "moves": stats.moves,
-        });
-        Some(format!("{report:#}\n"))
+        Some(stats_json(self.stats.as_ref()?, self.input.read_time, self.start.elapsed() + self.input.check_time))
     }
+}
+
+pub fn stats_json(stats: &Stats, read_time: Duration, compile_time: Duration) -> String {
+    let ms = |time: Duration| time.as_micros() as f64 / 1e3;
+    let passes: serde_json::Map<_, _> =
+        stats.passes.iter().map(|&(name, time)| (name.into(), ms(time).into())).collect();
+    let report = json!({
+        "read_ms": ms(read_time),
+        "compile_ms": ms(compile_time),
+        "passes": passes,
+        "functions": stats.functions,
+        "code_bytes": stats.code_bytes,
+        "stack_map_bytes": stats.stack_map_bytes,
+        "spills": stats.spills,
+        "reloads": stats.reloads,
+        "moves": stats.moves,
+    });
+    format!("{report:#}\n")
 }

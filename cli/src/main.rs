@@ -2,6 +2,7 @@
 #![deny(unsafe_code)]
 
 mod args;
+mod cache;
 mod compile;
 mod input;
 mod job;

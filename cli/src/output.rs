@@ -67,7 +67,7 @@ pub fn write_sparse<'a>(files: impl IntoIterator<Item = (&'a Path, Sparse)>) -> 
 
 /// Makes a write past the limit on file sizes an error, not the end of the process.
 #[allow(unsafe_code)]
-fn without_size_signal<T>(write: impl FnOnce() -> T) -> T {
+pub fn without_size_signal<T>(write: impl FnOnce() -> T) -> T {
     // SAFETY: this installs no handler, and puts back the action that the process started with.
     let before = unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     let result = write();

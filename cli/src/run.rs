@@ -4,16 +4,17 @@
 
 use std::ffi::{CString, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::OnceLock;
+use std::sync::{Once, OnceLock};
+use std::time::{Duration, Instant};
 
 use tiedown::mir::{Conv, Data, Linkage, Module, Reach, Symbol};
-use tiedown::{Compiled, Error, Jit, JitOptions, Loaded};
+use tiedown::{Compiled, Error, Jit, JitOptions, Loaded, Stats};
 
-use crate::Failure;
 use crate::args::Run;
-use crate::input::Input;
-use crate::job::Job;
+use crate::input::{Input, Text};
+use crate::job::{Job, stats_json};
 use crate::output::write_all;
+use crate::{Failure, cache};
 
 /// `main`, and also a constructor: the C library passes those the same arguments.
 type Main = unsafe extern "C-unwind" fn(c_int, *mut *mut c_char, *mut *mut c_char) -> c_int;
@@ -25,30 +26,80 @@ unsafe extern "C" {
 static DESTRUCTORS: OnceLock<Vec<Main>> = OnceLock::new();
 
 pub fn run(args: &Run) -> Result<(), Failure> {
-    let input = Input::read(&args.source.file, Some("x86_64"))?;
-    let has_status = check_main(&input.module).map_err(|error| input.report(error))?;
+    let (text, began) = (Text::read(&args.source.file)?, Instant::now());
+    let entry = args.cache.as_ref().map(|directory| cache::Entry::new(directory, &text.contents, args)).transpose()?;
+    // Whatever keeps cached code from loading is reported better with the text at hand.
+    if let Some(cached) = entry.as_ref().and_then(cache::Entry::find)
+        && let (module, functions) = (cached.outline(), cached.functions())
+        && let Ok(program) = load(args, module, functions, |jit| jit.load_compiled_program(&cached))
+    {
+        module.warnings.iter().for_each(|warning| cache::warn(format!("{}: {warning}", text.name)));
+        let stats = Stats {
+            functions: functions.len() as _,
+            code_bytes: functions.iter().map(|f| f.code.bytes.len()).sum::<usize>() as _,
+            stack_map_bytes: functions.iter().map(|f| f.stack_maps.as_bytes().len()).sum::<usize>() as _,
+            ..Stats::default()
+        };
+        write_stats(args, Some(stats_json(&stats, Duration::ZERO, began.elapsed())))?;
+        drop((text, cached));
+        return start(&program, args);
+    }
+    let search_time = began.elapsed();
+    let mut input = Input::parse(text, &args.source.file, Some("x86_64"))?;
+    input.check_time += search_time;
+    check_main(&input.module).map_err(|error| input.report(error))?;
     let mut job = Job::standard(input, &args.source, &args.build, args.cpu)?;
     job.inline(true)?;
-    let functions = job.each(|cx, f, _| cx.compile(f).cloned())?;
+    let mut functions = job.each(|cx, f, _| cx.compile(f).cloned())?;
     let module = &job.input.module;
+    let program = load(args, module, &functions, |jit| jit.load_program(module, &functions));
+    let program = program.map_err(|error| job.input.report(error))?;
+    if let Some(entry) = entry {
+        entry.keep(module, std::mem::take(&mut functions));
+    }
+    write_stats(args, job.stats())?;
+    drop((job, functions));
+    start(&program, args)
+}
+
+fn write_stats(args: &Run, stats: Option<String>) -> Result<(), Failure> {
+    args.build.stats.as_ref().zip(stats).map_or(Ok(()), |(path, stats)| write_all(&[(path, stats.as_bytes())]))
+}
+
+struct Program {
+    jit: Jit,
+    loaded: Loaded,
+    /// Whether `main` returns one.
+    has_status: bool,
+}
+
+/// Loads the libraries, and has `put` load the program into a JIT of its size.
+fn load(
+    args: &Run,
+    module: &Module,
+    functions: &[Compiled],
+    put: impl FnOnce(&Jit) -> tiedown::Result<Loaded>,
+) -> tiedown::Result<Program> {
+    // The program expects these as C leaves them, not as Rust's runtime does. Loading may install Tiedown's handler.
+    static DEFAULTS: Once = Once::new();
+    // SAFETY: it installs no handler.
+    DEFAULTS.call_once(|| {
+        [libc::SIGSEGV, libc::SIGBUS].into_iter().for_each(|it| _ = unsafe { libc::signal(it, libc::SIG_DFL) })
+    });
     let runtime = needs_cpp_runtime(module).then(|| "libstdc++.so.6".into());
     for library in args.load.iter().cloned().map(library_path).chain(runtime) {
         // SAFETY: the user asked to run this code.
         unsafe { tiedown::load_library(library) }?;
     }
-    let options = JitOptions { perf_map: args.perf, gdb: args.gdb, ..limits_for(module, &functions) };
+    let options = JitOptions { perf_map: args.perf, gdb: args.gdb, ..limits_for(module, functions) };
     let mebibytes = (options.code_bytes + options.constant_bytes + options.data_bytes) >> 20;
     if mebibytes >= 2048 {
         let message = format!("its code and data need {mebibytes} MiB, and only a program under 2 GiB can be run");
-        return Err(job.input.report(Error::misuse(message)));
+        return Err(Error::misuse(message));
     }
-    let jit = Jit::with_options(options).map_err(|error| job.input.report(error))?;
-    let loaded = jit.load_program(module, &functions).map_err(|error| job.input.report(error))?;
-    if let Some((path, stats)) = args.build.stats.as_ref().zip(job.stats()) {
-        write_all(&[(path, stats.as_bytes())])?;
-    }
-    drop((job, functions));
-    start(&jit, &loaded, args, has_status)
+    let (jit, main) = (Jit::with_options(options)?, module.symbols.find("main"));
+    let main = functions.iter().find(|f| Some(f.symbol) == main).and_then(Compiled::interface);
+    Ok(Program { loaded: put(&jit)?, jit, has_status: main.is_some_and(|main| !main.signature.results.is_empty()) })
 }
 
 /// The loader never looks in the current folder, where a bare file name most likely is.
@@ -56,8 +107,8 @@ fn library_path(name: std::ffi::OsString) -> std::ffi::OsString {
     std::fs::canonicalize(&name).ok().filter(|path| path.is_file()).map_or(name, Into::into)
 }
 
-/// Checks that the C library could call `main`, and gives whether it returns a status.
-fn check_main(module: &Module) -> tiedown::Result<bool> {
+/// Checks that the C library could call `main`.
+fn check_main(module: &Module) -> tiedown::Result<()> {
     let symbol = module.symbols.find("main");
     let main = module.functions.iter().find(|f| Some(f.symbol) == symbol);
     let main = main.ok_or_else(|| Error::link("there is no function @main to run"))?;
@@ -68,7 +119,7 @@ fn check_main(module: &Module) -> tiedown::Result<bool> {
         let message = "it must be a C function that takes at most argc, argv and envp, and gives an integer or nothing";
         return Err(Error::misuse(message).in_function(main));
     }
-    Ok(!signature.results.is_empty())
+    Ok(())
 }
 
 /// Whether the program imports something of C++. Rust mangles names alike, but ends them with a hash.
@@ -99,7 +150,7 @@ fn limits_for(module: &Module, functions: &[Compiled]) -> JitOptions {
     JitOptions { code_bytes, constant_bytes: data(false), data_bytes: data(true), ..JitOptions::default() }
 }
 
-fn start(jit: &Jit, loaded: &Loaded, args: &Run, has_status: bool) -> Result<(), Failure> {
+fn start(Program { jit, loaded, has_status }: &Program, args: &Run) -> Result<(), Failure> {
     extern "C" fn run_destructors() {
         for destructor in DESTRUCTORS.get().into_iter().flatten() {
             // SAFETY: as below. They take no arguments, and C ignores spare ones.
@@ -119,14 +170,12 @@ fn start(jit: &Jit, loaded: &Loaded, args: &Run, has_status: bool) -> Result<(),
         DESTRUCTORS.get_or_init(|| destructors);
         // Registered first, they run after every handler that the program registers.
         libc::atexit(run_destructors);
-        // The program expects signals as C leaves them, not as Rust's runtime does.
-        for signal in [libc::SIGPIPE, libc::SIGSEGV, libc::SIGBUS] {
-            libc::signal(signal, libc::SIG_DFL);
-        }
+        // Rust's runtime ignores it, and C's does not.
+        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
         for constructor in constructors {
             constructor(argc, argv, environ);
         }
         let status = main(argc, argv, environ);
-        libc::exit(if has_status { status } else { 0 })
+        libc::exit(if *has_status { status } else { 0 })
     }
 }

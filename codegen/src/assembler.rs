@@ -4,9 +4,10 @@
 //! draft in the other lists of [`Code`]. [`Assembler::finish`] grows the branches that do not reach, adds padding, and
 //! corrects all of those offsets.
 
+use tiedown_mir::code::{PatchKind, PatchSite};
 use tiedown_mir::constants::ConstantBytes;
 use tiedown_mir::entities::{EntityRef, Table};
-use tiedown_mir::{Block, Code, FastMap, JumpTable, MachineFunction, refill};
+use tiedown_mir::{Block, Code, FastMap, JumpTable, MachineFunction, Type, refill};
 
 /// Rounds of growing after which every branch is made long, so that a chain of them stays linear.
 const MAX_ROUNDS: u32 = 12;
@@ -80,6 +81,7 @@ struct Piece {
 enum Datum {
     Constant(ConstantBytes, u8),
     Table(JumpTable),
+    Patchable(u64, Type),
 }
 
 /// The layout of one function's code, in buffers that are kept for the next.
@@ -156,6 +158,16 @@ impl Assembler {
         *self.constants.entry((bits, bytes)).or_insert(mark)
     }
 
+    /// The place of a constant that a runtime may set, after the instructions. It is listed as a [`PatchSite`].
+    pub fn patchable(&mut self, id: u64, ty: Type) -> Mark {
+        // No other constant has no bytes.
+        let mut key = (ConstantBytes::default(), 0);
+        key.0[..8].copy_from_slice(&id.to_le_bytes());
+        key.0[8] = ty.scalar() as u8;
+        let mark = self.constants.get(&key).copied().unwrap_or_else(|| self.datum(Datum::Patchable(id, ty)));
+        *self.constants.entry(key).or_insert(mark)
+    }
+
     /// The place of a jump table, after the instructions. Each entry is 32 bits: a block's offset less the table's.
     pub fn table(&mut self, table: JumpTable) -> Mark {
         let mark = self.tables[table].unwrap_or_else(|| self.datum(Datum::Table(table)));
@@ -210,6 +222,7 @@ impl Assembler {
         }
         code.bytes.extend_from_slice(&self.draft[copied..]);
         code.text_len = code.bytes.len() as u32;
+        self.correct(code.patch_sites.iter_mut().map(|site| &mut site.offset));
         self.append_data(f, code);
 
         for fixup in &self.fixups {
@@ -283,13 +296,21 @@ impl Assembler {
 
     fn append_data(&mut self, f: &MachineFunction, code: &mut Code) {
         for &(mark, datum) in &self.data {
-            let align = if let Datum::Constant(_, bytes) = datum { u32::from(bytes) } else { 4 };
+            let align = match datum {
+                Datum::Constant(_, bytes) => u32::from(bytes),
+                Datum::Table(_) => 4,
+                Datum::Patchable(..) => 8,
+            };
             let start = (code.bytes.len() as u32).next_multiple_of(align);
             code.align = code.align.max(align);
             code.bytes.resize(start as usize, 0);
             self.marks[mark.0 as usize].0 = start;
             match datum {
                 Datum::Constant(bits, bytes) => code.bytes.extend_from_slice(&bits[..bytes.into()]),
+                Datum::Patchable(id, ty) => {
+                    code.patch_sites.push(PatchSite { id, offset: start, kind: PatchKind::Constant(ty) });
+                    code.bytes.extend_from_slice(&[0; 8]);
+                }
                 Datum::Table(table) => {
                     let entries = f.tables[table].iter().map(|block| self.marks[block.index()].0.wrapping_sub(start));
                     code.bytes.extend(entries.flat_map(u32::to_le_bytes));

@@ -2,17 +2,19 @@
 
 use std::ops::{Deref, DerefMut};
 
-use tiedown_mir::{Code, Error, Handler, Libcall, MachineFunction, Module, Result, Symbol, Target};
+use tiedown_mir::{Block, Code, Error, Handler, Libcall, MachineFunction, Module, Result, Symbol, Target};
 
 use crate::Interface;
 use crate::maps::StackMaps;
 
 /// A function's machine code with its tables, as plain data.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Image {
     /// The symbol that it defines.
     pub symbol: Symbol,
     /// The [name](Target::name) of its target.
+    #[cfg_attr(feature = "serde", serde(skip))]
     pub target: &'static str,
     /// The bytes, relocations, unwind information, traps and source positions.
     pub code: Code,
@@ -28,6 +30,8 @@ pub struct Image {
     pub patchpoints: Vec<(u64, usize)>,
     /// Which of the code came from inlined calls.
     pub inlined: tiedown_mir::inlining::InlinedCode,
+    /// The offsets that the calls which can be invalidated return to, in order. No branch leads to those.
+    pub invalidation_points: Vec<u32>,
 }
 
 impl Default for Image {
@@ -42,6 +46,7 @@ impl Default for Image {
             handlers: Vec::new(),
             patchpoints: Vec::new(),
             inlined: Default::default(),
+            invalidation_points: Vec::new(),
         }
     }
 }
@@ -83,6 +88,63 @@ impl Deref for Compiled {
     type Target = Image;
     fn deref(&self) -> &Image {
         &self.image
+    }
+}
+
+/// A module's code and data with no IR: all that a JIT needs to load it.
+#[derive(Clone, Debug)]
+pub struct CompiledModule {
+    pub(crate) outline: Module,
+    pub(crate) functions: Vec<Compiled>,
+}
+
+impl CompiledModule {
+    /// `module`, whose functions were compiled into `functions`. It need not have kept any of their IR.
+    pub fn new(module: &Module, functions: Vec<Compiled>) -> Result<CompiledModule> {
+        let Module { target, word, symbols, functions: _, data, aliases, constructors, destructors, warnings } = module;
+        let mut outline = Module {
+            symbols: symbols.clone(),
+            data: data.clone(),
+            aliases: aliases.clone(),
+            constructors: constructors.clone(),
+            destructors: destructors.clone(),
+            warnings: warnings.clone(),
+            ..Module::new(target, *word)
+        };
+        if module.functions.is_empty() {
+            let empty = |f: &Compiled| {
+                let signature = f.interface().map(|interface| (*interface.signature).clone()).unwrap_or_default();
+                let name = symbols.get(f.symbol).map_or("", |data| &data.name);
+                let mut empty = MachineFunction::new(name, f.symbol, signature, *word);
+                empty.labels.extend(f.code.labels.iter().map(|_| Block::NONE));
+                empty
+            };
+            outline.functions = functions.iter().map(empty).collect();
+        }
+        Self::check(if module.functions.is_empty() { &outline } else { module }, &functions)?;
+        outline.functions = Vec::new();
+        Ok(CompiledModule { outline, functions })
+    }
+
+    /// Fails where [`new`](Self::new) would.
+    #[doc(hidden)]
+    pub fn check(module: &Module, functions: &[Compiled]) -> Result<()> {
+        let foreign = || Error::misuse("the JIT takes only code as Tiedown compiled it");
+        match functions.first() {
+            Some(first) => check_module(module, functions, &**first.interface().ok_or_else(foreign)?.target()),
+            None if module.functions.is_empty() => tiedown_mir::verify::module_outline(module),
+            None => Err(Error::misuse("the code is not that of the module's functions")),
+        }
+    }
+
+    /// The module without its functions.
+    pub fn outline(&self) -> &Module {
+        &self.outline
+    }
+
+    /// The functions, in the module's order.
+    pub fn functions(&self) -> &[Compiled] {
+        &self.functions
     }
 }
 

@@ -155,6 +155,7 @@ impl<'a> Emitted<'a, '_> {
         }
         interface.pinned = f.pinned;
         interface.has_references = image.stack_maps.table().map_or(f.has_references(), |table| table.has_references());
+        interface.has_compressed = f.contains_type(tiedown_mir::Scalar::Ref32) || image.stack_maps.has_compressed();
         (image.symbol, image.personality) = (f.symbol, f.personality);
         image.inlined = f.inlining.resolve(&mut image.code.positions);
         image.catch_types.clone_from(&f.catch_types);
@@ -165,9 +166,11 @@ impl<'a> Emitted<'a, '_> {
 }
 
 fn describe_calls(f: &MachineFunction, image: &mut Image, interface: &mut Interface) {
-    let (Image { code, handlers, patchpoints, .. }, Interface { calls, deopt_symbols, .. }) = (image, interface);
+    let (Image { code, handlers, patchpoints, invalidation_points, .. }, Interface { calls, deopt_symbols, .. }) =
+        (image, interface);
     handlers.clear();
     patchpoints.clear();
+    invalidation_points.clear();
     deopt_symbols.clear();
     let key = |call: &DirectCall| (call.callee, call.conv, call.patch_id);
     calls.sort_by_key(key);
@@ -179,6 +182,7 @@ fn describe_calls(f: &MachineFunction, image: &mut Image, interface: &mut Interf
         }
         let Some(call) = call else { continue };
         let site = &f.sites[call.site];
+        invalidation_points.extend(site.invalidatable.then_some(record.end));
         if site.patchable {
             let last = code.relocs.partition_point(|reloc| reloc.offset < record.end).checked_sub(1);
             let within = last.filter(|&index| code.relocs[index].offset >= record.start);
@@ -195,6 +199,10 @@ fn describe_calls(f: &MachineFunction, image: &mut Image, interface: &mut Interf
             Operand::Symbol(symbol, _) if symbol.stamp() != 0 => Some(symbol),
             _ => None,
         }));
+    }
+    for site in code.patch_sites.iter().filter(|site| site.kind == tiedown_mir::code::PatchKind::TailCall) {
+        let index = code.relocs.partition_point(|reloc| reloc.offset < site.offset);
+        patchpoints.insert(patchpoints.partition_point(|point| point.1 < index), (site.id, index));
     }
     calls.dedup();
     deopt_symbols.sort_unstable();

@@ -8,9 +8,13 @@ use tiedown_mir::{Conv, Signature, Symbol, Target};
 
 /// What a compiled function expects of the processor and of other code.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Interface {
-    target: Named,
+    /// None only while it is being restored.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    target: Option<Named>,
     /// An instruction set that the code may use and this processor lacks.
+    #[cfg_attr(feature = "serde", serde(skip))]
     pub missing_on_host: Option<&'static str>,
     /// As the front end wrote it.
     pub signature: Arc<Signature>,
@@ -20,6 +24,8 @@ pub struct Interface {
     pub pinned: u8,
     /// Whether any of its values is a reference.
     pub has_references: bool,
+    /// Whether any is a compressed one.
+    pub has_compressed: bool,
     /// Whether it may leave the stack before its callee does.
     pub has_tail_calls: bool,
     /// The calls that are patchable or may leave its module.
@@ -30,6 +36,7 @@ pub struct Interface {
 
 /// A call of a symbol.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct DirectCall {
     /// The symbol.
     pub callee: Symbol,
@@ -45,20 +52,26 @@ impl Interface {
     pub(crate) fn new(target: Arc<dyn Target>) -> Interface {
         Interface {
             missing_on_host: target.missing_on_host(),
-            target: Named(AssertUnwindSafe(target)),
+            target: Some(Named(AssertUnwindSafe(target))),
             signature: Arc::default(),
             lowered: Arc::default(),
             pinned: 0,
             has_references: false,
+            has_compressed: false,
             has_tail_calls: false,
             calls: Vec::new(),
             deopt_symbols: Vec::new(),
         }
     }
 
+    #[cfg(feature = "serde")]
+    pub(crate) fn for_target(self, target: Arc<dyn Target>) -> Interface {
+        Interface { missing_on_host: target.missing_on_host(), target: Some(Named(AssertUnwindSafe(target))), ..self }
+    }
+
     /// The target that it was compiled for.
     pub fn target(&self) -> &Arc<dyn Target> {
-        &self.target.0
+        &self.target.as_ref().expect("a `Compiled` has its target").0
     }
 }
 

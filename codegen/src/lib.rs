@@ -14,11 +14,13 @@ mod frame;
 mod interface;
 pub mod maps;
 mod select;
+#[cfg(feature = "serde")]
+pub mod stored;
 pub mod unwind;
 
 pub use arguments::{Assigner, Place, incoming_bytes};
 pub use assembler::{Assembler, Encoding, Fixup, Mark, Relaxable};
-pub use compiled::{Compiled, Compiler, Image, check_module};
+pub use compiled::{Compiled, CompiledModule, Compiler, Image, check_module};
 pub use finish::{Emitted, Finisher};
 pub use frame::{FrameStyle, clobbers, emitter_makes_epilogue, lay_out_frame, pinned_to_save, reserved, to_preserve};
 pub use interface::{DirectCall, Interface};

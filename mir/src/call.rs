@@ -42,6 +42,7 @@ crate::named_enum! {
 
 /// How an argument travels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Passing {
     /// As itself. For an `i8` or `i16` that is refused where the callee
     /// [may be native code](CallSite::may_reach_native_code).
@@ -62,6 +63,7 @@ pub enum Passing {
 
 /// A parameter of a function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Param {
     /// Its type.
     pub ty: Type,
@@ -84,6 +86,7 @@ impl From<Type> for Param {
 
 /// What a function takes and returns.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Signature {
     /// The named parameters.
     pub params: Vec<Param>,
@@ -123,6 +126,7 @@ crate::named_enum! {
 
 /// One clause of a landing pad, for the function's personality routine.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Handler {
     /// Lands for any exception, with selector zero.
     Cleanup,
@@ -149,6 +153,10 @@ pub struct CallSite {
     pub deopt_live_in: bool,
     /// The call can be redirected while other threads run it.
     pub patchable: bool,
+    /// Once its function is invalidated, the runtime takes over from here, with the deopt values and the results.
+    pub invalidatable: bool,
+    /// The pass `place-polls` puts it behind the test of the poll flag, in place of a poll of its own.
+    pub poll: bool,
     /// Unless it is zero, this many bytes of no-ops stand in place of the call, for a runtime to write its own there.
     /// Everything else is as for a call that returns to their end.
     pub patch_bytes: u16,
@@ -223,7 +231,8 @@ pub struct CallParts<'a> {
     pub objects: &'a [Operand],
     /// In a statepoint, a tied use for each relocated reference; a derived one is followed by its base, untied. Every
     /// base and every deopt reference that is a register is also among the tied uses, and none is there twice. After
-    /// allocation there is an entry for each place that holds a copy which may be read.
+    /// allocation there is an entry for each place that holds a copy which may be read, and a null `ref32` follows one
+    /// that is compressed.
     ///
     /// In an implicit safepoint, references to keep alive during the call even if nothing uses them later.
     pub gc: &'a [Operand],

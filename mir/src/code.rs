@@ -1,10 +1,11 @@
 //! What emitting a function yields.
 
 use crate::target::Abi;
-use crate::{Inst, PReg, RegSet, SourcePos, SpillSlot, StackObject, Symbol, TrapCode, entities::EntityRef};
+use crate::{Inst, PReg, RegSet, SourcePos, SpillSlot, StackObject, Symbol, TrapCode, Type, entities::EntityRef};
 
 /// What a relocation's address stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Via {
     /// The symbol itself.
     Direct,
@@ -18,6 +19,7 @@ pub enum Via {
 
 /// A place in the code that needs a symbol's address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Reloc {
     /// Where it is in the function.
     pub offset: u32,
@@ -34,6 +36,7 @@ pub struct Reloc {
 /// A change in how to unwind, as in DWARF call frame information. On entry the canonical frame address (CFA) is the
 /// stack pointer plus [`return_address_bytes`](crate::target::Abi::return_address_bytes).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub enum Unwind {
     /// The CFA is this register plus this offset.
     Cfa(PReg, i32),
@@ -54,6 +57,7 @@ pub struct UnwindRow {
 
 /// A `call` or `invoke` in the bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct CallRecord {
     /// The instruction, in the allocated function.
     pub inst: Inst,
@@ -65,8 +69,36 @@ pub struct CallRecord {
     pub pad: Option<u32>,
 }
 
+/// A place in the code that a runtime may change, other than a `call` or `invoke`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct PatchSite {
+    /// The front end's name for it.
+    pub id: u64,
+    /// Where it starts.
+    pub offset: u32,
+    /// What it is.
+    pub kind: PatchKind,
+}
+
+/// What a [`PatchSite`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub enum PatchKind {
+    /// Eight aligned bytes, whose low end is a constant of this type.
+    Constant(Type),
+    /// A jump that can be turned off and on.
+    Jump {
+        /// Whether it is on when its `i1` is true, or when that is false.
+        if_set: bool,
+    },
+    /// A tail call, whose relocation is the next one.
+    TailCall,
+}
+
 /// The finished layout of a frame, as it is between the prologue and the epilogue.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Frame {
     /// The register that locals and spill slots are addressed from.
     pub base: PReg,
@@ -138,6 +170,7 @@ impl Frame {
 /// One function's machine code. Its constants and jump tables follow its instructions, so it moves as a whole.
 /// Every list with offsets is in their order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Code {
     /// The instructions, then the constants and tables.
     pub bytes: Vec<u8>,
@@ -155,6 +188,10 @@ pub struct Code {
     pub calls: Vec<CallRecord>,
     /// The instructions that may fault, by offset.
     pub traps: Vec<(u32, TrapCode)>,
+    /// Each access that [continues](crate::Flags::CONTINUES) after a fault, with the offset at which it does.
+    pub continuations: Vec<(u32, u32)>,
+    /// The constants, jumps and tail calls that can be patched.
+    pub patch_sites: Vec<PatchSite>,
     /// Source positions, each with the offset from which it holds.
     pub positions: Vec<(u32, SourcePos)>,
     /// The frame.
@@ -186,6 +223,8 @@ impl Code {
         self.unwind.clear();
         self.calls.clear();
         self.traps.clear();
+        self.continuations.clear();
+        self.patch_sites.clear();
         self.positions.clear();
     }
 }

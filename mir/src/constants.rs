@@ -35,7 +35,7 @@ impl Type {
     /// Whether every value of the type can be one constant: it has at most [`MAX_CONSTANT_BYTES`], in integers or floats
     /// of 8 to 64 bits.
     pub const fn is_poolable(self) -> bool {
-        !matches!(self.scalar(), Scalar::I1 | Scalar::I128 | Scalar::Ptr | Scalar::Ref)
+        !matches!(self.scalar(), Scalar::I1 | Scalar::I128 | Scalar::Ptr | Scalar::Ref | Scalar::Ref32)
             && self.bytes(Type::I64) as usize <= MAX_CONSTANT_BYTES
     }
 }

@@ -10,6 +10,7 @@ macro_rules! entities {
     ($($(#[$meta:meta])* $name:ident $prefix:literal;)*) => {$(
         $(#[$meta])*
         #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
         pub struct $name(u32);
         entity_impl!($name, $prefix);
 
@@ -41,6 +42,7 @@ entities! {
 
 /// A position in the front end's source, with whatever meaning the front end gives it. Zero means none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct SourcePos(pub u32);
 
 /// A side table with an entry for every id below its length, which keeps its allocation between functions.

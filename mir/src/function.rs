@@ -104,6 +104,8 @@ pub struct MachineFunction {
     pub catch_types: Vec<Option<Symbol>>,
     /// How many of the target's pinned registers belong to the embedder. They are never allocated.
     pub pinned: u8,
+    /// What keeps the stack from growing too far, if anything does.
+    pub stack_limit: Option<crate::StackLimit>,
     /// The function keeps a frame pointer. Selection sets this where it needs one.
     pub frame_pointer: bool,
     /// The stack pointer moves within the function. Set by selection.
@@ -146,6 +148,7 @@ impl MachineFunction {
             personality: None,
             catch_types: Vec::new(),
             pinned: 0,
+            stack_limit: None,
             frame_pointer: false,
             dynamic_stack: false,
             wide_vectors: false,
@@ -187,6 +190,7 @@ impl MachineFunction {
         self.personality = other.personality;
         self.catch_types.clone_from(&other.catch_types);
         self.pinned = other.pinned;
+        self.stack_limit = other.stack_limit;
         self.frame_pointer = other.frame_pointer;
         self.dynamic_stack = other.dynamic_stack;
         self.wide_vectors = other.wide_vectors;

@@ -22,11 +22,13 @@ crate::named_enum! {
 
 /// The body of one inlined call.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Scope(u32);
 entity_impl!(Scope, "scope");
 
 /// A source position, with the body that it is in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Position {
     /// What the front end gave.
     pub pos: SourcePos,
@@ -36,6 +38,7 @@ pub struct Position {
 
 /// A call that was inlined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct InlinedCall {
     /// Whose body took its place.
     pub callee: Symbol,
@@ -115,6 +118,7 @@ pub fn enclosing(calls: &[InlinedCall], scope: Option<Scope>) -> impl Iterator<I
 
 /// Which parts of a function's machine code came from inlined calls.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct InlinedCode {
     /// By scope.
     pub calls: Vec<InlinedCall>,

@@ -59,6 +59,8 @@ impl Flags {
         region: Region::ANY,
         value_bits: 0,
     };
+    /// The trap code of a load or store that, if it faults, continues up to its [`faulted`](Opcode::FAULTED).
+    pub const CONTINUES: TrapCode = TrapCode::MAX;
     /// Only [`unchecked`](Self::unchecked).
     pub const UNCHECKED: Flags = Flags { unchecked: true, ..Flags::NONE };
 

@@ -32,6 +32,7 @@ mod summary;
 pub mod target;
 pub mod types;
 mod uses;
+mod vm;
 
 pub mod analysis;
 pub mod builder;
@@ -65,6 +66,7 @@ pub use registers::{Bank, PReg, RegClass, RegSet, RegisterFile, SubReg};
 pub use target::{Convention, Emitter, Target};
 pub use types::{Scalar, Type};
 pub use uses::UseCounts;
+pub use vm::{StackLimit, VmField};
 
 /// The one place that names the hasher.
 #[doc(hidden)]
@@ -88,6 +90,7 @@ macro_rules! named_enum {
     ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $text:literal,)* }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
         #[repr(u8)]
         pub enum $name { $($(#[$variant_meta])* #[doc = concat!("\n\nWritten `", $text, "`.")] $variant,)* }
 

@@ -18,3 +18,7 @@ pub const MAX_FRAME_BYTES: u64 = 1 << 29;
 pub const MAX_ALIGN: u32 = 1 << 16;
 /// Bytes in one data object.
 pub const MAX_DATA_BYTES: u64 = 1 << 31;
+/// Results of a call that can be invalidated, and of its function.
+pub const MAX_INVALIDATED_RESULTS: usize = 4;
+/// The shift of a compressed reference.
+pub const MAX_COMPRESSION_SHIFT: u32 = 31;

@@ -21,6 +21,7 @@ crate::named_enum! {
 
 /// A handle to an entry of [`Symbols`]. It carries its [`Reach`], so compiling a function needs no table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Symbol {
     entry: u32,
     stamp: u32,
@@ -118,6 +119,7 @@ impl Linkage {
 
 /// An entry of [`Symbols`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct SymbolData {
     /// The name that a linker sees.
     pub name: String,
@@ -217,6 +219,7 @@ impl std::ops::Index<Symbol> for Symbols {
 
 /// An address within [`Data`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct DataReloc {
     /// Where it is stored.
     pub offset: u64,
@@ -232,6 +235,7 @@ pub struct DataReloc {
 
 /// The definition of a data symbol.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Data {
     /// The symbol that it defines.
     pub symbol: Symbol,
@@ -258,6 +262,7 @@ impl Data {
 
 /// A second name for a place in something that the module defines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Alias {
     /// The second name.
     pub symbol: Symbol,
@@ -269,6 +274,7 @@ pub struct Alias {
 
 /// A function that runs before `main` or after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Initializer {
     /// The function.
     pub function: Symbol,

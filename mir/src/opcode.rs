@@ -221,6 +221,12 @@ opcodes! {
     DERIVE "derive";
     /// `d = base_of pointer`: the object that a `ref` moves with. That of a constant is null.
     BASE_OF "base_of";
+    /// `d = compress reference, base, shift`: the `ref32` for a base, which is its distance from the `ptr` `base`, shifted
+    /// right by an `Imm`. Null gives null, and unchecked it promises not to be null. No object is at `base`.
+    COMPRESS "compress";
+    /// `d = decompress compressed, base, shift`: the reverse. An access through null may be made from `base` instead, so
+    /// where that is meant to fault, it must fault there too.
+    DECOMPRESS "decompress";
 
     /// `d = load address, offset`, with an `Imm` offset of 32 bits. The alignment is that of the sum.
     LOAD "load" READS;
@@ -257,6 +263,12 @@ opcodes! {
     GET_PINNED "get_pinned" READS;
     /// `set_pinned value, n`.
     SET_PINNED "set_pinned" WRITES;
+    /// `d = patchable_const id`: what the runtime has last set for this `Imm` in the function, or zero. It is an `i1`, an
+    /// `i32`, an `i64`, a pointer or a reference.
+    PATCHABLE_CONST "patchable_const" READS;
+    /// `d = faulted`: whether an access that [continues](crate::Flags::CONTINUES) has faulted, since the last `faulted`
+    /// in the block. That access and the later such ones did nothing, and gave zero. No call comes between.
+    FAULTED "faulted";
 
     // A target need not select these.
 
@@ -368,6 +380,7 @@ impl Opcode {
     pub const fn yields_bases(self) -> bool {
         use Opcode as O;
         matches!(self, O::PARAMS | O::CALL | O::INVOKE | O::LOAD | O::ATOMIC_RMW | O::CMPXCHG | O::BITCAST | O::BASE_OF)
+            || matches!(self, O::COMPRESS | O::DECOMPRESS | O::PATCHABLE_CONST)
     }
 
     /// Whether its first two uses may be exchanged. It must be generic.

@@ -4,6 +4,7 @@ use std::ops::{BitAnd, BitOr, BitOrAssign, Sub};
 
 /// A physical register: an index below 64 into the target's [`RegisterFile::registers`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct PReg(pub u8);
 
 /// An index into the target's [`RegisterFile::classes`].
@@ -31,6 +32,7 @@ impl SubReg {
 
 /// A set of physical registers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct RegSet(pub u64);
 
 impl RegSet {

@@ -75,7 +75,7 @@ impl MachineFunction {
     /// Whether it has, or once had, a reference.
     #[inline]
     pub fn has_references(&self) -> bool {
-        self.contains_type(Scalar::Ref)
+        self.contains_type(Scalar::Ref) | self.contains_type(Scalar::Ref32)
     }
 
     /// Works out afresh what the function [contains](Self::contains). Its methods keep that current, but a direct write

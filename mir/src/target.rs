@@ -124,6 +124,11 @@ pub trait Target: Send + Sync {
         None
     }
 
+    /// The optional instruction sets that the code may use, in any words. Cached code serves only where these are the same.
+    fn extensions(&self) -> String {
+        String::new()
+    }
+
     /// What the C ABI fixes.
     fn abi(&self) -> &'static Abi;
 

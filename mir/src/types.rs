@@ -25,11 +25,14 @@ crate::named_enum! {
         Ptr = "ptr",
         /// A GC reference, or a pointer derived from one. Its bits may change at any safepoint.
         Ref = "ref",
+        /// A compressed GC reference: null, or the start of an object. Its bits too may change at any safepoint.
+        Ref32 = "ref32",
     }
 }
 
 /// A scalar or a vector. Integers have no sign: operations do.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Type {
     scalar: Scalar,
     /// Zero for a scalar.
@@ -45,7 +48,7 @@ macro_rules! scalar_types {
 
 impl Type {
     scalar_types!(I1 = I1, I8 = I8, I16 = I16, I32 = I32, I64 = I64, I128 = I128);
-    scalar_types!(F32 = F32, F64 = F64, PTR = Ptr, REF = Ref);
+    scalar_types!(F32 = F32, F64 = F64, PTR = Ptr, REF = Ref, REF32 = Ref32);
 
     /// The scalar type.
     #[inline]
@@ -82,7 +85,7 @@ impl Type {
     #[inline]
     pub const fn as_int(self, word: Type) -> Type {
         match self.scalar {
-            Scalar::F32 => self.with_lane(Type::I32),
+            Scalar::F32 | Scalar::Ref32 => self.with_lane(Type::I32),
             Scalar::F64 => self.with_lane(Type::I64),
             Scalar::Ptr | Scalar::Ref => self.with_lane(word),
             _ => self,
@@ -137,16 +140,16 @@ impl Type {
         matches!(self.scalar, Scalar::Ptr | Scalar::Ref)
     }
 
-    /// Whether the lanes are GC references.
+    /// Whether the lanes are GC references, compressed or not.
     #[inline]
     pub const fn is_ref(self) -> bool {
-        matches!(self.scalar, Scalar::Ref)
+        matches!(self.scalar, Scalar::Ref | Scalar::Ref32)
     }
 
     /// The bits in one lane, where pointers are as wide as the integer type `word`.
     #[inline]
     pub const fn lane_bits(self, word: Type) -> u32 {
-        const BITS: [u8; 10] = [1, 8, 16, 32, 64, 128, 32, 64, 64, 64];
+        const BITS: [u8; 11] = [1, 8, 16, 32, 64, 128, 32, 64, 64, 64, 32];
         BITS[if self.is_pointer() { word.scalar } else { self.scalar } as usize] as u32
     }
 

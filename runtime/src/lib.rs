@@ -7,6 +7,8 @@
 compile_error!("Tiedown's `jit` feature needs x86-64 Linux with glibc; elsewhere, use `default-features = false`");
 
 mod arch;
+#[cfg(feature = "cache")]
+pub mod cache;
 pub mod gc;
 mod jit;
 mod os;

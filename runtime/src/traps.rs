@@ -145,6 +145,14 @@ pub unsafe fn handle(signal: c_int, info: *mut c_void, context: *mut c_void) -> 
     unsafe {
         let (Some(fault), mut thread) = (Fault::of(signal, info), Interrupted::new(context)) else { return false };
         let Some(body) = Body::at(thread.pc()) else { return false };
+        match fault {
+            Fault::Access(_) if let Some(continuation) = body.continuation_at(thread.pc()) => {
+                thread.jump(continuation);
+                return true;
+            }
+            Fault::Illegal if body.divert(&mut thread) => return true,
+            _ => {}
+        }
         let cause = match (body.trap_at(thread.pc()), fault) {
             (None, Fault::Access(address)) if arch::is_at_stack_top(address, thread.sp()) => Cause::StackOverflow,
             (None, Fault::Access(_)) => return false,

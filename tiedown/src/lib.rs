@@ -33,6 +33,7 @@
 //! | Catch a trap or a stack overflow | `traps`, with the same |
 //! | Write a pass or a target | [`mir::Pass`], [`mir::Target`] and [`codegen`] |
 //! | Tell errors apart | [`ErrorKind`] |
+//! | Keep compiled code between runs | `cache`, with the feature of that name |
 //! | Write an object file | `elf`, with the feature `object` |
 //! | Parse or interpret MIR | `mir::text` and `mir::interpret`, with the feature `tools` |
 //! | Read LLVM IR | `llvm`, with the feature `llvm` |
@@ -55,12 +56,14 @@ pub use batch::Batch;
 pub use context::{Context, Observer};
 pub use pipeline::Pipeline;
 pub use stats::Stats;
-pub use tiedown_codegen::{Compiled, Compiler, Image};
+pub use tiedown_codegen::{Compiled, CompiledModule, Compiler, Image};
 #[cfg(feature = "llvm")]
 pub use tiedown_llvm as llvm;
 pub use tiedown_mir as mir;
 pub use tiedown_mir::{Error, ErrorKind, OptLevel, Options, Result};
 pub use tiedown_opt::{Callees, Candidate, empty_unused_functions};
+#[cfg(feature = "cache")]
+pub use tiedown_runtime::cache;
 #[cfg(feature = "jit")]
 pub use tiedown_runtime::{
     Entry, Function, Jit, JitOptions, Loaded, Scope, Storage, gc, load_library, runtime_function, traps,

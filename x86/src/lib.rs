@@ -59,7 +59,7 @@ fn class_for(ty: Type, features: Features) -> Option<RegClass> {
         return fits.then_some(if bytes > 16 { VR256 } else { VR128 });
     }
     match ty.scalar() {
-        Scalar::I1 | Scalar::I8 | Scalar::I16 | Scalar::I32 => Some(GR32),
+        Scalar::I1 | Scalar::I8 | Scalar::I16 | Scalar::I32 | Scalar::Ref32 => Some(GR32),
         Scalar::I64 | Scalar::Ptr | Scalar::Ref => Some(GR64),
         Scalar::F32 | Scalar::F64 => Some(FR64),
         Scalar::I128 => None,
@@ -73,6 +73,10 @@ impl Target for X86 {
 
     fn missing_on_host(&self) -> Option<&'static str> {
         self.features.missing_from(Features::host())
+    }
+
+    fn extensions(&self) -> String {
+        format!("{:?}", self.features)
     }
 
     fn abi(&self) -> &'static Abi {

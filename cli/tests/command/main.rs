@@ -1,5 +1,6 @@
 //! The `tiedown` command, run as a user runs it.
 
+mod cache;
 mod errors;
 mod objects;
 mod tools;

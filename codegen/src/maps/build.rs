@@ -12,8 +12,8 @@ use tiedown_mir::{
 
 use super::bytes::{put, put_signed};
 use super::{
-    DERIVED_FOLLOW, GROUP, HAS_OFFSET, Register, StackMaps, UNDEFINED, VERSION, VERSION_WITH_CALLERS,
-    VERSION_WITH_SLOTS, flag, kind, shape,
+    COMPRESSED_FOLLOW, DERIVED_FOLLOW, GROUP, HAS_OFFSET, Register, StackMaps, UNDEFINED, VERSION,
+    VERSION_WITH_CALLERS, VERSION_WITH_COMPRESSED, VERSION_WITH_SLOTS, flag, kind, shape,
 };
 
 /// Makes [`StackMaps`], keeping its buffers between functions.
@@ -28,6 +28,7 @@ pub struct MapBuilder {
     /// For each place number, what the safepoint at hand has there.
     held: Vec<Held>,
     bases: Vec<u32>,
+    compressed: Vec<u32>,
     /// Each derived pointer's place, after its base's.
     derived: Vec<(u32, u32)>,
     list: Vec<u8>,
@@ -96,7 +97,13 @@ impl MapBuilder {
             let site = &f.sites[call.site];
             common.usual_id = if index == 0 { site.id } else { common.usual_id };
             let has_callers = call.callers().next().is_some();
-            let needed = [(has_callers, VERSION_WITH_CALLERS), (!call.objects.is_empty(), VERSION_WITH_SLOTS)];
+            let is_compressed =
+                |it: &Operand| matches!(it, Operand::Type(Type::REF32) | Operand::Const(Type::REF32, _));
+            let needed = [
+                (call.gc.iter().chain(call.deopt).any(is_compressed), VERSION_WITH_COMPRESSED),
+                (has_callers, VERSION_WITH_CALLERS),
+                (!call.objects.is_empty(), VERSION_WITH_SLOTS),
+            ];
             common.version =
                 needed.into_iter().filter(|need| need.0).fold(common.version, |most, need| most.max(need.1));
             if site.safepoint == Safepoint::Statepoint {
@@ -175,7 +182,9 @@ impl MapBuilder {
             }
         }
         for root in call.roots().filter(|root| root.base.is_some()) {
-            if let (Some(base), Some(place)) =
+            if root.base == Some(Operand::Const(Type::REF32, 0)) {
+                self.compressed.extend(common.number(root.pointer));
+            } else if let (Some(base), Some(place)) =
                 (root.base.and_then(|base| common.number(base)), common.number(root.pointer))
                 && self.hold(place, Held::Listed)
             {
@@ -186,15 +195,17 @@ impl MapBuilder {
         self.bases.retain(|&base| std::mem::replace(&mut self.held[base as usize], Held::Nothing) == Held::Base);
         self.bases.sort_unstable();
         self.derived.sort_unstable();
-        if self.derived.is_empty() && self.bases.last().is_none_or(|&last| last < GROUP) {
+        if self.derived.is_empty() && self.compressed.is_empty() && self.bases.last().is_none_or(|&last| last < GROUP) {
             return self.bases.drain(..).fold(1, |cell, place| cell | 2 << place);
         }
 
-        let (start, mut next_group) = (self.records.len(), 0);
-        for places in self.bases.chunk_by(|a, b| a / GROUP == b / GROUP) {
-            let (group, bits) = (places[0] / GROUP, places.iter().fold(0, |bits, place| bits | 1 << (place % GROUP)));
-            put(&mut self.records, u64::from(group - next_group) << GROUP | bits);
-            next_group = group + 1;
+        let start = self.records.len();
+        put_bitmap(&mut self.records, &self.bases);
+        if !self.compressed.is_empty() {
+            self.compressed.sort_unstable();
+            put(&mut self.records, COMPRESSED_FOLLOW);
+            put_bitmap(&mut self.records, &self.compressed);
+            self.compressed.clear();
         }
         if !self.derived.is_empty() {
             put(&mut self.records, DERIVED_FOLLOW);
@@ -335,7 +346,7 @@ impl MapBuilder {
             put(out, self.symbols.len() as u64);
         }
         for symbol in &self.symbols {
-            out.extend(((symbol.index() as u32) << 2 | symbol.reach() as u32).to_le_bytes());
+            out.extend(handle(*symbol));
             out.extend(0u64.to_le_bytes());
         }
         put(out, self.rows.len() as u64);
@@ -349,6 +360,20 @@ impl MapBuilder {
 /// Each deopt value, with its `Type` if it has one.
 fn entries(values: &[Operand]) -> impl Iterator<Item = &[Operand]> {
     values.chunk_by(|before, _| matches!(before, Operand::Type(_)))
+}
+
+/// `places` are in order.
+fn put_bitmap(out: &mut Vec<u8>, places: &[u32]) {
+    let mut next_group = 0;
+    for places in places.chunk_by(|a, b| a / GROUP == b / GROUP) {
+        let (group, bits) = (places[0] / GROUP, places.iter().fold(0, |bits, place| bits | 1 << (place % GROUP)));
+        put(out, u64::from(group - next_group) << GROUP | bits);
+        next_group = group + 1;
+    }
+}
+
+pub(super) fn handle(symbol: Symbol) -> [u8; 4] {
+    ((symbol.index() as u32) << 2 | symbol.reach() as u32).to_le_bytes()
 }
 
 fn bit(bit: u8, set: bool) -> u8 {

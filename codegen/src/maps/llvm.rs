@@ -122,9 +122,10 @@ impl LlvmSection {
             }
         }
         for (base, derived) in map.value_roots() {
+            let size = if derived.is_base_compressed() { 4 } else { self.word };
             for pointer in std::iter::once(base).chain(derived) {
-                self.place(base, self.word);
-                self.place(pointer, self.word);
+                self.place(base, size);
+                self.place(pointer, size);
             }
         }
         // LLVM names a whole stack object, and leaves its layout to the runtime.

@@ -8,7 +8,7 @@
 //! frame     = cfa-register cfa-offset [size] [spill-register spill-offset]
 //! registers = count register:u8* offset*
 //! row       = return-offset roots-cell extras-cell
-//! roots     = (skipped-groups << 7 | bits)* (0 | 128 (length base derived*)* 0)
+//! roots     = (skipped-groups << 7 | bits)* [256 (skipped-groups << 7 | bits)*] (0 | 128 (length base derived*)* 0)
 //! extras    = (deopt-count << 1 | has-flags) [flags:u8 [id] [pad] [length slot*]] value* [count caller*]
 //! caller    = id count value*
 //! slot      = object-register object-offset offset-in-object
@@ -21,10 +21,13 @@
 //! record, and safepoints share equal records. A roots cell is doubled, and if it is odd it is itself a bitmap.
 //!
 //! A root is a *place number*: first the registers, then the words of the spill area. The bases that have no derived
-//! pointer are a bitmap in groups of seven. A *slot* is a root that lives in a stack object.
+//! pointer are a bitmap in groups of seven, and the compressed ones a second bitmap. A *slot* is a root that lives in a stack object.
 //!
 //! A *caller* is an inlined call that the safepoint lies in, innermost first. From version 3 on, all extras end with
-//! theirs. A table with none has version 2 if it has slots, and otherwise version 1.
+//! theirs.
+//!
+//! A table has the lowest version that can say what it holds: 1, or 2 with slots, 3 with callers, and 4 with compressed
+//! references.
 
 mod build;
 mod bytes;
@@ -40,10 +43,13 @@ use tiedown_mir::{Result, Symbol, Type};
 const VERSION: u8 = 1;
 const VERSION_WITH_SLOTS: u8 = 2;
 const VERSION_WITH_CALLERS: u8 = 3;
+const VERSION_WITH_COMPRESSED: u8 = 4;
 /// Places in one byte of a bitmap.
 const GROUP: u32 = 7;
 /// In place of a group: derived pointers follow.
 const DERIVED_FOLLOW: u32 = 1 << GROUP;
+/// In place of a group: the bitmap of compressed roots follows.
+const COMPRESSED_FOLLOW: u32 = 2 << GROUP;
 /// In a register's byte: it has an offset of its own.
 const HAS_OFFSET: u8 = 128;
 /// A symbol's handle, then its address.
@@ -141,6 +147,7 @@ pub struct DeoptValue {
 
 /// A function's stack maps and frame layout. A function that makes no call has none, which takes no memory.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct StackMaps(Box<[u8]>);
 
 impl StackMaps {
@@ -165,6 +172,22 @@ impl StackMaps {
     /// know whether the maps are those of the code that they are used with.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         validate::validate(bytes).map(|()| StackMaps(bytes.into()))
+    }
+
+    /// Whether a root or a deopt value is a compressed reference.
+    pub(crate) fn has_compressed(&self) -> bool {
+        self.0.first() == Some(&VERSION_WITH_COMPRESSED)
+    }
+
+    /// Replaces the symbols that are deopt values.
+    #[cfg(feature = "serde")]
+    pub(crate) fn rename(&mut self, mut new: impl FnMut(Symbol) -> Result<Symbol>) -> Result<()> {
+        let Some(symbols) = self.table().map(|table| table.symbol_bytes()) else { return Ok(()) };
+        for entry in self.0[symbols].chunks_exact_mut(SYMBOL_BYTES) {
+            let symbol = new(read::symbol(entry).0)?;
+            entry[..4].copy_from_slice(&build::handle(symbol));
+        }
+        Ok(())
     }
 
     /// Fills in the addresses of the symbols that are deopt values.

@@ -6,7 +6,7 @@ use tiedown_mir::{Conv, Reach, Scalar, Symbol, Type};
 
 use super::bytes::{Reader, little_endian};
 use super::{
-    Address, DERIVED_FOLLOW, DeoptValue, GROUP, HAS_OFFSET, Location, Place, Register, SYMBOL_BYTES,
+    Address, COMPRESSED_FOLLOW, DERIVED_FOLLOW, DeoptValue, GROUP, HAS_OFFSET, Location, Place, Register, SYMBOL_BYTES,
     VERSION_WITH_CALLERS, flag, kind, shape,
 };
 
@@ -299,6 +299,7 @@ impl<'a> StackMap<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Part {
     Bitmap,
+    Compressed,
     Derived,
     End,
 }
@@ -331,14 +332,15 @@ impl<'a> Iterator for Roots<'a> {
         while self.bits == 0 {
             if self.part == Part::End {
                 let root = if self.slots.0.is_empty() { return None } else { slot(&mut self.slots)?.1 };
-                return Some((Place::Memory(root), Derived { input: Reader::default(), places }));
+                return Some((Place::Memory(root), Derived { input: Reader::default(), places, is_compressed: false }));
             }
             match (self.part, self.input.get::<u32>()?) {
-                (Part::Bitmap, DERIVED_FOLLOW) => self.part = Part::Derived,
+                (Part::Bitmap, COMPRESSED_FOLLOW) => (self.part, self.next_group) = (Part::Compressed, 0),
+                (Part::Bitmap | Part::Compressed, DERIVED_FOLLOW) => self.part = Part::Derived,
                 (_, 0) => self.part = Part::End,
                 (Part::Derived, len) => {
                     let mut input = Reader(self.input.take(len as usize)?);
-                    return Some((places.place(input.get()?)?, Derived { input, places }));
+                    return Some((places.place(input.get()?)?, Derived { input, places, is_compressed: false }));
                 }
                 (_, entry) => {
                     self.bits = entry as u8 & 0x7f;
@@ -348,7 +350,8 @@ impl<'a> Iterator for Roots<'a> {
         }
         let number = self.next_group - GROUP + self.bits.trailing_zeros();
         self.bits &= self.bits - 1;
-        Some((places.place(number)?, Derived { input: Reader::default(), places }))
+        let is_compressed = self.part == Part::Compressed;
+        Some((places.place(number)?, Derived { input: Reader::default(), places, is_compressed }))
     }
 }
 
@@ -357,9 +360,16 @@ impl<'a> Iterator for Roots<'a> {
 pub struct Derived<'a> {
     input: Reader<'a>,
     places: Places<'a>,
+    is_compressed: bool,
 }
 
 impl Derived<'_> {
+    /// Whether the base is a `ref32`, in the low 32 bits of its place. No pointer moves with such a one.
+    #[inline]
+    pub fn is_base_compressed(&self) -> bool {
+        self.is_compressed
+    }
+
     pub(super) fn bytes_left(&self) -> usize {
         self.input.0.len()
     }

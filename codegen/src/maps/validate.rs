@@ -3,12 +3,12 @@
 use tiedown_mir::{Error, FastSet, Result};
 
 use super::read::{StackMap, Table};
-use super::{Place, VERSION, VERSION_WITH_CALLERS};
+use super::{Place, VERSION, VERSION_WITH_COMPRESSED};
 
 pub(super) fn validate(bytes: &[u8]) -> Result<()> {
     let Some(&version) = bytes.first() else { return Ok(()) };
-    if !(VERSION..=VERSION_WITH_CALLERS).contains(&version) {
-        let known = format_args!("{VERSION} to {VERSION_WITH_CALLERS}");
+    if !(VERSION..=VERSION_WITH_COMPRESSED).contains(&version) {
+        let known = format_args!("{VERSION} to {VERSION_WITH_COMPRESSED}");
         return Err(Error::unsupported(format!(
             "the stack maps have version {version}, but only {known} are supported"
         )));

@@ -65,7 +65,7 @@ struct State {
     /// The block's new instructions: finished groups in reverse, then the current instruction's in order.
     out: Vec<Inst>,
     /// By scalar.
-    classes: [Option<RegClass>; 10],
+    classes: [Option<RegClass>; Scalar::ALL.len()],
     /// For each class, a bit for each class that it is a subclass of.
     supers: Vec<u64>,
     calls: CallState,

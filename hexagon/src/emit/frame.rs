@@ -174,6 +174,9 @@ impl Expander<'_> {
         };
         op.reads |= registers_in(f.uses(inst));
         if is_tail {
+            if site.patchable {
+                return Err(Error::unsupported("on Hexagon a tail call cannot be `patchable`"));
+            }
             if emitter_makes_epilogue(f, &Hexagon, inst) {
                 self.replace_frame(site.stack_bytes as i32, convention(site.conv).callee_pops);
             }

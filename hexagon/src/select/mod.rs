@@ -69,6 +69,9 @@ fn halves(value: Operand) -> [Operand; 2] {
 
 impl Rules for Patterns {
     fn begin(&mut self, cx: &mut Selector<'_>) -> Result<()> {
+        if cx.f.stack_limit.is_some() {
+            return Err(Error::unsupported("Hexagon has no `stack_limit`"));
+        }
         self.narrow.find(cx.f, cx.options.level != OptLevel::O0);
         Ok(())
     }
@@ -130,6 +133,7 @@ impl Matcher<'_, '_> {
                 let frame = self.word(isa::READ_FRAME, &[imm(FP.0)]);
                 self.emit(isa::LOADW, &[d, Operand::Address { scale: 1, offset: 4 }, frame, Operand::None]);
             }
+            O::FAULTED | O::PATCHABLE_CONST => return Err(Error::unsupported(format!("Hexagon has no `{opcode:?}`"))),
             O::VA_START => self.va_start(a),
             O::THREAD_ADDRESS => self.emit(isa::THREAD_ADDRESS, &[d, a]),
             O::GET_PINNED => self.emit(isa::READ_RESERVED, &[d, pinned(a)?]),

@@ -125,6 +125,19 @@ impl<'a> Call<'a> {
         self
     }
 
+    /// Once the function is invalidated, the runtime takes over when this call returns or throws, with its
+    /// [deopt](Self::deopt) values. No flag is tested.
+    pub fn invalidatable(mut self) -> Self {
+        self.site.invalidatable = true;
+        self
+    }
+
+    /// Makes the call a poll, with its own id and deopt values. Where polls are placed it is made only if their flag is set.
+    pub fn poll(mut self) -> Self {
+        self.site.poll = true;
+        self
+    }
+
     /// Leaves `bytes` of no-ops in place of the call, for a runtime to write its own there.
     pub fn patch_bytes(mut self, bytes: u16) -> Self {
         self.site.patch_bytes = bytes;

@@ -40,6 +40,7 @@ mod finish;
 mod funnel;
 mod memory;
 mod operations;
+mod runtime;
 #[cfg(test)]
 mod tests;
 mod trapping;

@@ -158,6 +158,10 @@ impl Effects {
             O::FENCE => Effects { writes: Effects::SYNCHRONISED, ..Effects::of_row(&GENERIC[opcode.index()]) },
             O::GET_PINNED => Effects { reads: Regions::PINNED, ..state },
             O::SET_PINNED => Effects { writes: Regions::PINNED, ..state },
+            O::PATCHABLE_CONST => Effects { anchored: true, ..Effects::of_row(&GENERIC[opcode.index()]) },
+            O::FAULTED => Effects { anchored: true, exits: true, ..state },
+            // A reference may be in the heap, or not null, only behind a test.
+            O::COMPRESS | O::DECOMPRESS => Effects { reads: Regions::COLLECTOR, ..state },
             O::THREAD_ADDRESS => Effects { reads: Regions::THREAD, ..state },
             _ => Effects::of_row(&GENERIC[opcode.index()]),
         }

@@ -57,6 +57,9 @@ impl<'m> Interpreter<'m> {
                     self.leave(results).map(Some)
                 }
                 (_, Some(parts)) => self.start_call(f, inst, parts),
+                _ if f[inst].flags.trap == Some(crate::Flags::CONTINUES) && f.contains(Opcode::FAULTED) => {
+                    self.try_access(f, inst).map(|()| None)
+                }
                 _ => self.step(f, inst).map(|()| None),
             };
             match returned {
@@ -68,6 +71,18 @@ impl<'m> Interpreter<'m> {
                 Err(stop) => return Err(stop),
             }
         }
+    }
+
+    /// Makes an access that continues if it faults.
+    fn try_access(&mut self, f: &MachineFunction, inst: Inst) -> Result<(), Stop> {
+        if !self.has_faulted {
+            match self.step(f, inst) {
+                Err(Stop::BadAccess(_)) => self.has_faulted = true,
+                done => return done,
+            }
+        }
+        f.defs(inst).iter().for_each(|&def| self.set(def, Value::new(f.type_of(def), 0, f.word)));
+        Ok(())
     }
 
     fn argument(&self, value: Value, passing: Passing) -> Result<Argument, Stop> {

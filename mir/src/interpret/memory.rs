@@ -16,6 +16,8 @@ const CAPACITY: u64 = 1 << 28;
 /// Objects at addresses that fit in 32 bits.
 #[derive(Clone, Debug)]
 pub struct Memory {
+    /// What each `patchable_const` gives, by its id in any function. One that is missing is zero.
+    pub patchable: BTreeMap<u64, u64>,
     objects: BTreeMap<u64, Object>,
     heap: u64,
     /// The stack grows upwards, which no valid program can tell.
@@ -33,7 +35,8 @@ struct Object {
 
 impl Memory {
     pub(super) fn new(shift: u64, undefined: u8) -> Self {
-        Memory { objects: BTreeMap::new(), heap: HEAP + shift, stack: STACK + shift, used: 0, undefined }
+        let (patchable, objects) = Default::default();
+        Memory { patchable, objects, heap: HEAP + shift, stack: STACK + shift, used: 0, undefined }
     }
 
     /// The address of a new object of zeros. `align` is a power of two.

@@ -79,6 +79,8 @@ pub struct Interpreter<'m> {
     pub pinned: [u64; 256],
     module: &'m Module,
     contrary: bool,
+    /// An access that continues has faulted, and its `faulted` is still to come.
+    has_faulted: bool,
     /// A symbol that is not data has the address `code + 16 * index`.
     code: u64,
     /// By symbol.
@@ -124,6 +126,7 @@ impl<'m> Interpreter<'m> {
         let mut interpreter = Interpreter {
             memory: Memory::new(shift, if contrary { 0x5a } else { 0xa5 }),
             contrary,
+            has_faulted: false,
             code,
             fuel: u64::MAX,
             pinned: [shift; 256],

@@ -94,6 +94,20 @@ impl Interpreter<'_> {
                 self.pinned[index as usize] = self.defined(value)?.address();
                 return Ok(());
             }
+            (Opcode::PATCHABLE_CONST, &[Operand::Imm(id)]) => {
+                scalar(self.memory.patchable.get(&(id as u64)).copied().unwrap_or(0))
+            }
+            (Opcode::FAULTED, _) => std::mem::take(&mut self.has_faulted).into(),
+            (opcode @ (Opcode::COMPRESS | Opcode::DECOMPRESS), &[value, base, Operand::Imm(shift)]) => {
+                let (value, base) = (self.value(value), self.defined(base)?.address());
+                let mut result = scalar(match value.address() {
+                    0 => 0,
+                    address if opcode == Opcode::COMPRESS => address.wrapping_sub(base) >> shift,
+                    compressed => base.wrapping_add(compressed << shift),
+                });
+                result.undefined_by = value.undefined_by.or((flags.unchecked && value.bits() == 0).then_some(inst));
+                result
+            }
             (Opcode::FREEZE, &[value]) => {
                 let mut value = self.value(value);
                 value.undefined_by = None;

@@ -14,6 +14,9 @@ fn each_use(module: &mut Module, mut visit: impl FnMut(&mut Symbol)) {
                 }
             }
         }
+        if let Some(crate::StackLimit { field: crate::VmField::Symbol(symbol), .. }) = &mut f.stack_limit {
+            visit(symbol);
+        }
         f.catch_types.iter_mut().flatten().chain(&mut f.personality).for_each(&mut visit);
     }
     module.data.iter_mut().flat_map(|data| &mut data.relocs).for_each(|reloc| visit(&mut reloc.symbol));

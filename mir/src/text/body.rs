@@ -299,10 +299,8 @@ impl<'a> Body<'_, 'a> {
                 ("in", _) => pos.scope = Some(cursor.bracketed(|cursor| marks::scope(cursor, &self.f.inlining))?),
                 ("region", _) => flags.region = cursor.bracketed(marks::region)?,
                 ("bits", _) => flags.value_bits = cursor.bracketed(Cursor::integer)?,
-                ("trap", _) => {
-                    let code = cursor.bracketed(Cursor::integer::<u16>)?.try_into();
-                    flags.trap = Some(code.map_err(|_| cursor.error_at(cursor.at - 2, "a trap code is not zero"))?);
-                }
+                ("trap", _) => flags.trap = Some(cursor.bracketed(Cursor::trap_code)?),
+                ("continue", _) => flags.trap = Some(Flags::CONTINUES),
                 _ if opcode.is_call() => self.site_attribute(name, &mut site)?,
                 _ => return Err(cursor.reject(format!("`{attribute}` is not an attribute of this instruction"))),
             }
@@ -324,6 +322,8 @@ impl<'a> Body<'_, 'a> {
             "gc_transition" => site.gc_transition = true,
             "deopt_live_in" => site.deopt_live_in = true,
             "patchable" => site.patchable = true,
+            "invalidatable" => site.invalidatable = true,
+            "poll" => site.poll = true,
             "returns_twice" => site.returns_twice = true,
             "finishes_callers" => site.finishes_callers = true,
             "inline" => site.inline = cursor.bracketed(marks::inline)?,

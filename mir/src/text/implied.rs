@@ -19,7 +19,8 @@ pub(super) fn bare_number(f: &MachineFunction, op: Opcode, defs: &[Operand], use
         (Opcode::LOAD | Opcode::MASKED_LOAD | Opcode::SET_PINNED, 1) | (Opcode::STORE | Opcode::MASKED_STORE, 2) => {
             return Bare::Imm;
         }
-        (Opcode::GET_PINNED, _) | (Opcode::SHUFFLE, 2..) => return Bare::Imm,
+        (Opcode::COMPRESS | Opcode::DECOMPRESS, 2) => return Bare::Imm,
+        (Opcode::GET_PINNED | Opcode::PATCHABLE_CONST, _) | (Opcode::SHUFFLE, 2..) => return Bare::Imm,
         (Opcode::RET, _) => f.signature.results.get(index).copied(),
         (Opcode::BRANCH | Opcode::SELECT, 0) => Some(Type::I1),
         (Opcode::SWITCH, 1..) => register(uses.first()),
@@ -64,6 +65,9 @@ pub(super) fn result_type(
         (Opcode::SELECT | Opcode::BITSELECT | Opcode::ATOMIC_RMW | Opcode::CMPXCHG, _) => first(1..3),
         (Opcode::PTR_ADD | Opcode::INSERT_LANE, _) => first(0..1),
         (Opcode::EXTRACT_LANE | Opcode::SUM, _) => first(0..1).map(Type::lane),
+        (Opcode::COMPRESS, _) => Some(Type::REF32),
+        (Opcode::DECOMPRESS, _) => Some(Type::REF),
+        (Opcode::FAULTED, _) => Some(Type::I1),
         (Opcode::PHI | Opcode::COPY, _) => first(0..uses.len()),
         (Opcode::ALLOCA | Opcode::STACK_SAVE | Opcode::THREAD_ADDRESS, _) => Some(Type::PTR),
         (Opcode::FRAME_ADDRESS | Opcode::RETURN_ADDRESS, _) => Some(Type::PTR),

@@ -239,6 +239,7 @@ impl<'a> Parser<'a> {
                 self.cursor.expect(")")?;
                 f.inlining.add(InlinedCall { callee, at: Position { pos, scope } });
             }
+            "stack_limit" => f.stack_limit = Some(self.stack_limit()?),
             "frame_pointer" => f.frame_pointer = true,
             "wide_vectors" => f.wide_vectors = true,
             "dynamic_stack" => f.dynamic_stack = true,
@@ -260,6 +261,18 @@ impl<'a> Parser<'a> {
             }
         }
         Ok(())
+    }
+
+    fn stack_limit(&mut self) -> Result<crate::StackLimit> {
+        self.cursor.expect("(")?;
+        let field = if self.cursor.eat("pinned") {
+            crate::VmField::Pinned { register: self.cursor.bracketed(Cursor::integer)?, offset: self.cursor.offset()? }
+        } else {
+            crate::VmField::Symbol(self.symbol()?)
+        };
+        self.cursor.expect(",")?;
+        let code = self.cursor.trap_code()?;
+        self.cursor.expect(")").map(|()| crate::StackLimit { field, code })
     }
 
     fn data(&mut self, symbol: Symbol) -> Result<()> {

@@ -304,6 +304,10 @@ impl<'a> Cursor<'a> {
         if adjacent && number && (self.eat("+") || self.sees("-")) { self.integer() } else { Ok(T::default()) }
     }
 
+    pub fn trap_code(&mut self) -> Result<crate::TrapCode> {
+        self.integer::<u16>()?.try_into().map_err(|_| self.error_at(self.at - 1, "a trap code is not zero"))
+    }
+
     pub fn bytes(&mut self) -> Result<Vec<u8>> {
         let quoted = self.take(Token::String).ok_or_else(|| self.expected("a string"))?;
         self.unescape(quoted)

@@ -181,6 +181,12 @@ impl Printer<'_> {
         let catches = f.catch_types.iter().map(|ty| ty.map_or("any".to_owned(), |ty| self.symbol(ty).to_string()));
         when(!f.catch_types.is_empty(), format_args!(" catches({})", list(catches))).fmt(out)?;
         when(f.pinned != 0, format_args!(" pinned({})", f.pinned)).fmt(out)?;
+        f.stack_limit.iter().try_for_each(|&crate::StackLimit { field, code }| match field {
+            crate::VmField::Symbol(symbol) => write!(out, " stack_limit({}, {code})", self.symbol(symbol)),
+            crate::VmField::Pinned { register, offset: bytes } => {
+                write!(out, " stack_limit(pinned({register}){}, {code})", offset(bytes.into()))
+            }
+        })?;
         write!(out, "{}{}", when(f.frame_pointer, " frame_pointer"), when(f.dynamic_stack, " dynamic_stack"))?;
         when(f.wide_vectors, " wide_vectors").fmt(out)?;
         when(f.inline != crate::Inline::Auto, format_args!(" inline({})", f.inline)).fmt(out)?;

@@ -132,7 +132,10 @@ impl Printer<'_> {
             when(flags.ordering != Ordering::Plain, format_args!(" !{}", flags.ordering)).fmt(out)?;
             write!(out, "{}{}", when(flags.volatile, " !volatile"), when(flags.unchecked, " !unchecked"))?;
             when(flags.dereferenceable, " !dereferenceable").fmt(out)?;
-            flags.trap.iter().try_for_each(|code| write!(out, " !trap({code})"))?;
+            match flags.trap {
+                Some(crate::Flags::CONTINUES) => out.write_str(" !continue")?,
+                code => code.iter().try_for_each(|code| write!(out, " !trap({code})"))?,
+            }
             when(flags.region != Region::ANY, format_args!(" !region({})", flags.region)).fmt(out)?;
             when(flags.value_bits != 0, format_args!(" !bits({})", flags.value_bits)).fmt(out)?;
             scope.iter().try_for_each(|scope| write!(out, " !in({})", scope.as_u32()))?;
@@ -221,6 +224,8 @@ fn write_site(out: &mut fmt::Formatter<'_>, site: &CallSite, operands: &[Operand
         (site.gc_transition, " !gc_transition"),
         (site.deopt_live_in, " !deopt_live_in"),
         (site.patchable, " !patchable"),
+        (site.invalidatable, " !invalidatable"),
+        (site.poll, " !poll"),
         (site.returns_twice, " !returns_twice"),
         (site.finishes_callers, " !finishes_callers"),
         (only_computes, if is_pure { " !pure" } else { " !read_only" }),

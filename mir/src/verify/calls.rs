@@ -25,7 +25,6 @@ impl Verifier {
                 f.defs(inst).is_empty() && parts.deopt.is_empty() && parts.objects.is_empty() && parts.gc.is_empty();
             ensure!(bare, "a tail call has no results, deopt values or roots");
             ensure!(site.safepoint != Safepoint::Statepoint, "a tail call cannot be a statepoint");
-            ensure!(!site.patchable, "a tail call cannot be `patchable`");
             ensure!(site.patch_bytes == 0, "a tail call cannot have `patch_bytes`");
             ensure!(!site.returns_twice, "a tail call cannot be `returns_twice`: the frame would be gone");
             let extends = matches!(f.result_extension, Some(Extension::Zero | Extension::Sign))
@@ -35,6 +34,9 @@ impl Verifier {
         ensure!(!site.patchable || site.patch_bytes == 0, "a call is `patchable` or has `patch_bytes`, not both");
         if site.effects != CallEffects::UNKNOWN {
             effects(site, parts)?;
+        }
+        if site.invalidatable | site.poll {
+            super::runtime::call(f, opcode, parts)?;
         }
         if !parts.objects.is_empty() {
             objects(f, parts)?;

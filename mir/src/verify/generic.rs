@@ -201,14 +201,28 @@ fn with_result(f: &MachineFunction, inst: Inst, result: Type) -> (bool, &'static
             let fits = uses.len() == 2 && ty(0) == Some(result) && ty(1) == Some(result.with_lane(f.word));
             (fits && result.is_pointer(), "takes a pointer of the result's type and a pointer-sized integer")
         }
-        O::DERIVE => (result.is_ref() && same(2), "takes two references of the result's type"),
-        O::BASE_OF => (result.is_ref() && same(1), "takes a reference of the result's type"),
+        O::DERIVE => (result.lane() == Type::REF && same(2), "takes two references of the result's type"),
+        O::BASE_OF => (result.lane() == Type::REF && same(1), "takes a reference of the result's type"),
+        O::COMPRESS | O::DECOMPRESS => {
+            let (from, to) = if opcode == O::COMPRESS { (Type::REF, Type::REF32) } else { (Type::REF32, Type::REF) };
+            let shifts = 0..=i64::from(crate::limits::MAX_COMPRESSION_SHIFT);
+            let fits = matches!(uses, [_, _, Operand::Imm(shift)] if shifts.contains(shift));
+            (
+                fits && (ty(0), ty(1), result) == (Some(from), Some(Type::PTR), to),
+                "takes one form of a reference, a ptr and a shift below 32, and gives the other form",
+            )
+        }
+        O::PATCHABLE_CONST => {
+            let fits = matches!(result, Type::I1 | Type::I32 | Type::I64 | Type::PTR | Type::REF | Type::REF32);
+            (fits && matches!(uses, [Operand::Imm(_)]), "takes an id, and gives an i1, i32, i64, ptr, ref or ref32")
+        }
+        O::FAULTED => (result == Type::I1 && uses.is_empty(), "takes no operands and gives an i1"),
         O::LOAD => (
             access(f, inst, result, uses, Ordering::Acquire),
             "takes an address and a 32-bit offset; an atomic one acquires a scalar of 8 to 64 bits",
         ),
         O::ATOMIC_RMW => {
-            let operation = |op| result.is_int() || result.is_pointer() && op == RmwOp::Xchg;
+            let operation = |op| result.is_int() || !result.is_float() && op == RmwOp::Xchg;
             let fits = matches!(uses, &[_, _, Operand::Rmw(op)] if operation(op)) && ty(1) == Some(result);
             (
                 fits && is_address(ty(0)) && is_atomic(result),

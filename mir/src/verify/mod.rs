@@ -24,6 +24,7 @@ mod machine;
 mod module;
 mod native;
 mod outline;
+mod runtime;
 mod stale;
 mod traps;
 mod vectors;
@@ -118,6 +119,9 @@ impl Verifier {
         } else {
             f.layout.iter().try_for_each(|&block| self.block::<true>(f, None, block))?;
         }
+        if f.stage == Stage::Generic && f.contains(Opcode::FAULTED) {
+            runtime::faults(f)?;
+        }
         if f.stage != Stage::Allocated {
             self.flow(f, analyses)?;
         }
@@ -208,6 +212,8 @@ impl Verifier {
         ensure!(limit: u32::from(f[inst].flags.align_log2) <= limits::MAX_ALIGN.ilog2(), "the alignment is past the limit");
         if f[inst].flags.trap.is_some() {
             traps::check(stage, opcode, desc)?;
+            let is_tested = stage != Stage::Generic || f.contains(Opcode::FAULTED);
+            ensure!(is_tested || f[inst].flags.trap != Some(crate::Flags::CONTINUES), "{}", runtime::UNTESTED);
         }
         for &operand in uses {
             match operand {

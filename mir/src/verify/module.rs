@@ -95,6 +95,7 @@ fn function(module: &Module, f: &MachineFunction) -> Result<()> {
         .filter_map(|operand| if let Operand::Symbol(symbol, _) = operand { Some(symbol) } else { None });
     used.chain(f.catch_types.iter().flatten())
         .chain(&f.personality)
+        .chain(f.stack_limit.as_ref().and_then(|limit| limit.symbol()))
         .try_for_each(|&symbol| entry(module, symbol).map(drop))
 }
 

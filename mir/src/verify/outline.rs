@@ -24,6 +24,7 @@ pub(super) fn check(f: &MachineFunction, target: Option<&dyn Target>) -> Result<
         }
     }
     ensure!(!f.layout.is_empty(), "the function has no blocks");
+    f.stack_limit.iter().try_for_each(|limit| super::runtime::stack_limit(f, limit.field))?;
     arguments(f.signature.params.iter().map(|param| (param.ty, param.passing)))?;
     arguments(f.signature.results.iter().map(|&ty| (ty, Passing::Value)))?;
     let mut frame = 0;
@@ -82,6 +83,7 @@ pub(super) fn alignment(align: u32) -> Result<()> {
 #[inline]
 pub(super) fn check_type(ty: Type) -> Result<()> {
     ensure!(limit: ty.lanes() <= MAX_LANES, "{ty} has more lanes than the limit of {MAX_LANES}");
+    ensure!(!ty.is_vector() || ty.lane() != Type::REF32, "there are no vectors of `ref32`");
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Which calls can be inlined with no change in meaning.
 
-use tiedown_mir::{Conv, Inline, Inst, MachineFunction, Opcode, Passing, Safepoint, Stage, Symbol};
+use tiedown_mir::{Conv, Flags, Inline, Inst, MachineFunction, Opcode, Passing, Safepoint, Stage, Symbol};
 
 /// What matters about a function, as a caller or as a callee.
 #[derive(Default)]
@@ -20,6 +20,10 @@ pub(super) struct Survey {
     has_invokes: bool,
     has_trap_codes: bool,
     finishes_callers: bool,
+    has_polls: bool,
+    has_invalidatable_calls: bool,
+    /// The function may be invalidated during a call of its own, and yet go on.
+    has_other_safepoints: bool,
     is_over_aligned: bool,
     preserves_nothing: bool,
     personality: Option<Symbol>,
@@ -34,7 +38,7 @@ impl Survey {
         let mut survey = Survey {
             frame_bytes: f.stack.values().map(|object| u64::from(object.size)).sum(),
             takes_bodies: is_plain,
-            is_movable: is_plain && f.labels.is_empty() && !f.signature.variadic,
+            is_movable: is_plain && f.labels.is_empty() && !f.signature.variadic && !f.contains(O::PATCHABLE_CONST),
             has_references: f.has_references(),
             is_over_aligned: f.stack.values().any(|object| object.align > 8) || f.contains(O::ALLOCA),
             preserves_nothing: f.sites.values().any(|site| site.conv == Conv::PreserveNone),
@@ -46,7 +50,7 @@ impl Survey {
             survey.size += insts.len();
             for (index, &inst) in insts.iter().enumerate() {
                 let opcode = f.opcode(inst);
-                survey.has_trap_codes |= f[inst].flags.trap.is_some();
+                survey.has_trap_codes |= f[inst].flags.trap.is_some_and(|code| code != Flags::CONTINUES);
                 survey.has_tail_calls |= opcode == O::TAIL_CALL;
                 survey.has_invokes |= opcode == O::INVOKE;
                 // These speak of the machine's frame.
@@ -64,6 +68,11 @@ impl Survey {
                 survey.is_movable &= !site.patchable && site.patch_bytes == 0;
                 survey.has_bare_leaves |=
                     site.safepoint == Safepoint::Leaf && opcode != O::TAIL_CALL && site.effects == Default::default();
+                survey.has_polls |= site.poll;
+                survey.has_invalidatable_calls |= site.invalidatable;
+                survey.has_other_safepoints |= !site.invalidatable
+                    && !site.finishes_callers
+                    && (site.safepoint != Safepoint::Leaf || opcode == O::TAIL_CALL);
                 if site.finishes_callers {
                     survey.finishes_callers = true;
                     survey.is_movable &= opcode == O::CALL && f.opcode(insts[index + 1]) == O::RET;
@@ -109,7 +118,8 @@ pub(super) fn may_inline(
             _ => results.eq(signature.results.iter().copied()),
         };
 
-    let is_wanted_as_a_call = site.patchable || site.patch_bytes != 0 || site.gc_transition || site.finishes_callers;
+    let is_wanted_as_a_call =
+        site.patchable || site.patch_bytes != 0 || site.gc_transition || site.finishes_callers || site.poll;
     // A realigned frame needs a register that every callee preserves.
     let clashes = |a: &Survey, b: &Survey| {
         a.has_references && !b.has_references && b.has_bare_leaves || a.is_over_aligned && b.preserves_nothing
@@ -122,8 +132,14 @@ pub(super) fn may_inline(
     // Whoever handles a fault finds the caller waiting in its call, with its pad and its deopt state.
     let hides_caller = callee.has_trap_codes && (is_invoke || !call.deopt.is_empty() && decision != Inline::Always);
     let is_described = site.safepoint != Safepoint::Leaf && opcode != Opcode::TAIL_CALL;
+    // The handler of an invalidated frame finishes the outermost function, so each call on the way must allow that.
+    let invalidates_alike =
+        if site.invalidatable { !callee.has_other_safepoints } else { !callee.has_invalidatable_calls };
 
     callee.is_movable
+        && invalidates_alike
+        && (is_described && !is_invoke || !callee.has_polls)
+        && body.stack_limit.is_none_or(|limit| f.stack_limit == Some(limit))
         && agrees
         && body.pinned <= f.pinned
         && !is_wanted_as_a_call

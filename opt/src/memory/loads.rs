@@ -9,7 +9,7 @@ use tiedown_mir::collections::SparseMap;
 use tiedown_mir::entities::Table;
 use tiedown_mir::ssa::{Ssa, Variable};
 use tiedown_mir::{
-    Block, Changed, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Region, Result, Stage, TrapCode,
+    Block, Changed, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Region, Result, Stage,
 };
 
 use super::{Aliasing, Reader};
@@ -271,7 +271,7 @@ impl ForwardLoads {
         };
         let flags = f[other].flags;
         // An access that goes on after its fault may not have happened.
-        let is_plain = !flags.volatile && flags.ordering == Default::default() && flags.trap != Some(TrapCode::MAX);
+        let is_plain = !flags.volatile && flags.ordering == Default::default() && flags.trap != Some(Flags::CONTINUES);
         (is_plain && (!search.is_invariant || opcode == Opcode::LOAD && flags.region.is_invariant())).then_some(())?;
         if opcode == Opcode::MEMSET && f.uses(other)[1].number() == Some(0) && f.uses(other)[2].number() < Some(1 << 31)
         {

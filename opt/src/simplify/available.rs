@@ -37,6 +37,7 @@ impl Key {
         };
         let small = match small {
             Operand::None => 0,
+            Operand::Imm(shift @ 0..64) => shift as u32,
             Operand::IntCond(cond) => cond as u32,
             Operand::FloatCond(cond) => cond as u32,
             Operand::Reg(reg) => reg.vreg.as_u32(),

@@ -6,7 +6,7 @@
 use tiedown_mir::analysis::Epoch;
 use tiedown_mir::effects::{Place, Regions};
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Block, Inst, MachineFunction, Opcode, Operand, Reach};
+use tiedown_mir::{Block, Flags, Inst, MachineFunction, Opcode, Operand, Reach};
 
 use super::Simplifier;
 use super::available::Key;
@@ -111,6 +111,9 @@ impl Simplifier<'_> {
             self.tables.memory.clobber();
             return None;
         }
+        if self.f[load].flags.trap == Some(Flags::CONTINUES) {
+            return None;
+        }
         let (place, result) = (Place::of(self.f, load), self.f.result(load));
         let key = self.key_of_access(load, place)?;
         // Safepoints write memory too, so only a load that no store can change needs its epoch.
@@ -129,7 +132,8 @@ impl Simplifier<'_> {
 
     pub(super) fn store(&mut self, store: Inst) -> Option<Operand> {
         self.fold_offset(store);
-        if self.f.effects(store).writes != Regions::MEMORY {
+        let may_not_happen = self.f[store].flags.trap == Some(Flags::CONTINUES);
+        if may_not_happen || self.f.effects(store).writes != Regions::MEMORY {
             self.tables.memory.clobber();
             return None;
         }

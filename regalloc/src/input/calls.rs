@@ -155,12 +155,13 @@ impl Reader<'_> {
             Source::Constant(_) => None,
         };
         roots.clear();
-        for value in listed.iter().filter_map(|&(pointer, _)| moving(pointer)) {
+        for (pointer, value) in listed.iter().filter_map(|&(pointer, _)| Some((pointer, moving(pointer)?))) {
             if !roots.contains_key(value) {
                 let (bank, role) = (self.program.values[value].bank, Role::LATE | Role::SHOWN | Role::OUTLASTS);
                 let operand =
                     self.program.operands.push(OperandData { value, bank, role, constraint: Constraint::Any });
-                roots.insert(Root { value, operand, base: Base::Itself });
+                let base = if f.type_of(pointer) == mir::Type::REF32 { Base::Compressed } else { Base::Itself };
+                roots.insert(Root { value, operand, base });
             }
         }
         for (pointer, base) in listed.iter().filter_map(|&(pointer, base)| Some((moving(pointer)?, moving(base?)))) {

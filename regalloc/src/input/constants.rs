@@ -43,7 +43,7 @@ impl Reader<'_> {
     /// A collector may see an undefined reference, so that is null.
     fn defined(&self, f: &MachineFunction, constant: mir::Operand) -> mir::Operand {
         match constant {
-            mir::Operand::Undef(Type::REF) => f.constant(Type::REF, 0),
+            mir::Operand::Undef(ty @ (Type::REF | Type::REF32)) => f.constant(ty, 0),
             _ => constant,
         }
     }

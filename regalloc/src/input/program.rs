@@ -110,6 +110,8 @@ impl Demands {
 pub enum Base {
     /// It points to an object.
     Itself,
+    /// It is a compressed reference to one.
+    Compressed,
     /// It is derived from a constant, so it stays as it is.
     Null,
     /// It is derived from this root of the same statepoint.

@@ -47,6 +47,7 @@ impl Rewriter<'_> {
             state.operands.push(self.operand(place, Role::TIED));
             state.operands.extend(match bases[root.index() - roots.first().index()] {
                 Base::Itself => None,
+                Base::Compressed => Some(mir::Operand::Const(Type::REF32, 0)),
                 Base::Null => Some(mir::Operand::Const(Type::REF, 0)),
                 Base::Root(base) => Some(self.operand(place_of(base), Role::empty())),
             });

@@ -4,7 +4,7 @@ use std::ptr;
 
 use tiedown_codegen::maps::{Address, FrameLayout, Place, Register};
 
-use crate::arch::{self, CALLEE_SAVED, Interrupted, REGISTERS, STACK_POINTER, Saved};
+use crate::arch::{self, CALLEE_SAVED, Interrupted, Machine, REGISTERS, STACK_POINTER, Saved};
 
 /// A set of registers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -117,6 +117,21 @@ impl Cursor {
     /// The value of a callee-saved register.
     pub(super) fn value(&self, register: Register) -> usize {
         self.address(Address { register, offset: 0 })
+    }
+
+    /// The low word of a register, or zero if it is not known.
+    pub(super) fn register(&self, register: Register) -> usize {
+        self.home(Place::Register(register)).map_or(0, read)
+    }
+
+    /// Every register that is known.
+    pub(super) fn machine(&self) -> Machine {
+        let mut machine = Machine::default();
+        for (register, &home) in (0..).zip(&self.homes).filter(|&(_, &home)| home != 0) {
+            let addresses = (home..).step_by(size_of::<usize>());
+            machine.words(register).iter_mut().zip(addresses).for_each(|(word, address)| *word = read(address));
+        }
+        machine
     }
 
     /// The values of [`CALLEE_SAVED`].

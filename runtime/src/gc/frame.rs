@@ -3,6 +3,7 @@
 use tiedown_codegen::maps::{self, DeoptValue, Derived, Location, Place, StackMap};
 use tiedown_mir::{Conv, Error, Result, Type};
 
+use super::Compression;
 use super::cursor::{Cursor, read, write};
 use super::frames::{Site, Stop};
 
@@ -20,6 +21,8 @@ pub struct Root<'a> {
     home: usize,
     in_register: bool,
     derived: Option<Derived<'a>>,
+    /// If it is a `ref32`.
+    compression: Option<Compression>,
 }
 
 /// A deopt value, as it was when it was read.
@@ -32,10 +35,11 @@ pub struct Value {
 }
 
 impl Root<'_> {
-    /// The object's address.
+    /// The object's address, also if the reference is compressed.
     #[inline]
     pub fn get(&self) -> usize {
-        read(self.home)
+        let word = read(self.home);
+        self.compression.map_or(word, |form| form.decompress(word as u32))
     }
 
     /// Makes the place refer to `object`, and moves the derived pointers by as much.
@@ -44,6 +48,10 @@ impl Root<'_> {
     /// When the frame goes on, `object` must be where the object is. No other thread may be using this root.
     #[inline]
     pub unsafe fn set(&self, object: usize) {
+        if let Some(form) = self.compression {
+            // SAFETY: as below. The rest of the word stays as it is.
+            return unsafe { write(self.home, read(self.home) >> 32 << 32 | form.compress(object) as usize) };
+        }
         let moved = object.wrapping_sub(self.get());
         // SAFETY: the stack map names these places as references, and the caller promises the new value.
         unsafe {
@@ -65,6 +73,11 @@ impl Root<'_> {
         std::iter::from_fn(move || derived.as_mut()?.next()).filter_map(|place| self.cursor.home(place))
     }
 
+    /// Whether the place holds a `ref32`.
+    pub fn is_compressed(&self) -> bool {
+        self.compression.is_some()
+    }
+
     /// Whether the function has the reference in a register.
     pub fn in_register(&self) -> bool {
         self.in_register
@@ -75,19 +88,21 @@ impl Root<'_> {
 pub(super) struct Roots<'a> {
     cursor: &'a Cursor,
     mapped: Option<maps::Roots<'a>>,
-    arguments: Vec<Place>,
+    /// Each with whether it is compressed.
+    arguments: Vec<(Place, bool)>,
+    site: &'a Site<'a>,
 }
 
 impl<'a> Roots<'a> {
     #[inline(always)]
-    pub(super) fn new(cursor: &'a Cursor, site: &Site<'a>) -> Result<Self> {
+    pub(super) fn new(cursor: &'a Cursor, site: &'a Site<'a>) -> Result<Self> {
         let Some(map) = site.map().filter(|map| map.is_safepoint()) else {
-            return Ok(Roots { cursor, mapped: None, arguments: without_map(site)? });
+            return Ok(Roots { cursor, mapped: None, arguments: without_map(site)?, site });
         };
         if !cursor.pinned_within.is_empty() || map.conv() == Conv::PreserveAll {
             check_registers(cursor, site, map)?;
         }
-        Ok(Roots { cursor, mapped: Some(map.roots()), arguments: Vec::new() })
+        Ok(Roots { cursor, mapped: Some(map.roots()), arguments: Vec::new(), site })
     }
 }
 
@@ -97,24 +112,31 @@ impl<'a> Iterator for Roots<'a> {
     #[inline(always)]
     fn next(&mut self) -> Option<Root<'a>> {
         loop {
-            let (base, derived) = match &mut self.mapped {
-                Some(mapped) => mapped.next().map(|(base, derived)| (base, Some(derived)))?,
+            let ((base, is_compressed), derived) = match &mut self.mapped {
+                Some(mapped) => {
+                    mapped.next().map(|(base, derived)| ((base, derived.is_base_compressed()), Some(derived)))?
+                }
                 None => (self.arguments.pop()?, None),
             };
-            if let Some(home) = self.cursor.home(base).filter(|&home| read(home) != 0) {
-                return Some(Root {
-                    cursor: self.cursor,
-                    home,
-                    in_register: matches!(base, Place::Register(_)),
-                    derived,
-                });
+            let Some(home) = self.cursor.home(base) else { continue };
+            // A JIT takes no function or signature with a `ref32` until it has been told its form.
+            let compression = if is_compressed { self.site.compression() } else { None };
+            let root = Root {
+                cursor: self.cursor,
+                home,
+                in_register: matches!(base, Place::Register(_)),
+                derived,
+                compression,
+            };
+            if root.get() != 0 {
+                return Some(root);
             }
         }
     }
 }
 
 /// The roots of a frame that is at no safepoint.
-fn without_map(site: &Site<'_>) -> Result<Vec<Place>> {
+fn without_map(site: &Site<'_>) -> Result<Vec<(Place, bool)>> {
     let address = site.return_address;
     let why = match site.stop {
         Stop::Call { body, .. } if body.has_references => "is a leaf",

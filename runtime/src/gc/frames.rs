@@ -51,6 +51,19 @@ impl<'a> Site<'a> {
         Some(Site { stop: Stop::Call { body, table, map: Some(map.as_ref()?.caller()?) }, ..*self })
     }
 
+    /// How its function compresses references.
+    pub(super) fn compression(&self) -> Option<super::Compression> {
+        match self.stop {
+            Stop::Call { body, .. } | Stop::Fault { body, .. } => body.compression(),
+            Stop::Waiting(callee) => callee.compression(),
+        }
+    }
+
+    /// Whether the call goes to the runtime's handler when it ends.
+    pub(super) fn is_invalidated(&self) -> bool {
+        matches!(self.stop, Stop::Call { body, .. } if body.diverts_at(self.return_address))
+    }
+
     pub(super) fn pins(&self, register: Register) -> bool {
         matches!(self.stop, Stop::Call { body, .. } | Stop::Fault { body, .. } if body.pinned.contains(register))
     }
@@ -104,6 +117,10 @@ impl<'a> Frames<'a> {
         let (rules, addresses, oldest, current, later, is_reached) = Default::default();
         let (cursor, exits, sites) = (stack.top, stack.exits, [const { None }; _]);
         Frames { cursor, rules, sites, addresses, oldest, current, until, later, caller: None, exits, is_reached }
+    }
+
+    pub(super) fn cursor(&self) -> &Cursor {
+        &self.cursor
     }
 
     /// The registers of the native frame at which the walk has ended, if it did so at the one that was asked for.
@@ -210,11 +227,11 @@ impl<'a> Frames<'a> {
             } else if let Some(entry) = self.remembered() {
                 return Ok(Some(entry));
             } else if pc == WaitingCall::pc() {
-                if let Until::End = self.until {
-                    self.later.push(Later::Call(self.cursor.sp()));
-                }
                 // SAFETY: this is what a frame with that return address holds.
                 let call = unsafe { waiting_call(self.cursor.sp()) };
+                if matches!(self.until, Until::End) && !call.has_returned() {
+                    self.later.push(Later::Call(self.cursor.sp()));
+                }
                 self.cursor.step(call.cfa(), call.registers());
                 beyond_jit = true;
             } else if let Some(site) = self.look_up()? {

@@ -16,9 +16,11 @@
 //! ```
 
 mod anchor;
+mod compression;
 mod cursor;
 mod frame;
 mod frames;
+mod invalidated;
 mod native;
 mod throw;
 
@@ -26,11 +28,14 @@ use std::marker::PhantomData;
 
 use anchor::Exits;
 pub use anchor::{Anchor, sample};
+pub use compression::Compression;
 use cursor::Cursor;
 pub(crate) use cursor::Registers;
 pub use frame::{Frame, Root, Value};
 pub use frames::Frames;
 use frames::Until;
+pub use invalidated::{Invalidated, InvalidationHandler, Results};
+pub(crate) use invalidated::{arrive_by_throwing, divert};
 pub use throw::{Throw, catch, or_throw, return_or_throw};
 use tiedown_codegen::maps::Register;
 use tiedown_mir::Result;
@@ -41,7 +46,7 @@ use crate::arch::{CALLEE_SAVED, Interrupted};
 /// Calls `visit` with the frames that are on this thread's stack.
 #[inline]
 pub fn walk<R>(visit: impl FnOnce(&Stack<'_>) -> R) -> R {
-    cursor::with_cursor(|top| visit(&Stack { top, exits: None, frames: PhantomData }))
+    cursor::with_cursor(|top| visit(&Stack::at(top)))
 }
 
 /// The frames of a thread that is inside [`walk`], or those of an [`Anchor`].
@@ -56,13 +61,18 @@ pub struct Stack<'a> {
 }
 
 impl<'a> Stack<'a> {
+    #[inline]
+    fn at(top: Cursor) -> Self {
+        Stack { top, exits: None, frames: PhantomData }
+    }
+
     fn along(top: Cursor, exits: Exits) -> Self {
         Stack { top, exits: Some(exits), frames: PhantomData }
     }
 
     /// That of a thread which a signal has interrupted in JIT code.
     pub(crate) fn interrupted(thread: &'a Interrupted<'_>) -> Self {
-        Stack { top: Cursor::interrupted(thread), exits: None, frames: PhantomData }
+        Stack::at(Cursor::interrupted(thread))
     }
 
     /// The stack pointer and the callee-saved registers of the native code that called the innermost JIT frames.

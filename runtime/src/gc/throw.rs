@@ -5,7 +5,11 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
+use tiedown_codegen::maps::StackMap;
+use tiedown_mir::Conv;
+
 use super::{Frames, Until};
+use crate::arch::EXCEPTION;
 
 /// The two values that a landing pad receives. They mean whatever the front end wants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +56,15 @@ pub unsafe fn return_or_throw<R>(result: Result<R, Throw>) -> R {
     }
 }
 
+/// Throws from where a callee that has been dropped was.
+///
+/// # Safety
+/// It stands in place of a JIT function.
+pub(super) unsafe extern "C-unwind" fn from_callee(exception: usize, selector: i32) {
+    // SAFETY: this frame has nothing to drop.
+    unsafe { return_or_throw(Err(Throw { exception, selector })) }
+}
+
 /// # Safety
 /// The native frames up to the address `passed_below` have nothing to drop.
 #[cold]
@@ -59,6 +72,15 @@ unsafe fn deliver(throw: Throw, passed_below: usize) -> ! {
     super::walk(|stack| {
         let mut frames = Frames::new(stack, Until::Native { passed_below });
         while let Ok(Some((cursor, site))) = frames.advance() {
+            let is_lost = |map: &StackMap<'_>| cursor.faulted && map.pad.is_none() && map.conv() == Conv::PreserveAll;
+            if site.is_invalidated() && !site.map().is_some_and(is_lost) {
+                let mut machine = cursor.machine();
+                let thrown = EXCEPTION.into_iter().zip([throw.exception, throw.selector as usize]);
+                thrown.for_each(|(register, value)| machine.words(register)[0] = value);
+                super::arrive_by_throwing();
+                // SAFETY: as below. The return address traps.
+                unsafe { machine.resume(cursor.sp(), site.return_address) }
+            }
             if let Some(pad) = site.map().and_then(|map| map.pad) {
                 // SAFETY: JIT frames own nothing, the walk owns nothing, and the caller answers for the rest.
                 unsafe { cursor.land(site.start + pad as usize, throw.exception, throw.selector) }

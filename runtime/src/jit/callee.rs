@@ -50,8 +50,12 @@ impl Callee {
         unsafe { self.stub.heap.patch(self.address(), change) }
     }
 
-    /// Where a call of it has references.
-    pub(crate) fn reference_arguments(&self) -> Result<Vec<Place>> {
+    pub(crate) fn compression(&self) -> Option<gc::Compression> {
+        self.stub.heap.compression.get().copied()
+    }
+
+    /// Where a call of it has references, and whether each is compressed.
+    pub(crate) fn reference_arguments(&self) -> Result<Vec<(Place, bool)>> {
         let jit = self.jit();
         let table = &*lock(&jit.table);
         // The call of a forgotten function does not go on.

@@ -132,8 +132,8 @@ impl Contract {
         Ok((self.conv.is_none() || both != self.pinned).then(narrowed))
     }
 
-    /// Where a call has references on entry, or why that is not known.
-    pub(super) fn reference_arguments(&self, target: Option<&dyn Target>) -> Result<Vec<Place>, &'static str> {
+    /// Where a call has references on entry and whether each is compressed, or why that is not known.
+    pub(super) fn reference_arguments(&self, target: Option<&dyn Target>) -> Result<Vec<(Place, bool)>, &'static str> {
         const UNKNOWN: &str = "give its signature beforehand, with `declare_signature`";
         let lowered = self.declared.as_ref().map(|(_, lowered)| lowered);
         let (signature, target) = lowered.or(self.called.first()).zip(target).ok_or(UNKNOWN)?;
@@ -149,14 +149,15 @@ impl Contract {
             }
             // Only compiling tells how any other vector travels.
             target.class_for(ty).ok_or(UNKNOWN)?;
-            match assigner.next(ty, passing) {
-                _ if !ty.is_ref() => {}
-                codegen::Place::Reg(reg) => places.push(Place::Register(target.registers().register(reg).dwarf)),
+            let place = match assigner.next(ty, passing) {
+                _ if !ty.is_ref() => continue,
+                codegen::Place::Reg(reg) => Place::Register(target.registers().register(reg).dwarf),
                 codegen::Place::Stack(offset) => {
-                    places.push(Place::Memory(Address { register: arch::STACK_POINTER, offset: offset as i32 }));
+                    Place::Memory(Address { register: arch::STACK_POINTER, offset: offset as i32 })
                 }
                 codegen::Place::Pair(..) => unreachable!("a reference is one word"),
-            }
+            };
+            places.push((place, ty == Type::REF32));
         }
         Ok(places)
     }

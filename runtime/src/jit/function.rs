@@ -8,15 +8,16 @@ use std::sync::{Arc, Mutex};
 use tiedown_codegen::DirectCall;
 use tiedown_codegen::maps::Register;
 use tiedown_codegen::maps::StackMaps;
-use tiedown_mir::code::Reloc;
+use tiedown_mir::code::{PatchSite, Reloc};
 use tiedown_mir::entities::EntityRef;
 use tiedown_mir::{Conv, Label, RegSet, SourcePos, Symbol, Target, TrapCode};
 
 use super::exits::Handle;
 use super::heap::{Heap, Slot};
 use super::hold::{Hold, Holds};
+use super::invalidate::Invalidation;
 use super::{Callee, directory};
-use crate::gc::Registers;
+use crate::gc::{Compression, Registers};
 use crate::lock;
 
 pub(crate) struct Body {
@@ -45,10 +46,19 @@ pub(crate) struct Body {
     /// The offset that each call returns to, with its pad's.
     pub(super) calls: Box<[(u32, Option<NonZero<u32>>)]>,
     pub(super) patchpoints: Box<[Patchpoint]>,
+    pub(super) rare: Option<Box<Rare>>,
     /// The unwinder has its address.
     pub(super) _exception_table: Vec<u8>,
     /// What the code refers to, apart from the callees of its patchpoints.
     pub(super) holds: Holds,
+}
+
+/// The tables that most functions lack.
+pub(super) struct Rare {
+    pub(super) continuations: Box<[(u32, u32)]>,
+    pub(super) invalidation: Invalidation,
+    /// Those of constants and jumps, in the order of their ids.
+    pub(super) patch_sites: Box<[PatchSite]>,
 }
 
 /// The patchable calls that have one id.
@@ -91,6 +101,17 @@ impl Body {
     pub(crate) fn trap_at(&self, address: usize) -> Option<TrapCode> {
         let index = self.traps.binary_search_by_key(&self.offset(address)?, |&(offset, _)| offset).ok()?;
         Some(self.traps[index].1)
+    }
+
+    /// Where the access at `address` continues if it faults.
+    pub(crate) fn continuation_at(&self, address: usize) -> Option<usize> {
+        let continuations = &self.rare.as_ref()?.continuations;
+        let index = continuations.binary_search_by_key(&self.offset(address)?, |&(access, _)| access).ok()?;
+        Some(self.start() + continuations[index].1 as usize)
+    }
+
+    pub(crate) fn compression(&self) -> Option<Compression> {
+        self.slot.heap.compression.get().copied()
     }
 
     /// If a call returns to `address`, its pad if it has one.

@@ -4,7 +4,7 @@
 
 use std::alloc::Layout;
 use std::ops::Range;
-use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard, Weak};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockWriteGuard, Weak};
 
 use tiedown_mir::{Error, Result};
 
@@ -29,11 +29,13 @@ pub(super) struct Heap {
     pub(super) pool: RwLock<Pool>,
     pub(super) memory: Memory,
     pub(super) jit: Weak<Shared>,
+    pub(super) compression: OnceLock<crate::gc::Compression>,
 }
 
 impl Heap {
     pub(super) fn new(memory: Memory, unwinder: Unwinder, jit: Weak<Shared>) -> Arc<Heap> {
-        let heap = Arc::new(Heap { pool: RwLock::new(Pool::new(&memory, unwinder)), memory, jit });
+        let pool = RwLock::new(Pool::new(&memory, unwinder));
+        let heap = Arc::new(Heap { pool, memory, jit, compression: OnceLock::new() });
         write(&HEAPS).push((heap.memory.code.clone(), Arc::downgrade(&heap)));
         heap
     }
@@ -139,6 +141,21 @@ impl Slot {
             link(bytes)?;
             self.heap.memory.flush(self.address, code.len())
         }
+    }
+
+    /// Changes bytes within one aligned word, which other threads may be running or reading.
+    ///
+    /// # Safety
+    /// The caller holds the table's lock, and the code is sound with the old bytes and with the new.
+    pub(super) unsafe fn patch(&self, offset: u32, bytes: &[u8]) -> Result<()> {
+        let (offset, within) = (offset as usize, offset as usize % PATCH);
+        assert!(offset < self.size);
+        let change = |word: &mut [u8; PATCH]| {
+            word[within..][..bytes.len()].copy_from_slice(bytes);
+            Ok(())
+        };
+        // SAFETY: as the caller promises. A slot is whole words.
+        unsafe { self.heap.patch(self.address + offset - within, change) }
     }
 
     /// Sets the address that the personality is given.

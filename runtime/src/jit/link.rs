@@ -5,16 +5,17 @@ use std::num::NonZero;
 use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 
-use tiedown_codegen::{Compiled, Interface, unwind};
-use tiedown_mir::code::{Reloc, Via};
+use tiedown_codegen::{Compiled, Interface, incoming_bytes, unwind};
+use tiedown_mir::code::{PatchKind, Reloc, Via};
 use tiedown_mir::{Error, Result, Symbol};
 
 use super::contract::Party;
 use super::data::{Data, Home};
 use super::exits::Handle;
-use super::function::{Body, Patchpoint, in_dwarf};
+use super::function::{Body, Patchpoint, Rare, in_dwarf};
 use super::heap::Slot;
 use super::hold::{Hold, Holds, Unit};
+use super::invalidate::Invalidation;
 use super::scope::Retired;
 use super::table::{Declared, Meaning, Record, Table};
 use super::{Function, Jit, JitOptions, personality};
@@ -76,6 +77,9 @@ impl Table {
     pub(super) fn agree(&mut self, symbol: Symbol, party: Party<'_>) -> Result<()> {
         if let Party::Definition(interface) | Party::Declaration(interface) = party {
             self.target.get_or_insert_with(|| interface.target().clone());
+            if interface.has_compressed && self.heap.compression.get().is_none() {
+                return Err(Error::misuse("the code has compressed references, so call `Jit::set_compression` first"));
+            }
         }
         let record = self.get_mut(symbol)?;
         record.check_callable()?;
@@ -223,11 +227,13 @@ impl Table {
             labels: code.labels[..].into(),
             calls: code.calls.iter().map(|call| (call.end, call.pad.and_then(NonZero::new))).collect(),
             patchpoints: patchpoints.into_values().collect(),
+            rare: rare_tables(f, interface)?,
             _exception_table: table,
             holds: std::mem::take(&mut needs.holds).deduplicated(),
         });
         body.slot.publish(Arc::downgrade(&body));
         let function = Function(body);
+        self.object_holders.note(&function);
         self.has_tail_calls |= interface.has_tail_calls;
         if owner.options.perf_map {
             os::perf::add(start..start + function.size(), name)?;
@@ -235,6 +241,24 @@ impl Table {
         }
         Ok(function)
     }
+}
+
+/// Also installs the signal handler, if the function cannot run without it.
+fn rare_tables(f: &Compiled, interface: &Interface) -> Result<Option<Box<Rare>>> {
+    let (code, target) = (&f.code, &**interface.target());
+    if code.continuations.is_empty() && code.patch_sites.is_empty() && f.invalidation_points.is_empty() {
+        return Ok(None);
+    }
+    if !code.continuations.is_empty() {
+        crate::traps::install()?;
+    }
+    let mut patch_sites: Box<[_]> =
+        code.patch_sites.iter().copied().filter(|site| site.kind != PatchKind::TailCall).collect();
+    patch_sites.sort_by_key(|site| site.id);
+    let pops = target.convention(interface.lowered.conv).callee_pops;
+    let invalidation =
+        Invalidation::new(&f.invalidation_points, if pops { incoming_bytes(target, &interface.lowered) } else { 0 });
+    Ok(Some(Box::new(Rare { continuations: code.continuations[..].into(), invalidation, patch_sites })))
 }
 
 fn patchpoints(f: &Compiled, interface: &Interface) -> BTreeMap<u64, Patchpoint> {
@@ -258,7 +282,7 @@ fn patchpoints(f: &Compiled, interface: &Interface) -> BTreeMap<u64, Patchpoint>
 }
 
 impl Jit {
-    /// Points every patchable call in `function` that has this `id` at `callee`. Other threads may be running it: each
+    /// Points every patchable call and tail call in `function` that has this `id` at `callee`. Other threads may be running it: each
     /// makes either the old call or the new one. It fails where a call that named `callee` from the start would.
     pub fn patch(&self, function: &Function, id: u64, callee: Symbol) -> Result<()> {
         let (table, Body { slot, patchpoints, target, .. }) = (&mut *self.table(), &*function.0);

@@ -71,7 +71,8 @@ impl Memory {
             Some(lot) => (lot.areas(0, views), lot.areas(1, windows)),
             None => (Area::reserve(views), Area::reserve(windows)),
         };
-        let ([code, constants, data_area], [for_code, for_constants]) = (views.map_err(failed)?, windows.map_err(failed)?);
+        let ([code, constants, data_area], [for_code, for_constants]) =
+            (views.map_err(failed)?, windows.map_err(failed)?);
         // SAFETY: the pages were just reserved.
         unsafe { memory::allow_writes(data_area.mapped()) }.map_err(failed)?;
         let mirror = |view, window, code| Mirror::new(view, window, purpose(code)).map_err(failed);
@@ -79,22 +80,12 @@ impl Memory {
         let [code, constants, data] = [&mirrors[0].view, &mirrors[1].view, &data_area].map(|area| area.all.clone());
         let written = (0..(mirrored / page_size()).div_ceil(64)).map(|_| AtomicU64::new(0)).collect();
         let debugged = options.gdb.then(open_for_debugger).transpose()?.map(Mutex::new);
-        Ok(Memory {
-            code,
-            constants,
-            data,
-            mirrors,
-            data_area,
-            lot,
-            written,
-            forked: false.into(),
-            debugged,
-        })
+        Ok(Memory { code, constants, data, mirrors, data_area, lot, written, forked: false.into(), debugged })
     }
 
-    /// Whether only the lowest addresses of each area are mapped.
+    /// Whether only the lowest addresses for code are mapped.
     pub(super) fn grows(&self) -> bool {
-        self.lot.is_some()
+        self.lot.is_some() && self.mirrors[0].view.mapped() != self.code
     }
 
     /// Maps an area up to the end of `range`. The caller holds the pool, and has unshared the memory.

@@ -4,6 +4,7 @@
 //! user's callbacks run under none of them.
 
 mod callee;
+mod constants;
 mod contract;
 mod data;
 mod directory;
@@ -14,6 +15,7 @@ mod function;
 mod gdb;
 mod heap;
 mod hold;
+mod invalidate;
 pub(crate) mod lazy;
 mod link;
 mod load;
@@ -225,6 +227,11 @@ impl Jit {
 
     /// The second half of [`define`](Self::define), for a function that is compiled already.
     pub fn install(&self, name: &str, compiled: &Compiled) -> Result<Function> {
+        self.install_with(name, compiled, &[])
+    }
+
+    /// The same, with these ids' [constants](Self::set_constant) set to these bits before any thread can call it.
+    pub fn install_with(&self, name: &str, compiled: &Compiled, constants: &[(u64, u64)]) -> Result<Function> {
         let (shared, symbol) = (self.shared(), compiled.symbol);
         self.table().atomically(|table| {
             table.replaceable(symbol)?;
@@ -232,6 +239,8 @@ impl Jit {
             let (slot, mut needs) = (table.place(compiled)?, Needs::default());
             let owner = Owner { options: &shared.options, handle: shared.handle(), own: &Ok };
             let function = table.link(name, compiled, slot, &owner, &mut needs)?;
+            // SAFETY: the table's lock is held.
+            constants.iter().try_for_each(|&(id, bits)| unsafe { function.0.set_constant(id, bits) }.map(drop))?;
             self.set_definition(table.replaceable(symbol)?, Some(function.clone()), needs.unsettled)?;
             Ok(function)
         })
@@ -300,6 +309,15 @@ impl Jit {
     /// The bytes of code memory in use, stubs and code that waits for a scope included.
     pub fn code_bytes(&self) -> usize {
         heap::write(&self.table().heap.pool).used
+    }
+
+    /// The name that leads to `symbol`.
+    #[cfg(feature = "cache")]
+    pub(crate) fn public_name(&self, symbol: Symbol) -> Result<String> {
+        let table = self.table();
+        let name = &table.get(symbol)?.name;
+        let is_public = table.names.get(name) == Some(&symbol);
+        if is_public { Ok(name.to_string()) } else { Err(Error::link(format!("no name leads to @{name}"))) }
     }
 
     fn shared(&self) -> &Arc<Shared> {

@@ -64,6 +64,11 @@ pub(super) unsafe extern "C" fn personality(
                 _Unwind_SetGR(context, register.into(), value)
             });
         }
+        let is_catchable = actions & FORCE_UNWIND == 0 && !PANICS.contains(&class);
+        if answer == INSTALL_CONTEXT && is_catchable && body.diverts_at(address) {
+            gc::arrive_by_throwing();
+            _Unwind_SetIP(context, address);
+        }
         answer
     }
 }

@@ -161,7 +161,12 @@ impl Pool {
     }
 
     /// Zeroed memory for data.
-    pub(super) fn take_data(&mut self, layout: Layout, writable: bool, memory: &Memory) -> Result<Option<Range<usize>>> {
+    pub(super) fn take_data(
+        &mut self,
+        layout: Layout,
+        writable: bool,
+        memory: &Memory,
+    ) -> Result<Option<Range<usize>>> {
         let free = if writable { &mut self.data } else { &mut self.constants };
         // Distinct objects have distinct addresses.
         let size = layout.size().max(1).next_multiple_of(GRANULE);

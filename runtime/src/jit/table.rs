@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use tiedown_mir::{Error, Libcall, Reach, Result, Symbol, SymbolKind, Target};
 
 use super::callee::PlainPointers;
+use super::constants::ObjectHolders;
 use super::contract::Contract;
 use super::data::{Data, Home, Orphans};
 use super::exits::Handle;
@@ -73,6 +74,7 @@ pub(super) struct Table {
     /// In the order of loading.
     pub(super) modules: Vec<Resident>,
     pub(super) orphans: Orphans,
+    pub(super) object_holders: ObjectHolders,
     /// What `perf` has been told of. It cannot learn that an address has a new owner.
     pub(super) profiled: Vec<Function>,
     /// Where stubs lead while they have no definition.
@@ -107,6 +109,7 @@ impl Table {
             names: HashMap::new(),
             modules: Vec::new(),
             orphans: Orphans::default(),
+            object_holders: ObjectHolders::default(),
             profiled: Vec::new(),
             resolver: None,
             around_wait: None,

@@ -2,7 +2,8 @@
 //!
 //! It needs a generic function whose safepoints are still implicit. It leaves a poll at the entry and at the target of
 //! every back edge, irreducible ones included, so that each cycle and each recursion passes one. A poll reads a flag
-//! and, if that is set, calls the handler from a cold block.
+//! and, if that is set, calls the handler from a cold block. A call that is marked as a poll goes behind the same test,
+//! and spares its block, or the loop whose latches all have one, another.
 //!
 //! A number that is about to be cast to `ref` is no root yet. So the casts that a block could make at once go before
 //! its poll, and no poll runs while an exception waits for its cast: such a block is polled on its other back edges.
@@ -14,7 +15,7 @@ use tiedown_mir::entities::Table;
 use tiedown_mir::verify::StaleAddresses;
 use tiedown_mir::{
     Block, CallSite, Changed, Conv, Flags, Inst, IntCond, MachineFunction, Opcode, Operand, Pass, PassContext, Result,
-    Site, Stage, Symbol, Type,
+    Site, SourcePos, Stage, Symbol, Type,
 };
 
 use self::exceptions::Exceptions;
@@ -22,19 +23,8 @@ use self::exceptions::Exceptions;
 /// The weight of not polling, against one for polling.
 const QUIET_WEIGHT: u32 = 1 << 20;
 
-/// The `i32` that asks threads to poll when it is not zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PollFlag {
-    /// A global or a thread-local.
-    Symbol(Symbol),
-    /// A field of what a pinned register points to.
-    Pinned {
-        /// Which of the function's pinned registers.
-        register: u8,
-        /// In bytes.
-        offset: i32,
-    },
-}
+/// Where the `i32` is that asks threads to poll when it is not zero.
+pub type PollFlag = tiedown_mir::VmField;
 
 /// How to poll.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,7 +85,8 @@ impl PlacePolls {
         for &block in cfg.rpo() {
             let goes_back = |&&pred: &&Block| cfg.is_reachable(pred) && cfg.rpo_index(pred) >= cfg.rpo_index(block);
             let latches = cfg.preds(block).iter().filter(goes_back);
-            if block != f.entry() && latches.clone().next().is_none() {
+            let is_covered = block != f.entry() && latches.clone().all(|&latch| has_own_poll(f, latch));
+            if is_covered || has_own_poll(f, block) {
                 continue;
             }
             let leads = self.bring_casts_forward(f, block);
@@ -149,14 +140,31 @@ impl PlacePolls {
         insts.partition_point(|&inst| timing[inst] == Timing::Before)
     }
 
-    /// Polls after the first `kept` instructions of `head`. Moves the others to a new block, and gives that.
-    fn poll_at(&mut self, f: &mut MachineFunction, head: Block, kept: usize, site: Site) -> Block {
-        f.insts(head).clone_into(&mut self.insts);
+    /// Makes the polls of `block`, and gives the block that then holds its end.
+    fn split_at_polls(&mut self, f: &mut MachineFunction, mut block: Block, site: Site) -> Block {
+        let mut insts = std::mem::take(&mut self.insts);
+        f.insts(block).clone_into(&mut insts);
+        if let Some(leads) = self.leads[block] {
+            let (operands, pos) = ([Operand::Site(site), Operand::Symbol(self.polls.handler, 0)], SourcePos::default());
+            insts.insert(leads, f.new_inst(Opcode::CALL, &operands, Flags::NONE, pos));
+        }
+        let mut start = 0;
+        for (index, &inst) in insts.iter().enumerate() {
+            if is_poll(f, inst) {
+                f.set_insts(block, &insts[start..index]);
+                (block, start) = (self.poll_at_end(f, block, inst), index + 1);
+            }
+        }
+        f.set_insts(block, &insts[start..]);
+        self.insts = insts;
+        block
+    }
+
+    /// Ends `head` with a test of the flag, behind which is `call`. Gives the new block that follows.
+    fn poll_at_end(&mut self, f: &mut MachineFunction, head: Block, call: Inst) -> Block {
         let (body, slow) = (f.new_block(), f.new_block());
         f.blocks[body].cold = f.blocks[head].cold;
         f.blocks[slow].cold = true;
-        f.set_insts(head, &self.insts[..kept]);
-        f.set_insts(body, &self.insts[kept..]);
 
         let mut address_from = |opcode, operand| {
             let address = f.new_vreg(Type::PTR);
@@ -179,11 +187,24 @@ impl PlacePolls {
         let zero = Operand::Const(Type::I32, 0);
         f.append(head, Opcode::ICMP, &[Operand::def(asked), flag.into(), zero, Operand::IntCond(IntCond::Ne)]);
         f.append(head, Opcode::BRANCH, &[asked.into(), Operand::Block(slow, 1), Operand::Block(body, QUIET_WEIGHT)]);
-        f.append(slow, Opcode::CALL, &[Operand::Site(site), Operand::Symbol(self.polls.handler, 0)]);
+        if let Operand::Site(site) = f.uses(call)[0] {
+            let made = CallSite { poll: false, ..f.sites[site].clone() };
+            let known = f.sites.last().filter(|(_, last)| **last == made).map(|(last, _)| last);
+            f.uses_mut(call)[0] = Operand::Site(known.unwrap_or_else(|| f.sites.push(made)));
+        }
+        f.push(slow, call);
         f.append(slow, Opcode::JUMP, &[Operand::block(body)]);
         self.layout.extend([slow, body]);
         body
     }
+}
+
+fn is_poll(f: &MachineFunction, inst: Inst) -> bool {
+    f.opcode(inst) == Opcode::CALL && matches!(f.uses(inst), &[Operand::Site(site), ..] if f.sites[site].poll)
+}
+
+fn has_own_poll(f: &MachineFunction, block: Block) -> bool {
+    f.insts(block).iter().any(|&inst| is_poll(f, inst))
 }
 
 impl Pass for PlacePolls {
@@ -206,14 +227,14 @@ impl Pass for PlacePolls {
             return Err(tiedown_mir::Error::misuse(message).in_function(f));
         }
         self.plan(f, cx.analyses.cfg(f));
-        let site = f.sites.push(CallSite { conv: self.polls.conv, ..CallSite::default() });
+        let site = f.sites.push(CallSite { conv: self.polls.conv, poll: true, ..CallSite::default() });
         self.bodies.reset(f.blocks.len(), Block::NONE);
         self.layout.clear();
         for index in 0..f.layout.len() {
             let block = f.layout[index];
             self.layout.push(block);
-            if let Some(leads) = self.leads[block] {
-                self.bodies[block] = self.poll_at(f, block, leads, site);
+            if self.leads[block].is_some() || has_own_poll(f, block) {
+                self.bodies[block] = self.split_at_polls(f, block, site);
             }
         }
         f.layout.clone_from(&self.layout);

@@ -120,6 +120,8 @@ impl Bases {
             for vreg in f.defs(inst).iter().filter_map(|def| def.vreg()) {
                 if f.vregs[vreg].ty == Type::REF {
                     self.trace_reference(f, inst, vreg, epoch)?;
+                } else if f.vregs[vreg].ty == Type::REF32 {
+                    self.aliases[vreg] = self.alias_of_compressed(f, inst);
                 }
             }
         }
@@ -143,7 +145,18 @@ impl Bases {
         {
             value = alias;
         }
-        if value == Operand::Undef(Type::REF) { NULL } else { value }
+        if let Operand::Undef(ty @ (Type::REF | Type::REF32)) = value { Operand::Const(ty, 0) } else { value }
+    }
+
+    /// The value that `inst` only gives another name to, if any. A compressed reference is always a base.
+    fn alias_of_compressed(&self, f: &MachineFunction, inst: Inst) -> Operand {
+        match (f.opcode(inst), f.uses(inst)) {
+            (Opcode::IMPLICIT_DEF, _) | (Opcode::BITCAST, [Operand::Undef(_)]) => Operand::Const(Type::REF32, 0),
+            (Opcode::COPY | Opcode::FREEZE | Opcode::BITCAST, &[value]) if f.type_of(value) == Type::REF32 => {
+                self.resolve(value)
+            }
+            _ => Operand::None,
+        }
     }
 
     fn trace(&self, f: &MachineFunction, value: Operand) -> Trace {

@@ -11,8 +11,10 @@
 //! 2. [`recompute`] turns the derived pointers that it can into arithmetic at their uses, and gives the rest bases.
 //! 3. [`live`] lists the references at each safepoint.
 //! 4. [`relocate`] adds the tied defs, and the phis where relocated values meet.
+//! 5. [`compressed`] turns `compress` and `decompress` into arithmetic.
 
 mod bases;
+mod compressed;
 mod live;
 mod recompute;
 mod relocate;
@@ -29,6 +31,7 @@ pub struct Rewrite {
     recompute: recompute::Recompute,
     live: live::LiveSets,
     relocate: relocate::Relocate,
+    compressed: compressed::Compressed,
 }
 
 impl Pass for Rewrite {
@@ -41,9 +44,13 @@ impl Pass for Rewrite {
     }
 
     fn run(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) -> Result<Changed> {
-        if !has_work(f)? {
-            return Ok(Changed::Nothing);
-        }
+        let changed = if has_work(f)? { self.make_statepoints(f, cx)? } else { Changed::Nothing };
+        Ok(if self.compressed.lower(f)? { changed.max(Changed::Instructions) } else { changed })
+    }
+}
+
+impl Rewrite {
+    fn make_statepoints(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) -> Result<Changed> {
         let mut changed = Changed::Instructions;
         if cx.analyses.cfg(f).remove_unreachable(f) {
             changed = Changed::ControlFlow;

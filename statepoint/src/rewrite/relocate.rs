@@ -31,7 +31,7 @@ pub(super) struct Relocate {
 impl Relocate {
     pub(super) fn run(&mut self, f: &mut MachineFunction, cfg: &Cfg, live: &LiveSets, bases: &BaseTable) -> Result<()> {
         for (inst, roots) in live.points(f) {
-            if let Some(vector) = roots.iter().find(|&&root| f.vregs[root].ty != Type::REF) {
+            if let Some(vector) = roots.iter().find(|&&root| f.vregs[root].ty.is_vector()) {
                 let message =
                     format!("{vector} is a vector of references that is live at a safepoint: scalarise first");
                 return Err(Error::pipeline(message).at(f, inst));

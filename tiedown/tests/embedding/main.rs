@@ -2,16 +2,22 @@
 
 mod agreement;
 mod binding;
+mod cache;
 mod calls;
+mod constants;
+mod continuing;
 mod data;
 mod errors;
+mod everything;
 mod exits;
 mod faults;
+mod invalidation;
 mod lazy;
 mod lifetime;
 mod pipeline;
 mod process;
 mod speculation;
+mod stacks;
 mod stress;
 mod traps;
 mod unloading;

@@ -169,12 +169,21 @@ fn code_memory_is_reused_only_once_threads_have_been_serialised() {
 }
 
 #[test]
-fn too_few_addresses_is_an_error_that_names_the_options() {
+fn a_jit_takes_addresses_as_it_fills() {
     let body = || {
         limit(libc::RLIMIT_AS, 600 << 20);
-        assert_fails(Jit::new(), "the JIT's 896 MiB of addresses");
-        assert_fails(Jit::new(), "lower `code_bytes` (256 MiB), `constant_bytes` (64 MiB) or `data_bytes` (256 MiB)");
-        Jit::with_options(JitOptions { code_bytes: 1 << 20, data_bytes: 1 << 20, ..JitOptions::default() }).unwrap();
+        let jits: Vec<_> = (0..50).map(|_| Jit::new().unwrap()).collect();
+        let data = |jit: &Jit, name, bytes| {
+            jit.declare_data(name, std::alloc::Layout::array::<u8>(bytes).unwrap(), tiedown::Storage::Writable)
+        };
+        let large = |jit| data(jit, "a", 200 << 20).err();
+        assert_eq!(jits.iter().find_map(large).unwrap().kind(), tiedown::ErrorKind::OutOfMemory);
+        data(&jits[49], "b", 1 << 20).unwrap();
+
+        // What perf is to see cannot grow.
+        let profiled = || Jit::with_options(JitOptions { perf_map: true, ..JitOptions::default() });
+        assert_fails(profiled(), "the JIT's 896 MiB of addresses");
+        assert_fails(profiled(), "lower `code_bytes` (256 MiB), `constant_bytes` (64 MiB) or `data_bytes` (256 MiB)");
     };
     alone(|_| {}, body);
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use tiedown_codegen::{Encoding, emitter_makes_epilogue, incoming_bytes};
-use tiedown_mir::code::{CallRecord, Unwind, Via};
+use tiedown_mir::code::{CallRecord, PatchKind, PatchSite, Unwind, Via};
 use tiedown_mir::{Block, CallSite, Conv, Error, Inst, MachineFunction, Opcode, Operand, PReg, Reach, Result};
 
 use super::branch::{Branches, JMP};
@@ -49,6 +49,8 @@ impl Emit<'_> {
         self.clear_uppers();
         if site.patchable {
             self.asm.align(self.code, 4, 1, 3);
+            let tail_call = PatchSite { id: site.id, offset: self.offset(), kind: PatchKind::TailCall };
+            self.code.patch_sites.extend(tail.then_some(tail_call));
         }
         let (start, indirect) = (self.offset(), if tail { Op::JMP_RM } else { Op::CALL_RM });
         match callee {
@@ -71,6 +73,9 @@ impl Emit<'_> {
         self.forget_flags();
         if !tail {
             self.code.calls.push(CallRecord { inst, start, end: self.offset(), pad: None });
+            if site.invalidatable {
+                self.pending.patched = self.offset();
+            }
             if site.stack_bytes > 0 && convention(site.conv).callee_pops {
                 self.lower_stack(site.stack_bytes as i32);
             }

@@ -109,7 +109,7 @@ impl Emit<'_> {
         }
     }
 
-    fn number(&mut self, into: PReg, ty: Type, bits: i64) {
+    pub(super) fn number(&mut self, into: PReg, ty: Type, bits: i64) {
         let (to, width, in_xmm) = (reg(into), Width::of(ty), XMM.contains(into));
         if bits == 0 && (in_xmm || self.flag_readers().next().is_none()) {
             return self.clear(to);

@@ -39,7 +39,7 @@ impl Term {
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
     /// Up to two.
-    edges: u8,
+    pub(super) edges: u8,
     known: Known,
 }
 

@@ -64,6 +64,9 @@ impl Emit<'_> {
     }
 
     pub(super) fn prologue(&mut self) {
+        if let Some(limit) = self.f.stack_limit {
+            self.check_stack(limit, RSP, self.code.frame.size + self.code.frame.realign.unwrap_or(0), false);
+        }
         let (pushed, mut depth) = (self.pushed(), 8);
         for index in 0..pushed + self.code.frame.saved_pinned.len() {
             let frame = &self.code.frame;
@@ -217,10 +220,16 @@ impl Emit<'_> {
         let below = (outgoing as u64).next_multiple_of(self.code.frame.realign.unwrap_or(1).into()) as i64;
         self.put(Op::LEA, W64, &[d, at(outgoing as i32), rsp, Operand::None]);
         self.put(Op::SUB, W64, &[d, d, bytes]);
-        self.unless(Cond::AE, |this| this.put(Op::UD2, W32, &[]));
+        match self.f.stack_limit {
+            Some(_) => self.overflow_if_below(true),
+            None => self.unless(Cond::AE, |this| this.put(Op::UD2, W32, &[])),
+        }
         self.put(Op::AND_RI, W64, &[d, d, Operand::Imm(-align)]);
         if below > 0 {
             self.add_number(W64, d, d, -below);
+        }
+        if let Some((limit, top)) = self.f.stack_limit.zip(d.preg()) {
+            self.check_stack(limit, top, 0, true);
         }
         let again = self.here();
         self.probe();

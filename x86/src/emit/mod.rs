@@ -8,6 +8,7 @@ mod copy;
 mod flags;
 mod frame;
 mod pseudo;
+mod runtime;
 mod uppers;
 
 use std::ops::Range;
@@ -40,6 +41,7 @@ pub(crate) struct X86Emitter {
     pads: Vec<(Block, Option<u32>)>,
     entries: Table<Block, Entry>,
     uppers_in_use: Table<Block, bool>,
+    pending: runtime::Pending,
 }
 
 /// The emission of one function.
@@ -62,6 +64,7 @@ struct Emit<'a> {
     trap: Option<TrapCode>,
     /// The upper half of an AVX register may hold something.
     uses_uppers: bool,
+    pending: &'a mut runtime::Pending,
 }
 
 impl Emitter for X86Emitter {
@@ -86,6 +89,7 @@ impl Emitter for X86Emitter {
         }
         code.align = 1 << f.blocks[f.entry()].align_log2.max(4);
         self.assembler.begin(f);
+        self.pending.clear();
         let mut emit = Emit {
             f,
             target: cx.target,
@@ -99,9 +103,11 @@ impl Emitter for X86Emitter {
             unwinding: Unwinding::Bare,
             trap: None,
             uses_uppers: false,
+            pending: &mut self.pending,
         };
         emit.function(&self.pads, &self.uppers_in_use)?;
         self.assembler.finish(f, code, &branch::Branches);
+        self.pending.finish(&self.assembler, code);
         Ok(())
     }
 
@@ -141,6 +147,9 @@ impl Emit<'_> {
         let (f, mut pos) = (self.f, SourcePos::default());
         for (index, &block) in f.layout.iter().enumerate() {
             self.next = f.layout.get(index + 1).copied();
+            if self.offset() == self.pending.patched && index > 0 {
+                self.keep_apart_from_patch(index);
+            }
             if f.blocks[block].align_log2 > 0 && index > 0 {
                 let align = 1 << f.blocks[block].align_log2.min(6);
                 // Padding that runs is worth less.
@@ -171,7 +180,7 @@ impl Emit<'_> {
             }
             self.trap = None;
         }
-        Ok(())
+        self.out_of_line()
     }
 
     #[inline(always)]

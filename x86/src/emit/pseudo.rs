@@ -25,6 +25,16 @@ impl Emit<'_> {
                 }
             }
             (Op::MOVSXD, &[Operand::Phys(RAX, _), Operand::Phys(RAX, _)]) => self.put(Op::CDQE, W64, &operands[..1]),
+            (Op::JMP_FAULTED, &[Operand::Block(faulted, _), Operand::Block(next, _)]) => {
+                self.jump_if_faulted(inst, faulted, next)
+            }
+            (Op::SET_FAULTED, &[d]) => self.set_if_faulted(inst, d),
+            (Op::JMP_PATCHED, &[Operand::Imm(id), Operand::Block(set, _), Operand::Block(unset, _)]) => {
+                self.jump_patched(id, set, unset)
+            }
+            (Op::MOV_PATCHED, &[d, Operand::Imm(id), Operand::Imm(scalar)]) => {
+                self.load_patched(row.width, d, id, scalar)
+            }
             (Op::JMP_TABLE, &[index, table]) => self.jump_through_table(index, table),
             (Op::UDIVREM | Op::SDIVREM, _) => self.divide(row, operands),
             (Op::FCMOV | Op::VCMOV | Op::VCMOV_Y, &[d, _, moved, cond]) => {

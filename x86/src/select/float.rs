@@ -153,7 +153,7 @@ impl Lower<'_, '_> {
         let width = Width::of(to);
         match (to.is_float(), from.is_float()) {
             // The collector changes a reference, so the two must not share a register.
-            _ if to.is_ref() || from.is_ref() => self.op(Op::MOV, W64, &[d, a]),
+            _ if to.is_ref() || from.is_ref() => self.op(Op::MOV, width, &[d, a]),
             _ if let Some(bits) = a.number() => self.cx.copy(d, self.cx.f.constant(to, bits)),
             (true, false) => {
                 let source = self.source(a, width);

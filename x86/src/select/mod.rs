@@ -8,6 +8,7 @@ mod compare;
 mod float;
 mod integer;
 mod memory;
+mod runtime;
 mod shift;
 mod stores;
 mod survey;
@@ -35,7 +36,7 @@ pub(crate) struct Patterns {
     features: Features,
     survey: Survey,
     zeros: Zeros,
-    /// An operation with an overflow result, which its branch has emitted.
+    /// An operation whose result is a branch's condition, and which that branch has emitted.
     fused: Inst,
     /// The division that was selected last, and what it became.
     division: Option<(Inst, Inst)>,
@@ -117,6 +118,7 @@ impl Lower<'_, '_> {
         match opcode {
             O::LOAD => self.load(d, a, b, flags),
             O::STORE => self.store(a, b, c, flags),
+            O::BRANCH if self.branch_from_outside(a, b, c) => {}
             O::BRANCH => self.branch(a, b, c),
             _ if self.cx.f.contains_vectors() && [d, a].iter().any(|&value| self.type_of(value).is_vector()) => {
                 return self.vector(opcode, d, flags);
@@ -186,6 +188,8 @@ impl Lower<'_, '_> {
             O::FRAME_ADDRESS => self.op(Op::GET_FRAME, W64, &[d, number(RBP)]),
             O::GET_PINNED => self.op(Op::GET_RESERVED, W64, &[d, pinned(a)?]),
             O::SET_PINNED => self.op(Op::SET_RESERVED, W64, &[a, pinned(b)?]),
+            O::FAULTED => self.faulted(d),
+            O::PATCHABLE_CONST => self.patchable_const(d, a),
             O::RETURN_ADDRESS => {
                 let arguments = self.empty_object(StackKind::Incoming);
                 self.load(d, arguments, Operand::Imm(-8), flags);

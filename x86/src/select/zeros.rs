@@ -68,6 +68,7 @@ impl Zeros {
         match f.opcode(def) {
             O::LOAD => survey.usage(value).loaded_signed().map_or(own, |width| width.bits() as u8),
             O::ZEXT => of(0).min(f.bits(f.type_of(uses[0])) as u8),
+            O::BITCAST if ty.is_ref() || f.type_of(uses[0]).is_ref() => own,
             O::TRUNC if ty == Type::I1 => 1,
             O::TRUNC if uses[0].vreg().is_some() => of(0),
             O::AND => of(1).min(of(0)).min(computed),

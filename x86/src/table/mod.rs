@@ -10,7 +10,7 @@ mod vector;
 pub(crate) use cond::Cond;
 pub(crate) use row::{ABSENT, Arg, Family, Field, Kind, Row, Sizing, Width};
 
-use tiedown_mir::{InstDesc, Opcode, RegSet, Role, Spec, Traits};
+use tiedown_mir::{InstDesc, Opcode, RegSet, Role, Scalar, Spec, Traits};
 
 use crate::abi;
 use crate::registers::*;
@@ -36,6 +36,7 @@ const PREDICATE: Arg = Arg::other(Field::Byte, Spec::Imm(0, 7));
 const COND: Arg = Arg::other(Field::Cond, Spec::Imm(0, 15));
 const ANY_COND: Arg = Arg::other(Field::Implied, Spec::Imm(0, 17));
 const BLOCK: Arg = Arg::other(Field::Implied, Spec::Block);
+const ID: Arg = Arg::other(Field::Implied, Spec::Imm(i64::MIN, i64::MAX));
 const TABLE: Arg = Arg::other(Field::Implied, Spec::Table);
 
 const fn number(high: i64) -> Arg {
@@ -280,6 +281,14 @@ table_with_vectors! {
         .clobbers(GENERAL.union(XMM).without(abi::C.preserved).without(RegSet::of(&[RAX, RSP])));
     /// `condition, if_true, if_false`.
     JCC = pseudo(ONLY_32, &[ANY_COND, BLOCK, BLOCK]).with(READS_FLAGS).with(ENDS);
+    /// `if_faulted, otherwise`. It is at most a jump to the second.
+    JMP_FAULTED = pseudo(ONLY_32, &[BLOCK, BLOCK]).flags().writes().with(ENDS);
+    /// The same as a value. It is unique so that it stays in the block of its accesses.
+    SET_FAULTED = pseudo(ONLY_32, &[DST]).flags().writes().with(Traits::UNIQUE);
+    /// `id, if_set, otherwise`.
+    JMP_PATCHED = pseudo(ONLY_32, &[ID, BLOCK, BLOCK]).flags().with(ENDS);
+    /// `d = id, the number of its scalar type`.
+    MOV_PATCHED = pseudo(WIDE, &[DST, ID, number(Scalar::ALL.len() as i64 - 1)]).with(Traits::READS);
     JMP_TABLE = pseudo(ONLY_64, &[SRC, TABLE]).flags().with(ENDS).clobbers(RegSet::of(&[R10, R11]));
 }
 

@@ -25,7 +25,7 @@ impl Width {
     #[inline]
     pub fn of(ty: Type) -> Width {
         use Width::*;
-        [W8, W8, W16, W32, W64, W64, W32, W64, W64, W64][ty.scalar() as usize]
+        [W8, W8, W16, W32, W64, W64, W32, W64, W64, W64, W32][ty.scalar() as usize]
     }
 
     #[inline]

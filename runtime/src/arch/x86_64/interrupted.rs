@@ -40,6 +40,17 @@ impl Interrupted<'_> {
         self.0[REG_RIP as usize] = pc as i64;
     }
 
+    /// Turns a call that has returned into a [`WaitingCall`](super::WaitingCall).
+    ///
+    /// # Safety
+    /// The thread is at the call's return address, and has run nothing since.
+    pub(crate) unsafe fn undo_return(&mut self) {
+        self.0[REG_RSP as usize] -= 16;
+        // SAFETY: the return address was in these aligned bytes, so they are mapped.
+        unsafe { std::ptr::with_exposed_provenance_mut::<[usize; 2]>(self.sp()).write_volatile([0, self.pc()]) };
+        self.jump(super::trampoline as *const () as usize);
+    }
+
     /// Goes on in `routine`, as if that were the callee of the call whose frame has this CFA. `registers` are the
     /// caller's, in the order of [`CALLEE_SAVED`].
     pub(crate) fn replace_callee(

@@ -2,13 +2,16 @@
 
 mod interrupted;
 mod registers;
+mod resume;
 pub(crate) mod stubs;
 mod trampoline;
 
 pub(crate) use interrupted::Interrupted;
 pub(crate) use registers::{Saved, catching, catching_pc, jump, with_saved};
+pub(crate) use resume::{FLOAT_RESULTS, INT_RESULTS, Machine};
 use tiedown_codegen::maps::Register;
 use tiedown_codegen::unwind::OnEntry;
+use trampoline::each_register;
 pub(crate) use trampoline::{WaitingCall, trampoline};
 
 /// The name of the target whose code runs here.
@@ -35,6 +38,8 @@ pub(crate) const ON_ENTRY: OnEntry =
 /// Code that other threads may be running changes by one aligned store of this. A processor fetches it whole, so it
 /// runs either the old instruction or the new one.
 pub(crate) type PatchWord = std::sync::atomic::AtomicU64;
+/// An instruction of one byte that raises `SIGILL`.
+pub(crate) const INVALID: u8 = 0x06;
 /// The bytes of a [`PatchWord`].
 pub(crate) const PATCH: usize = size_of::<PatchWord>();
 

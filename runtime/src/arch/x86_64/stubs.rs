@@ -47,3 +47,8 @@ pub(crate) fn replaceable(at: usize, resolver: usize, owner: usize) -> [u8; BYTE
 pub(crate) fn leading_to(at: usize, code: Option<usize>) -> [u8; PATCH] {
     branch(JUMP, at, code.unwrap_or(at + UNDEFINED))
 }
+
+/// The start of a patchable jump that is taken or not. The other form is `test eax, imm32`.
+pub(crate) fn jump(is_taken: bool) -> [u8; 1] {
+    [if is_taken { JUMP } else { 0xa9 }]
+}

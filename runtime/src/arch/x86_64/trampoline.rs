@@ -1,4 +1,4 @@
-//! Holding a call, in any convention, while its callee is defined.
+//! Holding a call, in any convention, while its callee is defined or once it has returned to invalidated code.
 
 use std::arch::naked_asm;
 use std::cell::Cell;
@@ -19,7 +19,7 @@ pub(crate) struct WaitingCall {
     general: [Cell<usize>; GENERAL],
     /// The same as arguments. One register may be a root in both ways, and must move only once.
     arguments: [Cell<usize>; GENERAL],
-    /// The return address of the stub's call of the resolver.
+    /// The return address of the stub's call of the resolver, or zero if the call has returned.
     in_stub: usize,
     _return_address: usize,
 }
@@ -29,6 +29,11 @@ impl WaitingCall {
     pub(crate) fn pc() -> usize {
         const CALL_BYTES: usize = 5;
         resume as *const () as usize + CALL_BYTES
+    }
+
+    /// Whether the call is over, and waits only to return. It then has no stub and no arguments.
+    pub(crate) fn has_returned(&self) -> bool {
+        self.in_stub == 0
     }
 
     /// The owner of the stub that was called.
@@ -62,6 +67,10 @@ fn homes(words: &[Cell<usize>]) -> impl Iterator<Item = (Register, usize)> {
 
 /// Gives the address at which the call starts again.
 extern "C-unwind" fn hold(call: &WaitingCall) -> usize {
+    if call.has_returned() {
+        // SAFETY: only the signal handler makes such a call, and this frame owns nothing.
+        unsafe { crate::gc::divert(call) }
+    }
     let before = call.general.each_ref().map(Cell::get);
     call.arguments.iter().zip(before).for_each(|(argument, value)| argument.set(value));
     // SAFETY: only stubs lead here.
@@ -88,6 +97,8 @@ macro_rules! each_register {
         )
     };
 }
+
+pub(super) use each_register;
 
 /// Entered in place of a function, with an address in its stub pushed. Saves every register.
 #[unsafe(naked)]

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 
 use bind::{Binder, Role, check_common};
 use layout::in_order;
-use tiedown_codegen::{Compiled, check_module};
+use tiedown_codegen::{Compiled, CompiledModule};
 use tiedown_mir::module::Initializer;
 use tiedown_mir::{Error, Libcall, Linkage, Module, Reach, Result, Symbol, SymbolData, SymbolKind};
 
@@ -69,21 +69,28 @@ impl Jit {
     /// is what the JIT has under that name, or else what the process has, and a weak or common definition gives way to
     /// either. It fails if the module replaces something, such as `operator new`, of a library that it uses.
     pub fn load(&self, module: &Module, functions: &[Compiled]) -> Result<Loaded> {
+        CompiledModule::check(module, functions)?;
         self.load_as(Role::Library, module, functions)
     }
 
     /// The same as [`load`](Self::load) for a module that stands for an executable. Of its weak definitions, only those
     /// in a comdat give way to the process's.
     pub fn load_program(&self, module: &Module, functions: &[Compiled]) -> Result<Loaded> {
+        CompiledModule::check(module, functions)?;
         self.load_as(Role::Program, module, functions)
     }
 
+    /// The same as [`load`](Self::load), for a module that has no IR any more.
+    pub fn load_compiled(&self, module: &CompiledModule) -> Result<Loaded> {
+        self.load_as(Role::Library, module.outline(), module.functions())
+    }
+
+    /// The same for [`load_program`](Self::load_program).
+    pub fn load_compiled_program(&self, module: &CompiledModule) -> Result<Loaded> {
+        self.load_as(Role::Program, module.outline(), module.functions())
+    }
+
     fn load_as(&self, role: Role, module: &Module, functions: &[Compiled]) -> Result<Loaded> {
-        match functions.first() {
-            Some(first) => check_module(module, functions, &**runnable(first)?.target())?,
-            None if module.functions.is_empty() => tiedown_mir::verify::module_outline(module)?,
-            None => return Err(Error::misuse("the code is not that of the module's functions")),
-        }
         let (unit, id) = (Arc::new(Unit::new()), Arc::new(()));
         let tenant = Tenant::new(self.shared(), Kept::Module(unit.clone()));
         let (table, count) = (&mut *self.table(), module.symbols.iter().len());

@@ -1,6 +1,8 @@
 //! Linux, with glibc.
 
 pub(crate) mod areas;
+#[cfg(feature = "cache")]
+pub(crate) mod build;
 pub(crate) mod exit;
 pub(crate) mod loader;
 pub(crate) mod memory;

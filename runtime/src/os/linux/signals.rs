@@ -53,14 +53,16 @@ pub(crate) fn install() -> Result<(), &'static io::Error> {
             require(libc::sigaction(signal, null(), &mut action) == 0)?;
             earlier.get_or_init(|| action);
             action.sa_sigaction = handler as *const () as usize;
-            action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | action.sa_flags & libc::SA_NODEFER;
+            action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
+            // The handler of another signal would go on top of this one, on a stack that may be small.
+            libc::sigfillset(&mut action.sa_mask);
             require(libc::sigaction(signal, &action, null_mut()) == 0)
         })
     });
     INSTALLED.as_ref().copied()
 }
 
-/// It runs with the earlier handler's mask, so that it can simply call that. It may also be unwound by that.
+/// The earlier handler may unwind it.
 unsafe extern "C-unwind" fn handler(signal: c_int, info: *mut c_void, context: *mut c_void) {
     // SAFETY: these are a handler's arguments, and the earlier action is called as its flags say.
     unsafe {
@@ -68,7 +70,8 @@ unsafe extern "C-unwind" fn handler(signal: c_int, info: *mut c_void, context: *
         let is_handled = crate::traps::handle(signal, info, context);
         *libc::__errno_location() = errno;
         let earlier = SIGNALS.into_iter().zip(&EARLIER).find(|&(its, _)| its == signal).and_then(|(_, it)| it.get());
-        let Some(&libc::sigaction { sa_sigaction: routine, sa_flags: flags, .. }) = earlier.filter(|_| !is_handled)
+        let Some(&libc::sigaction { sa_sigaction: routine, sa_flags: flags, sa_mask, .. }) =
+            earlier.filter(|_| !is_handled)
         else {
             return;
         };
@@ -86,6 +89,12 @@ unsafe extern "C-unwind" fn handler(signal: c_int, info: *mut c_void, context: *
                 if flags & libc::SA_RESETHAND != 0 {
                     libc::signal(signal, libc::SIG_DFL);
                 }
+                libc::pthread_sigmask(libc::SIG_SETMASK, &(*context.cast::<libc::ucontext_t>()).uc_sigmask, null_mut());
+                let mut blocked = sa_mask;
+                if flags & libc::SA_NODEFER == 0 {
+                    libc::sigaddset(&mut blocked, signal);
+                }
+                libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, null_mut());
                 // One that takes only the number ignores the rest.
                 type Handler = unsafe extern "C-unwind" fn(c_int, *mut c_void, *mut c_void);
                 std::mem::transmute::<usize, Handler>(routine)(signal, info, context)

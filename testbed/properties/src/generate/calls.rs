@@ -218,6 +218,9 @@ impl Generator<'_> {
         let new = self.b.add(old, hash);
         self.b.store(new, region, 56);
 
+        if self.is_doomed {
+            return self.leave_by_invalidation();
+        }
         let own = self.scope.signature.clone();
         let pops = matches!(own.conv, Conv::Tail | Conv::PreserveNone);
         let callee = self.callee(|Callee { signature: other, .. }| {
@@ -230,7 +233,9 @@ impl Generator<'_> {
         });
         if let Some(callee) = callee.filter(|_| self.choose.one_in(2)) {
             let (target, args) = self.prepare(&callee, true);
-            return self.b.tail_call(Call::new(target, &callee.signature, &args).extend(Extension::Sign));
+            let call = Call::new(target, &callee.signature, &args).extend(Extension::Sign);
+            let is_patchable = self.has_jit && target.vreg().is_none() && self.choose.one_in(4);
+            return self.b.tail_call(if is_patchable { call.patchable() } else { call });
         }
         let result = |&ty: &Type| if ty == Type::PTR { self.lasting_region() } else { self.expression(ty, 1) };
         let results: Vec<_> = own.results.iter().map(result).collect();

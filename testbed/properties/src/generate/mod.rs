@@ -13,6 +13,7 @@ mod expressions;
 mod memory;
 mod patterns;
 mod references;
+mod runtime;
 mod statements;
 mod vectors;
 
@@ -93,6 +94,8 @@ struct Generator<'a> {
     /// A thread-local region.
     thread_region: Option<Symbol>,
     pins: bool,
+    /// The function being made ends by being invalidated.
+    is_doomed: bool,
     callees: Vec<Callee>,
     scope: Scope,
 }
@@ -163,6 +166,7 @@ pub fn program(choose: &mut Choices<'_>, target: &dyn Target, references: bool, 
         constants,
         thread_region,
         pins,
+        is_doomed: false,
         callees,
         scope,
     };
@@ -170,7 +174,8 @@ pub fn program(choose: &mut Choices<'_>, target: &dyn Target, references: bool, 
         generator.function(&format!("f{index}"));
     }
     generator.choose = Choices::new(&for_arguments);
-    generator.test_function();
+    let doomed = (has_jit && references && generator.choose.one_in(3)).then(|| generator.doomed_function()).flatten();
+    generator.test_function(doomed);
     generator.module
 }
 
@@ -226,6 +231,10 @@ impl Generator<'_> {
             self.b.pin_registers(1);
         }
         self.b.set_inline(self.choose.pick(&[Inline::Auto, Inline::Always, Inline::Always, Inline::Hint]));
+        if self.has_jit && self.choose.one_in(8) {
+            let limit = self.import("stack_limit", SymbolKind::Data);
+            self.b.limit_stack(tiedown::mir::VmField::Symbol(limit), tiedown::mir::TrapCode::MIN);
+        }
         if self.choose.one_in(8) {
             self.b.keep_frame_pointer();
         }
@@ -245,8 +254,12 @@ impl Generator<'_> {
     }
 
     fn function(&mut self, name: &str) {
-        let (signature, linkage) =
-            (self.signature(), self.choose.pick(&[Linkage::Local, Linkage::Export, Linkage::Weak]));
+        let signature = self.signature();
+        self.function_with(name, signature);
+    }
+
+    fn function_with(&mut self, name: &str, signature: Signature) {
+        let linkage = self.choose.pick(&[Linkage::Local, Linkage::Export, Linkage::Weak]);
         let symbol = self.start(name, linkage, signature.clone());
         for (index, param) in signature.params.iter().enumerate() {
             match param.passing {
@@ -270,7 +283,7 @@ impl Generator<'_> {
     }
 
     /// `@test`, which calls the other functions and observes what they give and what they leave in memory.
-    fn test_function(&mut self) {
+    fn test_function(&mut self, doomed: Option<Callee>) {
         self.start("test", Linkage::Export, Signature::default());
         let hosts_register = self.pins.then(|| self.b.get_pinned(self.word, 0));
         if self.pins {
@@ -282,6 +295,7 @@ impl Generator<'_> {
                 self.call_and_observe(callee);
             }
         }
+        doomed.iter().for_each(|callee| self.call_and_observe(callee));
         self.observe_regions();
         if let Some(value) = hosts_register {
             self.b.set_pinned(value, 0);

@@ -173,8 +173,8 @@ impl Generator<'_> {
         self.call_host(self.hosts.collect, &[]);
     }
 
-    /// Has the runtime read deopt values, and compare them with a hash that the code makes.
-    pub(super) fn inspect(&mut self) {
+    /// Some values with their hash, for a call that collects.
+    pub(super) fn deopt_state(&mut self) -> (Vec<Value>, Value) {
         let (mut values, mut hash) = (Vec::new(), self.b.constant(Type::I64, 0));
         for _ in 0..self.choose.count(4, 24) {
             // An `i128` is recorded as two values.
@@ -187,6 +187,12 @@ impl Generator<'_> {
             values.push(value);
         }
         self.scope.collects = true;
+        (values, hash)
+    }
+
+    /// Has the runtime read deopt values, and compare them with a hash that the code makes.
+    pub(super) fn inspect(&mut self) {
+        let (values, hash) = self.deopt_state();
         let (signature, args) = (Signature::new(&[Type::I64], &[]), [hash]);
         let call = Call::new(self.hosts.inspect, &signature, &args).deopt(&values);
         self.b.call_with(if self.choose.one_in(6) { call.gc_transition() } else { call });

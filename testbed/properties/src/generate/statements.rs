@@ -40,6 +40,9 @@ pub(super) enum Statement {
     Catch,
     Narrow,
     Fault,
+    Continue,
+    Compressed,
+    Patch,
     Pattern,
     Optimisable,
 }
@@ -61,11 +64,19 @@ pub(super) fn subset(choose: &mut Choices<'_>, references: bool) -> Vec<Statemen
         (Pinned, 1),
         (Frame, 1),
         (Narrow, 1),
+        (Patch, 1),
         (Pattern, 4),
         (Optimisable, 5),
     ];
     let objects = [(New, 2), (Collect, 4), (Inspect, 2), (Derive, 5), (Link, 2), (Follow, 1)];
-    let objects = objects.into_iter().chain([(Addresses, 4), (KnownCast, 1), (NullTest, 1), (Catch, 1)]);
+    let objects = objects.into_iter().chain([
+        (Addresses, 4),
+        (KnownCast, 1),
+        (NullTest, 1),
+        (Catch, 1),
+        (Continue, 2),
+        (Compressed, 2),
+    ]);
     let mut all = vec![Assign; 2];
     for (statement, weight) in plain.into_iter().chain(control).chain(objects.filter(|_| references)) {
         all.extend(std::iter::repeat_n(statement, weight * choose.pick(&[0, 1, 1, 2])));
@@ -135,6 +146,9 @@ impl Generator<'_> {
             Statement::NullTest if self.has_jit => self.read_behind_a_null_test(),
             Statement::Catch if self.has_jit && self.can_afford(120) => self.catch_objects(),
             Statement::Fault if self.has_jit => self.perhaps_fault(),
+            Statement::Continue if nests && self.has_jit => self.check_by_fault(),
+            Statement::Compressed if nests && self.has_jit && self.can_afford(40) => self.carry_compressed(),
+            Statement::Patch if nests && self.has_jit => self.patch_a_constant(),
             Statement::Pattern if self.can_afford(40) => self.pattern(),
             Statement::Optimisable if nests && self.can_afford(60) => self.optimisable(),
             Statement::Narrow => self.pass_narrow_values(),
@@ -215,7 +229,7 @@ impl Generator<'_> {
     }
 
     /// Fills a block whose values may not be used after it.
-    fn arm(&mut self, block: Block, next: Block, body: impl FnOnce(&mut Self)) {
+    pub(super) fn arm(&mut self, block: Block, next: Block, body: impl FnOnce(&mut Self)) {
         let recent = self.scope.recent.len();
         self.b.switch_to(block);
         body(self);

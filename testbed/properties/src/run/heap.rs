@@ -10,6 +10,9 @@ const SPACES: usize = 61;
 /// Objects are up to this many of their own sizes apart.
 const SPREAD: usize = 3;
 const SPACE_WORDS: usize = SPREAD * MAX_OBJECTS * OBJECT_WORDS;
+const PAGE: usize = 4096;
+/// Before the first space there is room for a page that faults.
+const FIRST_WORD: usize = 2 * PAGE / WORD;
 const POISON: usize = 0xdead_dead_dead_dead;
 /// Follows the new address, in an object that has been copied.
 const FORWARDED: usize = 0xf0f0_f0f0_f0f0_f0f0;
@@ -30,7 +33,16 @@ pub struct Heap {
 impl Heap {
     pub fn new() -> Heap {
         let random = fastrand::Rng::with_seed(0);
-        Heap { words: vec![0; SPACES * SPACE_WORDS], objects: Vec::new(), next: 0, collections: 0, random }
+        let words = vec![0; FIRST_WORD + SPACES * SPACE_WORDS];
+        let heap = Heap { words, objects: Vec::new(), next: FIRST_WORD, collections: 0, random };
+        // SAFETY: nothing uses the page, and the process ends before the heap does.
+        assert_eq!(unsafe { libc::mprotect(heap.guard() as _, PAGE, libc::PROT_NONE) }, 0);
+        heap
+    }
+
+    /// A page below every object, which faults.
+    pub fn guard(&self) -> usize {
+        self.base().next_multiple_of(PAGE)
     }
 
     /// What compressed references are offsets from.
@@ -59,7 +71,7 @@ impl Heap {
     /// Moves every object. `update_roots` gets the heap while [`forward`](Self::forward) can answer.
     pub fn collect(&mut self, update_roots: impl FnOnce(&Heap)) -> Result<(), &'static str> {
         self.collections += 1;
-        self.next = self.collections % SPACES * SPACE_WORDS;
+        self.next = FIRST_WORD + self.collections % SPACES * SPACE_WORDS;
         let mut old = std::mem::take(&mut self.objects);
         self.random.shuffle(&mut old);
         for &from in &old {

@@ -5,16 +5,18 @@ use std::io::{PipeWriter, Read, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use tiedown::Jit;
 use tiedown::gc::{self, Throw};
 use tiedown::mir::Module;
-use tiedown::{Compiled, Error, Result};
+use tiedown::{Compiled, Error, Function, Jit, Result};
 
 use super::heap::Heap;
-use super::{CHECKED_CALL, FENCE_TRAP, FENCED_BYTES, HASH_FACTOR, Trace, hash_of, io_error, trace_of};
+use super::{
+    CHECKED_CALL, COMPRESSION_SHIFT, FENCE_TRAP, FENCED_BYTES, HASH_FACTOR, Trace, hash_of, io_error, trace_of,
+};
 
 thread_local! {
     static OUTPUT: RefCell<Option<PipeWriter>> = const { RefCell::new(None) };
+    static LOADED: RefCell<Option<(Jit, Vec<Function>)>> = const { RefCell::new(None) };
     static FENCED: *mut u8 = map_fenced();
     static HEAP: RefCell<Heap> = RefCell::new(Heap::new());
 }
@@ -52,11 +54,13 @@ fn run(module: &Module, compiled: &[Compiled]) -> Result<()> {
             libc::signal(signal, libc::SIG_DFL);
         }
         let mut action: libc::sigaction = std::mem::zeroed();
-        (action.sa_sigaction, action.sa_flags) =
-            (on_fault as *const () as usize, libc::SA_SIGINFO | libc::SA_RESETHAND);
-        libc::sigaction(libc::SIGSEGV, &action, std::ptr::null_mut());
+        (action.sa_sigaction, action.sa_flags) = (on_fault as *const () as usize, libc::SA_SIGINFO);
+        for signal in [libc::SIGSEGV, libc::SIGILL] {
+            libc::sigaction(signal, &action, std::ptr::null_mut());
+        }
     }
-    let jit = Jit::new()?;
+    let (jit, base) = (Jit::new()?, HEAP.with_borrow(Heap::guard));
+    jit.set_compression(gc::Compression { base, shift: COMPRESSION_SHIFT })?;
     let hosts = [
         ("observe", observe as *const ()),
         ("new", new as *const ()),
@@ -69,12 +73,19 @@ fn run(module: &Module, compiled: &[Compiled]) -> Result<()> {
         ("throw_new", throw_new as *const ()),
         ("expect_moved", expect_moved as *const ()),
         ("fenced", fenced as *const ()),
+        ("compression_base", base as *const ()),
+        ("stack_limit", (&0usize as *const usize).cast()),
+        ("set_constant", set_constant as *const ()),
+        ("invalidate", invalidate as *const ()),
+        ("not_in_the_jit", not_in_the_jit as *const ()),
     ];
     let defined = |name: &str| module.functions.iter().any(|f| f.name == name);
     for (name, address) in hosts.into_iter().filter(|(name, _)| !defined(name)) {
         jit.declare_host(name, address)?;
     }
-    let test = jit.load(module, compiled)?.find("test").ok_or_else(|| Error::new("there is no function @test"))?;
+    let loaded = jit.load(module, compiled)?;
+    LOADED.set(Some((jit.clone(), loaded.functions().to_vec())));
+    let test = loaded.find("test").ok_or_else(|| Error::new("there is no function @test"))?;
     let scope = jit.enter();
     // SAFETY: `@test` takes and returns nothing. Whatever else it does harms only this child process.
     let test = unsafe { scope.get::<extern "C-unwind" fn()>(test) }?;
@@ -116,9 +127,35 @@ extern "C-unwind" fn collect() {
     let update_roots = |heap: &Heap| {
         let forward = |reference| heap.forward(reference).unwrap_or_else(|error| fail(error));
         // SAFETY: each object has been copied to the address that `forward` gives.
-        gc::walk(|stack| unsafe { stack.relocate(forward) }).unwrap_or_else(|error| fail(error));
+        with_jit(|jit, _| unsafe {
+            gc::walk(|stack| stack.relocate(forward)).and_then(|()| jit.relocate_objects(forward))
+        });
     };
     HEAP.with_borrow_mut(|heap| heap.collect(update_roots)).unwrap_or_else(|error| fail(error));
+}
+
+fn with_jit(work: impl FnOnce(&Jit, &[Function]) -> Result<()>) {
+    let outcome = LOADED.with_borrow(|loaded| loaded.as_ref().map_or(Ok(()), |(jit, functions)| work(jit, functions)));
+    outcome.unwrap_or_else(|error| fail(error))
+}
+
+extern "C-unwind" fn set_constant(id: u64, bits: u64) {
+    with_jit(|jit, functions| functions.iter().try_for_each(|function| jit.set_constant(function, id, bits).map(drop)));
+}
+
+extern "C-unwind" fn invalidate(hash: u64) -> u64 {
+    let finish = |invalidated: &gc::Invalidated<'_>| invalidated.outcome().inspect(|results| inspect(results.int(0)));
+    with_jit(|jit, _| {
+        let caller = gc::walk(|stack| Function::at(stack.frames().next()?.ok()?.function()));
+        // SAFETY: the caller returns an `i64`, as this does.
+        unsafe { jit.invalidate(&caller.ok_or_else(|| Error::new("there is no JIT frame"))?, finish) }
+    });
+    collect();
+    hash
+}
+
+extern "C-unwind" fn not_in_the_jit() {
+    fail("an invalidated frame went on");
 }
 
 fn map_fenced() -> *mut u8 {
@@ -138,11 +175,18 @@ extern "C-unwind" fn fenced() -> *mut u8 {
     FENCED.with(|&page| page)
 }
 
-/// Records what a fault at the fence left in memory. The access then faults again, and ends the process.
-extern "C" fn on_fault(_: libc::c_int, _: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
+/// Records what a fault at the fence left in memory. Unless it continues, it then faults again, and ends the process.
+extern "C" fn on_fault(signal: libc::c_int, info: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
+    // SAFETY: these are the handler's arguments. Tiedown's own may have been installed before the fork, and so be gone.
+    unsafe {
+        if tiedown::traps::handle(signal, info.cast(), context.cast()) {
+            return;
+        }
+        libc::signal(signal, libc::SIG_DFL);
+    }
     // SAFETY: the kernel passes the interrupted thread's registers.
     let pc = unsafe { (*context).uc_mcontext.gregs[libc::REG_RIP as usize] } as usize;
-    if tiedown::Function::at(pc).and_then(|function| function.trap_at(pc)) == Some(FENCE_TRAP) {
+    if Function::at(pc).and_then(|function| function.trap_at(pc)) == Some(FENCE_TRAP) {
         // SAFETY: the page is mapped for ever, and only this thread uses it.
         observe(hash_of(unsafe { std::slice::from_raw_parts(fenced(), FENCED_BYTES) }));
     }

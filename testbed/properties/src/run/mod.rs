@@ -19,6 +19,11 @@
 //! | `@heap` | What the [`COMPRESSED_FIELD`] is an offset from. |
 //! | `@throw_new(i64)` | Throws a new object that has the number at offset 16. |
 //! | `@expect_moved(ref)` | Checks that a collection has seen a [`TOKEN`]. |
+//! | `@compression_base` | What a `ref32` is an offset from, by [`COMPRESSION_SHIFT`]. An access there faults. |
+//! | `@stack_limit` | Zero. |
+//! | `@set_constant(i64, i64)` | Gives the patchable constants with that id these bits, in every function. |
+//! | `@invalidate(i64) -> i64` | Gives its argument. The JIT makes the caller return that, once it has done as `@inspect` does. |
+//! | `@not_in_the_jit()` | Fails there. |
 //! | `@fenced() -> ptr` | [`FENCED_BYTES`] between bytes that fault. After a fault with [`FENCE_TRAP`] their hash is recorded. |
 
 mod heap;
@@ -39,6 +44,8 @@ use tiedown::{Compiled, Context, Error, Result};
 pub const OBJECT_BYTES: usize = 80;
 /// Where an object has its own distance from `@heap`, in 32 bits.
 pub const COMPRESSED_FIELD: usize = 72;
+/// That of every `ref32`.
+pub const COMPRESSION_SHIFT: u8 = 3;
 /// Where an object has its own address, with the bits of [`BOX_TAG`] flipped.
 pub const BOXED_FIELD: usize = 64;
 /// Marks a boxed address.
@@ -119,6 +126,13 @@ fn interpret_with(mut interpreter: Interpreter<'_>, module: &Module) -> Result<T
         Err(Stop::Throw { exception, selector: 1 })
     });
     interpreter.define("expect_moved", |_, _| Ok(Vec::new()));
+    interpreter.define("not_in_the_jit", |_, _| Ok(Vec::new()));
+    interpreter.define("invalidate", |_, args| Ok(vec![args.first().ok_or(MISUSE)?.clone()]));
+    interpreter.define("set_constant", |memory, args| {
+        let [id, bits] = args else { return Err(MISUSE) };
+        memory.patchable.insert(id.address(), bits.address());
+        Ok(Vec::new())
+    });
     interpreter.define("collect", |_, _| Ok(Vec::new()));
     interpreter.define("inspect", |memory, args| {
         let (expected, values) = args.split_first().ok_or(MISUSE)?;
