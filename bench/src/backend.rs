@@ -98,7 +98,7 @@ impl Cpu {
     pub fn target(self) -> Arc<dyn Target> {
         Arc::new(match self {
             Cpu::Baseline => X86::baseline(),
-            Cpu::Modern => X86::with_features(Features { fma: false, ..Features::V3 }),
+            Cpu::Modern => X86::with_features(Features { fma: false, avx2: false, ..Features::V3 }),
         })
     }
 }

@@ -17,6 +17,8 @@ pub enum Input {
     Unoptimised,
     /// What `clang -O2` hands its optimiser.
     Raw,
+    /// Plain `clang -O3`, which vectorises.
+    Vectorised,
 }
 
 impl Input {
@@ -25,6 +27,7 @@ impl Input {
             Input::Optimised => "x86_64",
             Input::Unoptimised => "unoptimised",
             Input::Raw => "raw",
+            Input::Vectorised => "O3",
         }
     }
 }

@@ -48,6 +48,7 @@ VARIANTS = {
     "unoptimised": Variant("-O0 -Xclang -disable-O0-optnone", passes="sroa"),
     # What clang hands its optimiser.
     "raw": Variant("-O2 -Xclang -disable-llvm-passes"),
+    "O3": Variant("-O3"),
     "O3-g": Variant("-O3 -g"),
     "O0-g": Variant("-O0 -g"),
     "Os": Variant("-Os"),

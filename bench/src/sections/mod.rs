@@ -11,6 +11,7 @@ mod pressure;
 mod scaling;
 mod shapes;
 mod top_tier;
+mod vectors;
 
 use anyhow::Result;
 
@@ -31,6 +32,8 @@ pub const ALL: &[Section] = &[
     Section { name: "run", title: "Run time", run: code::run_times },
     Section { name: "unoptimised", title: "Run time on unoptimised input", run: code::unoptimised },
     Section { name: "O3", title: "The top tier, on raw input", run: top_tier::run },
+    Section { name: "loops", title: "Vectorised loops", run: vectors::loops },
+    Section { name: "vectorised", title: "Run time on input from `clang -O3`", run: vectors::corpus },
     Section { name: "size", title: "Code size", run: code::sizes },
     Section { name: "accesses", title: "Executed instructions, loads and stores", run: code::accesses },
     Section { name: "duplication", title: "Tail duplication on and off", run: code::duplication },

@@ -39,6 +39,7 @@ impl Selector<'_> {
             // A constant operand is read from memory too.
             let is_address = |pair: &[Operand]| match *pair {
                 [Operand::Address { .. }, Operand::Const(ty, _)] => !ty.is_float() && !ty.is_vector(),
+                [_, Operand::Pooled(..)] => false,
                 _ => matches!(pair[0], Operand::Address { .. }),
             };
             reads && self.f.operands(inst).windows(2).any(is_address)

@@ -21,6 +21,7 @@ pub struct FunctionAttributes {
     pub no_builtin: bool,
     pub no_merge: bool,
     pub wide_vectors: bool,
+    pub fuses: bool,
     pub inline: Inline,
     pub reads_nothing: bool,
     pub writes_nothing: bool,
@@ -42,6 +43,7 @@ impl FunctionAttributes {
         self.no_builtin |= other.no_builtin;
         self.no_merge |= other.no_merge;
         self.wide_vectors |= other.wide_vectors;
+        self.fuses |= other.fuses;
         self.inline = self.inline.max(other.inline);
         self.reads_nothing |= other.reads_nothing;
         self.writes_nothing |= other.writes_nothing;
@@ -99,6 +101,7 @@ impl<'a> Groups<'a> {
             Meaning::NoUnwind => to.no_unwind = true,
             Meaning::WillReturn => to.will_return = true,
             Meaning::WideVectors => to.wide_vectors = true,
+            Meaning::Fuses => (to.wide_vectors, to.fuses) = (true, true),
             Meaning::Request(request) => self.note(to, Note { request, name, value, position }),
         }
     }

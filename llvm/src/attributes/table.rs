@@ -29,6 +29,8 @@ pub enum Meaning {
     WillReturn,
     /// LLVM passes vectors in the registers of AVX or HVX.
     WideVectors,
+    /// The same, and it fuses `llvm.fmuladd`.
+    Fuses,
     Request(Request),
 }
 
@@ -195,6 +197,7 @@ pub fn feature(name: &[u8]) -> Meaning {
     match name {
         b"-sse" | b"-sse2" | b"+soft-float" | b"-64bit" | b"-64bit-mode" | b"+32bit-mode" | b"+16bit-mode" => BODY,
         b"+tagged-globals" | b"+tinycore" | b"-v67" => BODY,
+        b"+fma" => Meaning::Fuses,
         _ if starts(&["+reserve-", "+reserved-"]) => BODY,
         _ if starts(&["+retpoline", "+lvi-", "+seses", "+harden-sls-"]) => SPECULATION,
         _ if starts(&["+avx", "+fma", "+f16c", "+xop", "+vaes", "+vpclmulqdq", "+hvx"]) => Meaning::WideVectors,

@@ -41,6 +41,8 @@ pub struct Parsed {
     pub convention: Convention,
     pub result: Ty,
     pub result_attributes: ValueAttributes,
+    /// Floats may be combined in any order.
+    pub reassociates: bool,
     /// How many of the arguments are named, if the callee is variadic.
     pub variadic: Option<u32>,
     pub attributes: FunctionAttributes,
@@ -62,6 +64,7 @@ pub struct Parsed {
 
 impl Reader<'_> {
     pub(super) fn call(&mut self, form: Form) -> Result<Made> {
+        let reassociates = matches!(self.lex.word(), b"fast" | b"reassoc");
         let (convention, result_attributes) = self.result_attributes()?;
         let result = self.ty()?;
         let variadic = self.function_type()?;
@@ -71,6 +74,7 @@ impl Reader<'_> {
             convention,
             result,
             result_attributes,
+            reassociates,
             variadic,
             attributes: FunctionAttributes::default(),
             global: None,

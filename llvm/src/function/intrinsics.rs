@@ -266,7 +266,7 @@ impl Reader<'_> {
         let (args, first) = (&args[..count], self.body.arguments.first().map_or(Ty::VOID, |argument| argument.ty));
         let made = match self.types[call.result].machine {
             Some(machine) => {
-                let value = self.intrinsic_value(intrinsic, args, first, call.result, machine)?;
+                let value = self.intrinsic_value(intrinsic, args, first, call, machine)?;
                 value.filter(|&value| self.b.type_of(value) == machine).map(|value| (call.result, Def::Value(value)))
             }
             None => self.intrinsic_effect(intrinsic, args, first, call)?,
@@ -301,7 +301,7 @@ impl Reader<'_> {
         intrinsic: Intrinsic,
         args: &[Value],
         first: Ty,
-        result: Ty,
+        &Parsed { result, reassociates, .. }: &Parsed,
         machine: Type,
     ) -> Result<Option<Value>> {
         use Intrinsic::*;
@@ -333,11 +333,16 @@ impl Reader<'_> {
                 if machine.is_ref() { self.b.ptr_add(pointer, offset) } else { self.bitcast(machine, masked) }
             }
             (Direct(opcode), _) => self.b.operation(opcode, machine, args),
+            (MultiplyAdd, &[a, b, c]) if self.body.attributes.fuses => self.b.fmuladd(a, b, c),
             (MultiplyAdd, &[a, b, c]) => {
                 let product = self.b.fmul(a, b);
                 self.b.fadd(product, c)
             }
             (Extreme(opcode, spreads), &[a, b]) => self.ordered_extreme(opcode, a, b, spreads),
+            (Reduce(opcode, spreads), &[start, vector]) if reassociates => {
+                let total = self.reduce(opcode, spreads, result, &[vector])?;
+                self.b.binary(opcode, start, total)
+            }
             (Reduce(opcode, spreads), [_, ..]) => self.reduce(opcode, spreads, result, args)?,
             (FirstSetLane, &[mask, _]) if machine.is_int() && self.int_bits(first)? == 1 => {
                 self.first_set_lane(mask, machine)

@@ -189,7 +189,9 @@ impl<'a, 'f> Unit<'_, 'a, 'f> {
     /// The load of `value`, if `op` can make it without reading more, and without faulting where it would not.
     fn load_for(&self, op: Op, value: Operand) -> Option<tiedown_mir::Inst> {
         let cast = self.lower.sole(value, Opcode::BITCAST).filter(|cast| self.type_of(cast.0).is_vector());
-        let load = self.lower.cx.foldable_load(cast.map_or(value, |cast| cast.0))?;
+        let (cx, loaded) = (&self.lower.cx, cast.map_or(value, |cast| cast.0));
+        let is_whole = self.reads(op) == size(self.type_of(value));
+        let load = cx.foldable_load(loaded).or_else(|| is_whole.then(|| cx.foldable_trapping_load(loaded))?)?;
         let is_aligned = self.encoding() != Sse || self.reads(op) < 16 || self.lower.cx.f[load].flags.align() >= 16;
         (is_aligned && self.reads(op) <= size(self.type_of(value))).then_some(load)
     }
