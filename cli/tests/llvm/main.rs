@@ -115,6 +115,16 @@ fn the_corners_of_c() {
 }
 
 #[test]
+#[ignore = "needs clang-19, and a processor with AVX2"]
+fn vectorised_loops() {
+    for flags in [["-march=x86-64", "-ffast-math"], ["-march=x86-64-v2", "-g"], ["-march=x86-64-v3", "-ffast-math"]] {
+        let mut clang = Command::new("clang-19");
+        let program = Program::from(clang.args(["-O3", "-S", "-emit-llvm"]).args(flags).arg(source("vectorised.c")));
+        program.prints(&program.by_llvm("clang-19"));
+    }
+}
+
+#[test]
 #[ignore = "needs clang-19"]
 fn cpp_with_exceptions() {
     for level in ["-O0", "-O2"] {

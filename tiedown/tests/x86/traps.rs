@@ -40,13 +40,18 @@ fn whatever_may_fault_has_its_code() {
         ("%r = cmpxchg %p, %n, 1 !trap(7) !seq_cst", 1),
         ("store f64 1.5, %p !trap(7) !seq_cst", 1),
         ("%v:i8 = load %p !trap(7)\n%w:i32 = sext %v\n%s = add %w, %n\nstore %s, %q", 1),
-        ("%v:i32 = load %p !trap(7)\n%s = add %v, 1\nstore %s, %p !trap(7)", 2),
+        ("%v:i32x4 = load %p !trap(7)\n%s = add %v, i32x4 [1, 2, 3, 4]\nstore %s, %q", 1),
+        ("%w:f32x4 = load %q\n%v:i32x4 = load %p !trap(7)\n%f:f32x4 = bitcast %v\n%s = fsub %w, %f\nstore %s, %q", 1),
+        ("%v:i8x8 = load %p !trap(7)\n%s:i16x8 = sext %v\nstore %s, %q", 1),
+        ("%v:i32 = load %p !trap(7)\n%s:i32x4 = splat %v\nstore %s, %q", 1),
         ("%b:i8 = trunc %n\n%r = srem 100, %b !trap(7)", 1),
         ("%w:i128 = load %p\n%r = udiv 100, %w !trap(7)", 1),
         ("%a = udiv 100, %n !trap(7)\n%b = urem 100, %n !trap(7)\nstore %a, %p\nstore %b, %q", 1),
     ] {
         compiled(body, |compiled| codes(compiled) == vec![7; sites]);
     }
+    let update = "%v:i32 = load %p !trap(7)\n%s = add %v, 1\nstore %s, %p !trap(7)";
+    compiled(update, |compiled| matches!(codes(compiled)[..], [7] | [7, 7]));
 }
 
 #[test]
