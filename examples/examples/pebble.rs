@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use clap::{Parser, ValueEnum};
 use pebble::Settings;
+use tiedown::OptLevel;
 
 /// Runs a Pebble program.
 #[derive(Parser)]
@@ -35,8 +36,10 @@ enum Mode {
     Interpreter,
     /// -O0 from the first call
     Baseline,
-    /// -O2 from the first call
+    /// -O3 from the first call
     Optimised,
+    /// As tiered, with -O2 in place of -O3
+    TieredO2,
     /// Each in turn, as a function gets hot
     Tiered,
 }
@@ -47,6 +50,7 @@ impl Mode {
             Mode::Interpreter => Settings::INTERPRETER,
             Mode::Baseline => Settings::BASELINE,
             Mode::Optimised => Settings::OPTIMISED,
+            Mode::TieredO2 => Settings { optimiser: OptLevel::O2, ..Settings::default() },
             Mode::Tiered => Settings::default(),
         }
     }

@@ -47,6 +47,12 @@ impl Value {
         })
     }
 
+    /// The number of a closure's function.
+    pub fn function(self) -> Option<usize> {
+        let (_, values) = self.object().filter(|&(header, _)| header >= closure_header(0))?;
+        Some(values[FUNCTION].get().as_int()? as usize)
+    }
+
     /// The values of an object with this header.
     pub fn elements<'a>(self, header: i64) -> Option<&'a [Cell<Value>]> {
         self.object().filter(|&(found, _)| found == header).map(|(_, elements)| elements)

@@ -2,13 +2,13 @@
 
 use crate::bytecode::{MAX_PARAMS, Op, Operator, Reg};
 use crate::heap::{self, ARRAY, Value};
+use crate::profile::assign;
 use crate::runtime::{Vm, apply, arithmetic, element, fail};
 
 impl Vm<'_> {
     /// Calls a closure, which comes first in `values`, in whichever tier it has reached.
     pub fn call(&self, values: [Value; 1 + MAX_PARAMS]) -> Value {
-        let (_, closure) = values[0].object().expect("the caller has checked the closure");
-        let number = (closure[heap::FUNCTION].get().0 >> 1) as usize;
+        let number = values[0].function().expect("the caller has checked the closure");
         self.call_compiled(number, values).unwrap_or_else(|| {
             let count = 1 + self.program.functions[number].params;
             self.interpret(number, 0, (0..).zip(values).take(count))
@@ -29,14 +29,14 @@ impl Vm<'_> {
             &get(closure).object().expect("it is a closure").1[heap::CAPTURES + usize::from(index)]
         };
         values.for_each(|(reg, value)| set(reg, value));
-        loop {
+        let result = loop {
             let here = pc;
             pc += 1;
             match function.code[here] {
                 Op::Int { to, value } => set(to, Value::int(value)),
                 Op::Move { to, from } => set(to, get(from)),
-                Op::Global { to, index } => set(to, self.globals[index as usize].get()),
-                Op::SetGlobal { index, from } => self.globals[index as usize].set(get(from)),
+                Op::Global { to, index } => set(to, self.globals[index as usize].value.get()),
+                Op::SetGlobal { index, from } => assign(self, index, get(from)),
                 Op::Capture { to, index } => set(to, capture(0, index).get()),
                 Op::SetCapture { closure, index, from } => capture(closure, index).set(get(from)),
                 Op::Apply { to, operator, a, b } => {
@@ -50,7 +50,7 @@ impl Vm<'_> {
                         _ => a.as_int().zip(b.as_int()).and_then(|(a, b)| arithmetic(operator, a, b)),
                     };
                     let result = usual.unwrap_or_else(|| {
-                        self.note_unusual(number, here, operator);
+                        self.note_unusual(number, here);
                         apply(self, operator, a, b, function.lines[here])
                     });
                     set(to, result);
@@ -62,19 +62,28 @@ impl Vm<'_> {
                         .set(get(from));
                 }
                 Op::Call { to, count, values } => {
-                    if get(values[0]).elements(heap::closure_header(count.into())).is_none() {
-                        fail(function.lines[here], &format!("this is not a function of {count} arguments"));
+                    let closure = get(values[0]);
+                    match closure.elements(heap::closure_header(count.into())).and(closure.function()) {
+                        Some(callee) => self.note_callee(number, here, callee),
+                        None => fail(function.lines[here], &format!("this is not a function of {count} arguments")),
                     }
                     set(to, self.call(values.map(get)));
                 }
-                Op::Jump { target } => pc = target as usize,
+                Op::Jump { target } if target as usize > here => pc = target as usize,
+                Op::Jump { target } => match self.loop_compiled(number, target as usize, frame) {
+                    None => pc = target as usize,
+                    Some(Ok(result)) => break result,
+                    Some(Err(activation)) => {
+                        pc = activation.pc;
+                        activation.registers.into_iter().for_each(|(reg, value)| set(reg, value));
+                    }
+                },
                 Op::JumpIfZero { value, target } if get(value) == Value(0) => pc = target as usize,
                 Op::JumpIfZero { .. } => {}
-                Op::Return { value } => {
-                    self.top.set(base);
-                    return get(value);
-                }
+                Op::Return { value } => break get(value),
             }
-        }
+        };
+        self.top.set(base);
+        result
     }
 }

@@ -1,7 +1,8 @@
 //! Pebble: a small dynamically typed language with integers, strings, arrays and closures.
 //!
-//! It has an interpreter, a JIT with two tiers, and a moving collector. Compiled code speculates on types, goes back to
-//! the interpreter when it is wrong, and is then replaced. `docs/tutorial.md` walks through it.
+//! It has an interpreter, a JIT with two tiers, and a moving collector. Compiled code speculates on types, callees and
+//! globals, goes back to the interpreter when it is wrong, and is then replaced.
+//! `docs/tutorial.md` walks through it.
 //!
 //! ```
 //! let source = "fn twice(f) { return fn(x) { return f(f(x)); }; }
@@ -13,16 +14,21 @@
 //! ```
 
 mod bytecode;
+mod deopt;
 mod heap;
+mod inline;
 mod interpreter;
 mod lexer;
 mod parser;
+mod profile;
 mod runtime;
 mod tiers;
 mod translate;
 
 use std::fmt;
 use std::io::Write;
+
+use tiedown::OptLevel;
 
 /// The manual's examples run as this crate's tests.
 #[cfg(doctest)]
@@ -38,8 +44,12 @@ struct Readme;
 pub struct Settings {
     /// A function is compiled at `-O0` once it has been called this often.
     pub baseline_after: Option<u64>,
-    /// A function is compiled at `-O2` once it has been called this often.
+    /// A function is optimised once it has been called this often.
     pub optimise_after: Option<u64>,
+    /// A running function moves to optimised code once its loops have gone round this often.
+    pub replace_after: Option<u64>,
+    /// The tier that optimises. Only `-O3` inlines.
+    pub optimiser: OptLevel,
     /// Moves every object at every allocation.
     pub collect_always: bool,
     /// Makes every n-th guard fail, whatever it checks.
@@ -48,17 +58,29 @@ pub struct Settings {
 
 impl Settings {
     /// No JIT.
-    pub const INTERPRETER: Settings =
-        Settings { baseline_after: None, optimise_after: None, collect_always: false, fail_every: None };
+    pub const INTERPRETER: Settings = Settings {
+        baseline_after: None,
+        optimise_after: None,
+        replace_after: None,
+        optimiser: OptLevel::O3,
+        collect_always: false,
+        fail_every: None,
+    };
     /// Only `-O0`, from the first call.
     pub const BASELINE: Settings = Settings { baseline_after: Some(0), ..Settings::INTERPRETER };
-    /// Only `-O2`, from the first call.
-    pub const OPTIMISED: Settings = Settings { optimise_after: Some(0), ..Settings::INTERPRETER };
+    /// Only optimised code, from the first call or iteration.
+    pub const OPTIMISED: Settings =
+        Settings { optimise_after: Some(0), replace_after: Some(0), ..Settings::INTERPRETER };
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Settings { baseline_after: Some(2), optimise_after: Some(20), ..Settings::INTERPRETER }
+        Settings {
+            baseline_after: Some(2),
+            optimise_after: Some(20),
+            replace_after: Some(200),
+            ..Settings::INTERPRETER
+        }
     }
 }
 
@@ -67,12 +89,20 @@ impl Default for Settings {
 pub struct Counts {
     /// Compilations at `-O0`.
     pub baseline: u64,
-    /// Compilations at `-O2`.
+    /// Compilations in the optimising tier.
     pub optimised: u64,
+    /// Calls that were inlined.
+    pub inlined: u64,
+    /// Times that a running function moved to optimised code.
+    pub replacements: u64,
     /// Guards that failed.
     pub deopts: u64,
+    /// Inlined functions that the interpreter had to finish.
+    pub inlined_deopts: u64,
     /// Functions whose code was thrown away, because it assumed something false.
     pub invalidations: u64,
+    /// Frames that went to the interpreter because their code was thrown away.
+    pub abandoned: u64,
     /// Collections.
     pub collections: u64,
     /// The code memory in use at the end.

@@ -6,16 +6,18 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use crate::bytecode::{Operator, Program};
 use crate::heap::{self, ARRAY, Heap, STRING, Value};
+use crate::profile::{Global, Profile, assign};
 use crate::tiers::Tiers;
 use crate::{Counts, Error, Settings};
 
 pub const NATIVE_STACK_BYTES: usize = 32 << 20;
-const MAX_LENGTH: i64 = 1 << 26;
+pub const MAX_LENGTH: i64 = 1 << 26;
 
 pub struct Vm<'a> {
     pub program: &'a Program,
     pub settings: Settings,
-    pub globals: Box<[Cell<Value>]>,
+    pub globals: Box<[Global]>,
+    pub profiles: Vec<Profile>,
     /// The registers of the interpreter's frames, of which `top` are in use.
     pub stack: Box<[Cell<Value>]>,
     pub top: Cell<usize>,
@@ -35,16 +37,16 @@ pub fn fail(line: u32, message: &str) -> ! {
 
 impl<'a> Vm<'a> {
     pub fn new(program: &'a Program, settings: Settings, output: &'a mut dyn Write) -> Vm<'a> {
-        let values = |count| vec![Cell::new(Value(0)); count].into_boxed_slice();
         Vm {
             program,
             settings,
-            globals: values(program.globals.len()),
-            stack: values(1 << 18),
+            globals: vec![Global::default(); program.globals.len()].into(),
+            profiles: program.functions.iter().map(Profile::new).collect(),
+            stack: vec![Cell::new(Value(0)); 1 << 18].into(),
             top: Cell::new(0),
             // The rest is for the compiler and the collector.
             stack_limit: &raw const settings as usize - NATIVE_STACK_BYTES / 2,
-            tiers: Tiers::new(program),
+            tiers: Tiers::new(program, settings),
             counts: RefCell::default(),
             heap: Heap::default(),
             output: RefCell::new(output),
@@ -56,8 +58,8 @@ impl<'a> Vm<'a> {
             // One scope lasts the whole run, so `Vm::install` says itself when old code is no longer running.
             let _scope = self.tiers.jit.enter();
             self.start_tiers();
-            for (global, literal) in self.globals.iter().zip(&self.program.globals) {
-                global.set(literal.as_ref().map_or(Value(0), |text| self.string(text)));
+            for (index, literal) in (0..).zip(&self.program.globals) {
+                literal.iter().for_each(|text| assign(self, index, self.string(text)));
             }
             let main = Value::int(self.program.functions.len() as i64 - 1);
             self.call([apply(self, Operator::Closure, main, main, 0); _]);
@@ -76,7 +78,7 @@ impl<'a> Vm<'a> {
         self.counts.borrow_mut().collections += 1;
         self.heap.collect(length, |forward| {
             held = held.map(forward);
-            for root in self.globals.iter().chain(&self.stack[..self.top.get()]) {
+            for root in self.globals.iter().map(|global| &global.value).chain(&self.stack[..self.top.get()]) {
                 root.set(forward(root.get()));
             }
             // SAFETY: `forward` gives each object's new place, and leaves integers alone.

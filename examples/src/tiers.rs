@@ -1,59 +1,72 @@
-//! Moves functions between the interpreter and the two tiers: compiling, deoptimising and freeing.
+//! Moves functions between the interpreter and the compiled tiers: compiling, invalidating and freeing.
 //!
 //! Each function has one JIT symbol for life, and closures hold its address. Changing tier is defining it again.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tiedown::mir::builder::Builder;
 use tiedown::mir::{Symbol, Type};
-use tiedown::{Context, Jit, OptLevel, Pipeline, gc};
+use tiedown::{Context, Function, Jit, OptLevel, Pipeline, Result, gc};
 
-use crate::bytecode::{Operator, Program, Reg};
+use crate::Settings;
+use crate::bytecode::Program;
+use crate::deopt::{self, Activation};
 use crate::heap::Value;
+use crate::inline::inline;
+use crate::profile::{Assumption, assign};
 use crate::runtime::{Vm, apply};
-use crate::translate::{self, Host};
+use crate::translate::{self, Entry, Host, Tier};
 
 /// Every compiled function: the closure and the arguments, of which the spare ones hold anything.
 type Code = unsafe extern "C-unwind" fn(Value, Value, Value, Value, Value, Value) -> Value;
+/// The rest of a function from the head of a loop. It takes the interpreter's registers.
+type LoopCode = unsafe extern "C-unwind" fn(*const Cell<Value>) -> Value;
 
 pub struct Tiers {
     pub jit: Jit,
-    pub functions: Vec<Profile>,
+    pub functions: Vec<Callable>,
     /// The guards that may pass before the next is made to fail.
     pub countdown: Cell<u64>,
+    /// Where the interpreter goes on, if the code of a loop gave up.
+    pub resumption: Cell<Option<Activation>>,
+    /// The compiled code that is valid, by function and entry.
+    installed: RefCell<BTreeMap<(usize, Entry), Installed>>,
     host: OnceCell<Host>,
     builder: RefCell<Builder>,
     baseline: RefCell<Context>,
     optimising: RefCell<Context>,
 }
 
-/// What is known about one function.
-pub struct Profile {
+struct Installed {
+    code: Function,
+    assumptions: BTreeSet<Assumption>,
+}
+
+/// How a function is called.
+pub struct Callable {
     pub symbol: Symbol,
     pub address: usize,
-    /// None while it is interpreted.
-    pub tier: Cell<Option<OptLevel>>,
-    pub calls: Cell<u64>,
-    /// The ops that have met something besides integers and arrays. Compiled code assumes that the rest never will.
-    pub unusual: Vec<Cell<bool>>,
-    pub live: OnceCell<Vec<BTreeSet<Reg>>>,
+    is_compiled: Cell<bool>,
 }
 
 impl Tiers {
-    pub fn new(program: &Program) -> Tiers {
+    pub fn new(program: &Program, settings: Settings) -> Tiers {
         let jit = Jit::new().expect("there is address space for a JIT");
-        let profile = |function: &crate::bytecode::Function| {
+        let callable = |_| {
             let symbol = jit.declare_anonymous()?;
-            let (address, unusual) = (jit.address(symbol)? as usize, vec![Cell::new(false); function.code.len()]);
-            Ok(Profile { symbol, address, tier: Cell::new(None), calls: Cell::new(0), unusual, live: OnceCell::new() })
+            Ok(Callable { symbol, address: jit.address(symbol)? as usize, is_compiled: Cell::new(false) })
         };
-        let functions =
-            program.functions.iter().map(profile).collect::<tiedown::Result<_>>().expect("there is code memory");
+        let functions = program.functions.iter().map(callable).collect::<Result<_>>().expect("there is code memory");
         let [baseline, optimising] =
-            [OptLevel::O0, OptLevel::O2].map(|level| Context::new(&Pipeline::host(level)).into());
+            [OptLevel::O0, settings.optimiser].map(|level| Context::new(&Pipeline::host(level)).into());
+        let (countdown, resumption, installed, host) = Default::default();
         let builder = Builder::new(Type::I64).into();
-        Tiers { jit, functions, countdown: Cell::new(0), host: OnceCell::new(), builder, baseline, optimising }
+        Tiers { jit, functions, countdown, resumption, installed, host, builder, baseline, optimising }
+    }
+
+    pub fn host(&self) -> &Host {
+        self.host.get().expect("the tiers have started")
     }
 }
 
@@ -63,62 +76,100 @@ impl Vm<'_> {
         let declare = |name, address| self.tiers.jit.declare_host(name, address).expect("each name is new");
         self.tiers.host.get_or_init(|| Host {
             apply: declare("apply", apply as *const ()),
+            assign: declare("assign", assign as *const ()),
             interpret: declare("interpret", interpret as *const ()),
-            deoptimise: declare("deoptimise", deoptimise as *const ()),
+            guard_failed: declare("guard_failed", deopt::guard_failed as *const ()),
             optimise: declare("optimise", optimise as *const ()),
         });
         self.tiers.countdown.set(self.settings.fail_every.unwrap_or(0));
-        (0..self.program.functions.len()).for_each(|number| self.install(number, None));
+        (0..self.program.functions.len()).for_each(|number| self.install(number, Entry::Call, Tier::Interpreted));
     }
 
     /// Counts a call, and makes it in compiled code if the function has earned that.
     pub fn call_compiled(&self, number: usize, [closure, a, b, c, d, e]: [Value; 6]) -> Option<Value> {
-        let profile = &self.tiers.functions[number];
-        if profile.tier.get().is_none() {
-            let calls = profile.calls.replace(profile.calls.get() + 1);
-            let tiers = [(self.settings.optimise_after, OptLevel::O2), (self.settings.baseline_after, OptLevel::O0)];
+        let (callable, calls) = (&self.tiers.functions[number], &self.profiles[number].calls);
+        if !callable.is_compiled.get() {
+            let calls = calls.replace(calls.get() + 1);
+            let tiers =
+                [(self.settings.optimise_after, Tier::Optimised), (self.settings.baseline_after, Tier::Baseline)];
             let (_, tier) = tiers.into_iter().find(|(after, _)| after.is_some_and(|after| calls >= after))?;
-            self.install(number, Some(tier));
+            self.install(number, Entry::Call, tier);
         }
         // SAFETY: every definition has this signature, and `Vm::run` holds a scope.
-        Some(unsafe { std::mem::transmute::<usize, Code>(profile.address)(closure, a, b, c, d, e) })
+        Some(unsafe { std::mem::transmute::<usize, Code>(callable.address)(closure, a, b, c, d, e) })
     }
 
-    /// Records that an op left its usual path. Any code that assumed otherwise is thrown away.
-    pub fn note_unusual(&self, number: usize, pc: usize, operator: Operator) {
-        let profile = &self.tiers.functions[number];
-        if translate::is_inline(operator) && !profile.unusual[pc].replace(true) && profile.tier.get().is_some() {
+    /// Counts an iteration of the loop at `pc`. If it is hot, compiled code takes over from the interpreter's
+    /// `registers`. That gives the function's result, or else where the interpreter must go on.
+    pub fn loop_compiled(
+        &self,
+        number: usize,
+        pc: usize,
+        registers: &[Cell<Value>],
+    ) -> Option<Result<Value, Activation>> {
+        let (iterations, entry) = (&self.profiles[number].iterations, Entry::Loop(pc));
+        self.settings.replace_after.filter(|&after| iterations.replace(iterations.get() + 1) >= after)?;
+        if !self.tiers.installed.borrow().contains_key(&(number, entry)) {
+            self.install(number, entry, Tier::Optimised);
+        }
+        let address = self.tiers.installed.borrow()[&(number, entry)].code.start();
+        self.counts.borrow_mut().replacements += 1;
+        // SAFETY: as for a call.
+        let value = unsafe { std::mem::transmute::<usize, LoopCode>(address)(registers.as_ptr()) };
+        Some(self.tiers.resumption.take().map_or(Ok(value), Err))
+    }
+
+    /// Whether the code at `address`, which is of function `number`, was entered at a loop.
+    pub fn is_loop_code(&self, number: usize, address: usize) -> bool {
+        Function::at(address).is_some_and(|code| code.symbol() != self.tiers.functions[number].symbol)
+    }
+
+    /// Throws away the code that made an assumption. Its frames go to the interpreter as their callees return.
+    pub fn invalidate(&self, broken: Assumption) {
+        let stale: Vec<_> =
+            self.tiers.installed.borrow_mut().extract_if(.., |_, it| it.assumptions.contains(&broken)).collect();
+        for ((number, entry), Installed { code, .. }) in stale {
             self.counts.borrow_mut().invalidations += 1;
-            profile.calls.set(0);
-            self.install(number, None);
+            // SAFETY: the handler gives one value, as every function does.
+            unsafe { self.tiers.jit.invalidate(&code, deopt::callee_returned) }.expect("the code is this JIT's");
+            if entry == Entry::Call {
+                self.profiles[number].calls.set(0);
+                self.install(number, entry, Tier::Interpreted);
+            } else {
+                self.tiers.jit.forget(code.symbol()).expect("the symbol is this loop's own");
+            }
+            self.profiles[number].iterations.set(0);
         }
     }
 
-    /// The registers that are live before each op of a function.
-    pub fn live(&self, number: usize) -> &[BTreeSet<Reg>] {
-        self.tiers.functions[number].live.get_or_init(|| self.program.functions[number].live_registers())
-    }
-
-    /// Defines a function for a tier, and frees the code that it had.
-    fn install(&self, number: usize, tier: Option<OptLevel>) {
-        let Tiers { jit, functions, host, builder, baseline, optimising, .. } = &self.tiers;
-        let (builder, host) = (&mut *builder.borrow_mut(), host.get().expect("the tiers have started"));
-        let context = if tier == Some(OptLevel::O2) { optimising } else { baseline };
-        translate::function(builder, self, host, number, tier)
-            .and_then(|f| jit.define(&mut context.borrow_mut(), f))
-            .unwrap_or_else(|error| panic!("{error}"));
-        functions[number].tier.set(tier);
+    /// Defines an entry of a function for a tier, and frees the code that it had.
+    fn install(&self, number: usize, entry: Entry, tier: Tier) {
+        let installed = self.compile(number, entry, tier).unwrap_or_else(|error| panic!("{error}"));
+        if entry == Entry::Call {
+            self.tiers.functions[number].is_compiled.set(tier != Tier::Interpreted);
+        }
+        self.tiers.installed.borrow_mut().insert((number, entry), installed);
         let mut counts = self.counts.borrow_mut();
-        counts.baseline += u64::from(tier == Some(OptLevel::O0));
-        counts.optimised += u64::from(tier == Some(OptLevel::O2));
+        counts.baseline += u64::from(tier == Tier::Baseline);
+        counts.optimised += u64::from(tier == Tier::Optimised);
 
         // Replaced code may still have frames on the stack. The rest can go now.
-        let running = gc::walk(|stack| {
-            stack.frames().map(|frame| Ok(frame?.function())).collect::<tiedown::Result<BTreeSet<_>>>()
-        });
+        let running =
+            gc::walk(|stack| stack.frames().map(|frame| Ok(frame?.function())).collect::<Result<BTreeSet<_>>>());
         let running = running.expect("every frame has unwind information");
         // SAFETY: no other thread runs this JIT's code.
-        unsafe { jit.reclaim(|function| running.contains(&function.start())) };
+        unsafe { self.tiers.jit.reclaim(|function| running.contains(&function.start())) };
+    }
+
+    fn compile(&self, number: usize, entry: Entry, tier: Tier) -> Result<Installed> {
+        let Tiers { jit, functions, builder, baseline, optimising, .. } = &self.tiers;
+        let (b, cx) = (&mut *builder.borrow_mut(), if tier == Tier::Optimised { optimising } else { baseline });
+        let symbol = if entry == Entry::Call { functions[number].symbol } else { jit.declare_anonymous()? };
+        let (cx, mut translation) = (&mut *cx.borrow_mut(), translate::function(b, self, symbol, number, entry, tier)?);
+        if tier == Tier::Optimised && self.settings.optimiser == OptLevel::O3 {
+            inline(self, b, cx, &mut translation)?;
+        }
+        Ok(Installed { code: jit.define(cx, &translation.function)?, assumptions: translation.assumptions })
     }
 }
 
@@ -129,17 +180,5 @@ extern "C-unwind" fn interpret(closure: Value, a: Value, b: Value, c: Value, d: 
 
 /// Called by baseline code that has become hot. The next call gets the new code.
 extern "C-unwind" fn optimise(vm: &Vm<'_>, number: usize) {
-    vm.install(number, Some(OptLevel::O2));
-}
-
-/// Called by a guard that has failed. The interpreter finishes the call, starting with the op that was guarded.
-extern "C-unwind" fn deoptimise(vm: &Vm<'_>, number: usize, pc: usize) -> Value {
-    vm.counts.borrow_mut().deopts += 1;
-    vm.tiers.countdown.set(vm.settings.fail_every.unwrap_or(0));
-    let values = gc::walk(|stack| {
-        let frame = stack.frames().next().expect("compiled code called this")?;
-        frame.deopt_values().map(|value| Ok(Value(value?.bits as i64))).collect::<tiedown::Result<Vec<_>>>()
-    });
-    let values = values.expect("a guard keeps its deopt values");
-    vm.interpret(number, pc, vm.live(number)[pc].iter().copied().zip(values))
+    vm.install(number, Entry::Call, Tier::Optimised);
 }

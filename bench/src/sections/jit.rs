@@ -226,8 +226,14 @@ fn upkeep(bench: &Bench) -> Result<()> {
 }
 
 pub fn pebble(_: &Bench) -> Result<()> {
-    let arguments = "run --release --quiet --example pebble -- examples/programs/benchmark.pebble --benchmark";
-    println!("```\n{}```", output(Command::new("cargo").args(arguments.split(' ')).current_dir(repository()))?);
+    for name in ["numbers", "calls", "fields", "tagged"] {
+        let mut command = Command::new("cargo");
+        command.args("run --release --quiet --example pebble -- --benchmark".split(' ')).current_dir(repository());
+        println!(
+            "{name}:\n\n```\n{}```\n",
+            output(command.arg(format!("examples/programs/benchmarks/{name}.pebble")))?
+        );
+    }
     Ok(())
 }
 
