@@ -80,7 +80,8 @@ impl Bench {
         Ok(folder)
     }
 
-    fn corpus(&self) -> PathBuf {
+    /// The folder that the corpus is built in.
+    pub fn corpus(&self) -> PathBuf {
         self.args.corpus.clone().unwrap_or_else(|| self.args.out.join("corpus"))
     }
 
