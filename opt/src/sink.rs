@@ -7,7 +7,7 @@
 use tiedown_mir::analysis::{Epochs, Flow};
 use tiedown_mir::effects::{Effects, Regions};
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Block, Changed, Inst, MachineFunction, Opcode, Pass, PassContext, Result, Stage, VReg};
+use tiedown_mir::{Block, Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, VReg};
 
 use crate::steps::is_step;
 
@@ -63,24 +63,28 @@ impl Pass for Sink {
         for &block in flow.dominators.preorder().iter().rev() {
             let (first_moved, mut below) = (self.moved.len(), Below::default());
             for &inst in f.insts(block).iter().rev().take_while(|&&inst| f.opcode(inst) != Opcode::PHI) {
-                let (mut home, effects) = (block, f.effects(inst));
-                if !effects.writes.is_empty() {
-                    below =
-                        Below { written: below.written | effects.writes, call: below.call || f.opcode(inst).is_call() };
-                } else if let Some(&needed) = self.needed.get(f.result(inst))
+                let mut home = block;
+                if f.may_write(inst)
+                    && let writes = f.effects(inst).writes
+                    && !writes.is_empty()
+                {
+                    below = Below { written: below.written | writes, call: below.call || f.opcode(inst).is_call() };
+                } else if let [Operand::Reg(result)] = f.defs(inst)
+                    && let needed = self.needed[result.vreg]
                     && needed != block
                     && needed != Block::NONE
-                    && f[inst].num_defs() == 1
+                    && let effects = f.effects(inst)
                     && effects.may_sink_past(below.written)
                     && let Some(to) = self.destination(f, flow, (inst, effects), needed, below)
                 {
                     self.moved.push((to, inst));
                     home = to;
                 }
-                f.uses(inst)
-                    .iter()
-                    .filter_map(|operand| operand.vreg())
-                    .for_each(|vreg| self.need(f, flow, vreg, home));
+                for operand in f.uses(inst) {
+                    if let Operand::Reg(reg) = operand {
+                        self.need(f, flow, reg.vreg, home);
+                    }
+                }
             }
             if self.moved.len() > first_moved {
                 let mut gone = self.moved[first_moved..].iter().rev().map(|moved| moved.1).peekable();

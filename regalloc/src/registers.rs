@@ -6,8 +6,8 @@ use tiedown_mir::{Bank, MachineFunction, PReg, RegClass, RegSet, RegisterFile, S
 
 /// An instruction may need this many registers of one bank at once, besides fixed ones.
 const MOST_AT_ONCE: usize = 5;
-/// The quick tier keeps this many registers of each bank for short lives, and may give the rest to long ones.
-const ENOUGH_FOR_LOCALS: usize = 8;
+/// The quick tier keeps half of each bank for short lives, or this many if that is more. It may give the rest to long ones.
+const LEAST_FOR_LOCALS: usize = 6;
 
 pub const BANKS: [Bank; 3] = [Bank(0), Bank(1), Bank(2)];
 
@@ -184,10 +184,11 @@ impl Registers {
         self.topped_up(RegSet::EMPTY, available, usage) | saved.collect()
     }
 
-    /// Those of `local` that the single-pass allocator needs for the values that it sees.
+    /// Those of `local` that runs need for their own values.
     pub fn kept_for_locals(&self, local: RegSet, usage: &Usage) -> RegSet {
         self.file.banks.iter().fold(usage.fixed, |kept, bank| {
-            let surplus = (local & bank.members).len().saturating_sub(ENOUGH_FOR_LOCALS);
+            let count = (local & bank.members).len();
+            let surplus = count.saturating_sub(LEAST_FOR_LOCALS.max(count / 2));
             let unfixed = (local & bank.members) - usage.fixed;
             let spared: RegSet = unfixed.iter().take(surplus.min(unfixed.len().saturating_sub(1))).collect();
             kept | (unfixed - spared)

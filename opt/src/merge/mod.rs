@@ -39,6 +39,11 @@ impl Pass for MergeAccesses {
         self.counted = false;
         for index in 0..if cx.target.allows_misaligned() { f.layout.len() } else { 0 } {
             let (block, mut merged) = (f.layout[index], false);
+            let may_merge = |inst: &&Inst| matches!(f.opcode(**inst), Opcode::OR | Opcode::STORE);
+            let mut candidates = f.insts(block).iter().filter(may_merge);
+            if !candidates.next().is_some_and(|&first| f.opcode(first) == Opcode::OR || candidates.next().is_some()) {
+                continue;
+            }
             self.out.insts.clear();
             self.recent.clear();
             for at in 0..f.insts(block).len() {

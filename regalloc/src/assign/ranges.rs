@@ -214,7 +214,7 @@ impl Ranges {
                 continue;
             }
             for (interval, source) in plan.fed_by(edge, data.to) {
-                let Some(source) = source else { continue };
+                let Some(source) = source.expand() else { continue };
                 let (Some(a), Some(b)) = (self.range_of(source), self.range_of(interval)) else { continue };
                 let affinity = Affinity { ranges: [a, b], frequency: data.frequency };
                 if !liveness.webs.are_together(plan.intervals[source].value, plan.intervals[interval].value) {

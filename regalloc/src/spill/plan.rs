@@ -163,11 +163,31 @@ impl Plan {
 
     /// The needed intervals that enter the end of `edge`, which is `to`, each with its source.
     #[inline]
-    pub fn fed_by(&self, edge: Edge, to: Block) -> impl Iterator<Item = (Interval, Option<Interval>)> {
-        let mut sources = self.sources[self.couplings[edge].sources].iter();
-        self.intervals.each(self.blocks[to].entering).filter_map(move |(interval, data)| {
-            let source = sources.next()?;
-            data.is_needed().then(|| (interval, source.expand()))
-        })
+    pub fn fed_by(&self, edge: Edge, to: Block) -> FedBy<'_> {
+        let (entering, sources) = (self.blocks[to].entering, &self.sources[self.couplings[edge].sources]);
+        FedBy { first: entering.first(), intervals: &self.intervals[entering][..sources.len()], sources, next: 0 }
+    }
+}
+
+/// See [`Plan::fed_by`]. As a chain of adapters it was not optimised.
+pub struct FedBy<'a> {
+    first: Interval,
+    intervals: &'a [IntervalData],
+    sources: &'a [PackedOption<Interval>],
+    next: usize,
+}
+
+impl Iterator for FedBy<'_> {
+    type Item = (Interval, PackedOption<Interval>);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let index = self.next;
+            self.next += 1;
+            if self.intervals.get(index)?.is_needed() {
+                return Some((Interval::from_u32(self.first.as_u32() + index as u32), self.sources[index]));
+            }
+        }
     }
 }

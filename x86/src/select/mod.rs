@@ -53,7 +53,7 @@ impl Rules for Patterns {
         if cx.options.level == OptLevel::O0 {
             return self.survey.clear();
         }
-        let (cfg, _, loops) = cx.analyses.loops(f);
+        let (cfg, loops) = cx.analyses.bare_loops(f);
         self.survey.walk(f, cfg.rpo(), loops);
     }
 

@@ -38,6 +38,11 @@ impl Run {
         self.stores.push(Store { inst, place, bits });
     }
 
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.stores.is_empty()
+    }
+
     /// Ends the run.
     #[inline]
     pub fn merge(&mut self, f: &mut MachineFunction) {

@@ -71,7 +71,7 @@ impl Survey {
                 match f.opcode(inst) {
                     Opcode::STORE => self.run.add(f, inst),
                     Opcode::MUL => self.expose_scale(f, inst),
-                    _ if f.effects(inst).observes(Regions::MEMORY) => self.run.merge(f),
+                    _ if !self.run.is_empty() && f.effects(inst).observes(Regions::MEMORY) => self.run.merge(f),
                     _ => {}
                 }
                 self.note(f, inst);

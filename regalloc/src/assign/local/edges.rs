@@ -32,6 +32,7 @@ impl Walker<'_, '_> {
         for (interval, source) in plan.fed_by(edge, data.to) {
             let (to, IntervalData { value, bank, .. }) =
                 (self.state.seats[interval].at_entry, plan.intervals[interval]);
+            let source = source.expand();
             kept = kept.with(to);
             if source.is_none_or(|source| self.now(source) != to) {
                 self.state.moves.push(Move {
@@ -52,7 +53,7 @@ impl Walker<'_, '_> {
     /// Notes the copies that an edge leaves in `untouched` registers of the intervals that it feeds.
     fn hand_down_twins(&mut self, edge: Edge, mut untouched: RegSet) {
         for (interval, source) in self.plan.fed_by(edge, self.program.edges[edge].to) {
-            let Some(source) = source else { continue };
+            let Some(source) = source.expand() else { continue };
             let older = self.twins.iter().filter(|twin| self.occupants[usize::from(twin.0)] == source);
             let twin = older.chain([self.now(source)]).find(|&twin| untouched.contains(twin));
             (self.state.seats[interval].twin_at_entry, untouched) =
@@ -67,8 +68,11 @@ impl Walker<'_, '_> {
             let seat = &mut self.state.seats[interval];
             match seat.assigned.filter(|&reg| free.contains(reg)) {
                 Some(reg) => (seat.at_entry, free) = (reg, free - only(reg)),
-                None => unseated.push((interval, source)),
+                None => unseated.push((interval, source.expand())),
             }
+        }
+        if unseated.is_empty() {
+            return Ok(());
         }
         // At a join the other edges must agree, so the register had better last.
         let is_join = self.program.preds[block].len() > 1;
@@ -80,7 +84,7 @@ impl Walker<'_, '_> {
             kept.is_none()
         });
         let mut others: RegSet = unseated.iter().filter_map(|it| it.1).map(|source| self.now(source)).collect();
-        for (interval, source) in unseated {
+        for &(interval, source) in &unseated {
             let liked = source.map_or(RegSet::EMPTY, |source| only(self.now(source)));
             others = others - liked;
             let spare = (free - others) & self.supply.banks[self.plan.intervals[interval].bank];
