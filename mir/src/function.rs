@@ -121,6 +121,8 @@ pub struct MachineFunction {
     /// A bit for each of the first parameters that is like C's `restrict`: while the function runs, memory that is
     /// changed, and that is reached by offsets from that pointer, is reached from no other parameter and no symbol.
     pub noalias: u64,
+    /// A promise that no collector changes this many of the low bits of a `ref`, so that a test of a tag outlasts safepoints.
+    pub tag_bits: u8,
     pub(crate) insts: PrimaryMap<Inst, InstData>,
     pub(crate) operands: Vec<Operand>,
     pub(crate) lists: Lists,
@@ -156,6 +158,7 @@ impl MachineFunction {
             inline: crate::Inline::Auto,
             inlining: Default::default(),
             noalias: 0,
+            tag_bits: 0,
             insts: PrimaryMap::new(),
             operands: Vec::new(),
             lists: Lists::default(),
@@ -195,7 +198,7 @@ impl MachineFunction {
         self.dynamic_stack = other.dynamic_stack;
         self.wide_vectors = other.wide_vectors;
         self.spill_bytes = other.spill_bytes;
-        (self.inline, self.noalias) = (other.inline, other.noalias);
+        (self.inline, self.noalias, self.tag_bits) = (other.inline, other.noalias, other.tag_bits);
         self.inlining.clone_from(&other.inlining);
         copy(&mut self.insts, &other.insts);
         self.operands.clone_from(&other.operands);

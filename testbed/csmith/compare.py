@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Compares Tiedown with LLVM on random C programs from csmith.
 
-Each seed's program is turned into IR at one of clang's optimisation levels, built by LLVM and by both of Tiedown's
+Each seed's program is turned into IR at one of clang's optimisation levels, built by LLVM and by each of Tiedown's
 tiers with all checks on, and run. The IR of a program that disagrees is kept. Exits 1 if any does.
 """
 
@@ -16,7 +16,9 @@ import tempfile
 from pathlib import Path
 
 HEXAGON = Path(__file__).resolve().parent.parent / "hexagon"
-LEVELS = ["-O0", "-O1", "-O2", "-O3", "-Os"]
+RAW = ["-O2", "-Xclang", "-disable-llvm-passes"]
+LEVELS = [["-O0"], ["-O1"], ["-O2"], ["-O3"], ["-Os"], RAW, RAW]
+TIERS = ["0", "2", "3"]
 STRESS = [[], ["--few-registers"], ["--duplicate-every-tail"]]
 # In processor time, so that a busy machine changes nothing.
 REFERENCE_SECONDS = 1
@@ -41,9 +43,9 @@ def link_and_run(target: str, folder: Path, seconds: int = PATIENCE_SECONDS) -> 
 def judge(seed: int, args: argparse.Namespace, folder: Path) -> str:
     """What became of one seed: `agreed`, `unfinished by LLVM`, or what went wrong."""
     clang: Command = [HEXAGON / "cc"] if args.target == "hexagon" else [f"clang-{args.llvm}", "-w"]
-    level = LEVELS[seed % len(LEVELS)]
+    level = RAW if args.raw else LEVELS[seed % len(LEVELS)]
     output(["csmith", "--seed", str(seed), "--output", "program.c"], folder)
-    output([*clang, level, "-I/usr/include/csmith", "-S", "-emit-llvm", "program.c", "-o", "program.ll"], folder)
+    output([*clang, *level, "-I/usr/include/csmith", "-S", "-emit-llvm", "program.c", "-o", "program.ll"], folder)
     # clang turns some endless loops into `unreachable`, which its own code would run past.
     output([*clang, "-O0", "-mllvm", "-trap-unreachable", "-c", "program.ll", "-o", "program.o"], folder)
     try:
@@ -52,8 +54,8 @@ def judge(seed: int, args: argparse.Namespace, folder: Path) -> str:
         if -error.returncode not in (signal.SIGKILL, signal.SIGILL, signal.SIGSEGV):
             raise
         return "unfinished by LLVM"
-    for tier in ["-O0", "-O2"]:
-        options = ["program.ll", tier, "--check", *STRESS[seed % len(STRESS)]]
+    for tier in args.tiers:
+        options = ["program.ll", f"-O{tier}", "--check", *STRESS[seed % len(STRESS)]]
         try:
             if args.target == "x86_64" and seed % 2:
                 found = output([args.tiedown, "run", *options], folder)
@@ -73,6 +75,8 @@ def main() -> int:
     parser.add_argument("--target", choices=["x86_64", "hexagon"], default="x86_64")
     parser.add_argument("--first", type=int, default=1, help="the first seed")
     parser.add_argument("--count", type=int, default=100, help="how many programs to compare")
+    parser.add_argument("--tiers", nargs="+", choices=TIERS, default=TIERS, help="which of Tiedown's to try")
+    parser.add_argument("--raw", action="store_true", help="take only IR that clang has marked and not optimised")
     parser.add_argument("--llvm", default="19", help="the version of clang, on x86-64")
     parser.add_argument("--keep", type=Path, default=Path("."), help="where the IR of a failure goes")
     args = parser.parse_args()

@@ -6,8 +6,11 @@ use std::time::Instant;
 use tiedown_codegen::{Compiler, Finisher};
 use tiedown_mir::analysis::Analyses;
 use tiedown_mir::verify::Verifier;
-use tiedown_mir::{Error, ErrorKind, Libcall, MachineFunction, Pass, PassContext, Result, Signature, Symbols, Target};
+use tiedown_mir::{
+    Changed, Error, ErrorKind, Libcall, MachineFunction, PassContext, Result, Signature, Symbols, Target,
+};
 
+use crate::pipeline::Instance;
 use crate::{Compiled, Pipeline, Stats};
 
 /// Is shown the function after each pass, with the pass's name.
@@ -17,8 +20,7 @@ pub type Observer<'a> = &'a mut dyn FnMut(&'static str, &MachineFunction);
 /// as new after an error.
 pub struct Context {
     pipeline: Pipeline,
-    /// Each with whether it is Tiedown's own.
-    passes: Vec<(Box<dyn Pass>, bool)>,
+    passes: Vec<Instance>,
     analyses: Analyses,
     function: MachineFunction,
     verifier: Verifier,
@@ -118,7 +120,11 @@ impl Context {
         }
         self.finisher.begin(f);
         clock.lap("copy");
-        for (pass, is_standard) in &mut self.passes {
+        for index in 0..self.passes.len() {
+            let is_due =
+                self.passes[index].after.as_ref().is_none_or(|after| after.iter().any(|&it| self.passes[it].changed));
+            let Instance { pass, is_standard, changed, .. } = &mut self.passes[index];
+            *changed = false;
             let (name, stages) = (pass.name(), pass.stages());
             if !stages.contains(&f.stage) {
                 if self.pipeline.is_complete() || stages.iter().all(|&stage| stage < input.stage) {
@@ -126,8 +132,14 @@ impl Context {
                 }
                 return Err(Error::pipeline(format!("pass {name} does not take {} functions", f.stage)).in_function(f));
             }
-            let changed = pass.run(f, &mut PassContext { target, options, analyses: &mut self.analyses });
-            self.analyses.changed(changed.map_err(|error| error.in_function(f))?);
+            if !is_due {
+                observer(name, f);
+                continue;
+            }
+            let outcome = pass.run(f, &mut PassContext { target, options, analyses: &mut self.analyses });
+            let outcome = outcome.map_err(|error| error.in_function(f))?;
+            *changed = outcome != Changed::Nothing;
+            self.analyses.changed(outcome);
             if !*is_standard {
                 f.summarise();
             }

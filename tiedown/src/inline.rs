@@ -34,8 +34,10 @@ impl Pipeline {
         }
         let mut verifier = Verifier::default();
         module.functions.iter().try_for_each(|f| self.verify(&mut verifier, f))?;
-        let mut cx = Context::new(&self.tidying());
-        tiedown_opt::inline_module(module, &mut |f| cx.transform(f, &mut |_, _| {}).cloned()).map(Some)
+        let mut contexts = [false, true].map(|vectors| Context::new(&self.tidying(vectors)));
+        let mut tidy =
+            |f: &MachineFunction| contexts[usize::from(f.contains_vectors())].transform(f, &mut |_, _| {}).cloned();
+        tiedown_opt::inline_module(module, &mut tidy).map(Some)
     }
 
     fn verify(&self, verifier: &mut Verifier, f: &MachineFunction) -> Result<()> {

@@ -16,6 +16,8 @@ enum Row {
     Optimising(fn() -> Box<dyn Pass>),
     /// A pass of `-O3` alone.
     Top(fn() -> Box<dyn Pass>),
+    /// The same, which is skipped unless the latest run of one of these passes changed something.
+    After(&'static [&'static str], fn() -> Box<dyn Pass>),
     /// The target's own passes.
     Target(Phase),
 }
@@ -24,7 +26,7 @@ impl Row {
     fn runs_at(&self, level: OptLevel) -> bool {
         match self {
             Row::Optimising(_) => level != OptLevel::O0,
-            Row::Top(_) => level == OptLevel::O3,
+            Row::Top(_) | Row::After(..) => level == OptLevel::O3,
             Row::Required(..) | Row::Target(_) => true,
         }
     }
@@ -33,6 +35,10 @@ impl Row {
 fn make<P: Pass + Default + 'static>() -> Box<dyn Pass> {
     Box::new(P::default())
 }
+
+const COPYING: &[&str] = &["unroll-loops", "peel-loops"];
+/// What makes it worth searching for loads and checks a second time.
+const UNCOVERING: &[&str] = &["unroll-loops", "peel-loops", "promote-stack", "unbox-phis"];
 
 const STANDARD: &[Row] = &[
     Row::Required(make::<tiedown_opt::Scalarise>, "later passes take no vector arithmetic"),
@@ -43,45 +49,45 @@ const STANDARD: &[Row] = &[
     Row::Optimising(make::<tiedown_opt::FoldBranches>),
     // Values leave memory.
     Row::Top(make::<tiedown_opt::SplitAggregates>),
-    Row::Top(make::<tiedown_opt::PromoteStack>),
-    Row::Top(make::<tiedown_opt::Simplify>),
+    Row::After(&["split-aggregates"], make::<tiedown_opt::PromoteStack>),
+    Row::After(&["promote-stack"], make::<tiedown_opt::Simplify>),
     Row::Top(make::<tiedown_opt::ThreadJumps>),
     Row::Top(make::<tiedown_opt::ForwardLoads>),
-    Row::Top(make::<tiedown_opt::Simplify>),
+    Row::After(&["thread-jumps", "forward-loads"], make::<tiedown_opt::Simplify>),
     Row::Top(make::<tiedown_opt::RemoveChecks>),
-    Row::Top(make::<tiedown_opt::Simplify>),
+    Row::After(&["remove-checks"], make::<tiedown_opt::Simplify>),
     Row::Top(make::<tiedown_opt::DeadCode>),
     Row::Top(make::<tiedown_opt::FoldBranches>),
     // What is copied out of a loop makes what is left in it redundant.
     Row::Top(make::<tiedown_opt::Preheaders>),
     Row::Top(make::<tiedown_opt::UnrollLoops>),
     Row::Top(make::<tiedown_opt::PeelLoops>),
-    Row::Top(make::<tiedown_opt::Simplify>),
-    Row::Top(make::<tiedown_opt::DeadCode>),
-    Row::Top(make::<tiedown_opt::FoldBranches>),
+    Row::After(COPYING, make::<tiedown_opt::Simplify>),
+    Row::After(COPYING, make::<tiedown_opt::DeadCode>),
+    Row::After(COPYING, make::<tiedown_opt::FoldBranches>),
     Row::Top(make::<tiedown_opt::SplitAggregates>),
     Row::Top(make::<tiedown_opt::PromoteStack>),
     Row::Top(make::<tiedown_opt::UnboxPhis>),
-    Row::Top(make::<tiedown_opt::ForwardLoads>),
-    Row::Top(make::<tiedown_opt::Simplify>),
-    Row::Top(make::<tiedown_opt::RemoveChecks>),
-    Row::Top(make::<tiedown_opt::Simplify>),
-    Row::Top(make::<tiedown_opt::DeadCode>),
+    Row::After(UNCOVERING, make::<tiedown_opt::ForwardLoads>),
+    Row::After(&["forward-loads", "promote-stack", "unbox-phis"], make::<tiedown_opt::Simplify>),
+    Row::After(UNCOVERING, make::<tiedown_opt::RemoveChecks>),
+    Row::After(&["remove-checks"], make::<tiedown_opt::Simplify>),
+    Row::After(UNCOVERING, make::<tiedown_opt::DeadCode>),
     Row::Top(make::<tiedown_opt::FoldBranches>),
     Row::Top(make::<tiedown_opt::ThreadJumps>),
     // Loops take their final shape.
     Row::Top(make::<tiedown_opt::Preheaders>),
     Row::Top(make::<tiedown_opt::RotateLoops>),
-    Row::Top(make::<tiedown_opt::Simplify>),
-    Row::Top(make::<tiedown_opt::DeadCode>),
+    Row::After(&["thread-jumps", "rotate-loops"], make::<tiedown_opt::Simplify>),
+    Row::After(&["thread-jumps", "rotate-loops"], make::<tiedown_opt::DeadCode>),
     Row::Top(make::<tiedown_opt::FoldBranches>),
     Row::Top(make::<tiedown_opt::Preheaders>),
     Row::Top(make::<tiedown_opt::Hoist>),
-    Row::Top(make::<tiedown_opt::ForwardLoads>),
+    Row::After(&["rotate-loops"], make::<tiedown_opt::ForwardLoads>),
     Row::Top(make::<tiedown_opt::DeadStores>),
     Row::Top(make::<tiedown_opt::RewriteCounters>),
-    Row::Top(make::<tiedown_opt::Simplify>),
-    Row::Top(make::<tiedown_opt::DeadCode>),
+    Row::After(&["forward-loads", "rewrite-counters"], make::<tiedown_opt::Simplify>),
+    Row::After(&["forward-loads", "dead-stores", "rewrite-counters"], make::<tiedown_opt::DeadCode>),
     Row::Top(make::<tiedown_opt::FoldBranches>),
     Row::Optimising(make::<tiedown_opt::IfConvert>),
     Row::Optimising(make::<tiedown_opt::MergeAccesses>),
@@ -107,16 +113,16 @@ const STANDARD: &[Row] = &[
 /// The name by which inlining is disabled, or asked for alone.
 const INLINE: &str = "inline";
 
-/// What tidies a function before calls are inlined into it, and before it goes into its callers.
-const TIDYING: [&str; 8] = [
-    "promote-stack",
-    "simplify",
-    "split-aggregates",
-    "promote-stack",
-    "thread-jumps",
-    "simplify",
-    "dead-code",
-    "fold-branches",
+/// What tidies a function before calls are inlined into it, and before it goes into its callers. The
+/// lists are those of [`Row::After`].
+const TIDYING: [(&str, &[&str]); 7] = [
+    ("promote-stack", &[]),
+    ("simplify", &[]),
+    ("split-aggregates", &[]),
+    ("promote-stack", &[]),
+    ("simplify", &["promote-stack"]),
+    ("dead-code", &[]),
+    ("fold-branches", &[]),
 ];
 
 /// The passes that begin a stage, with the stage that they leave.
@@ -146,14 +152,35 @@ struct Step {
     optimises: bool,
     /// No embedder added it.
     is_standard: bool,
+    /// As in [`Row::After`]. If it is empty the pass always runs.
+    after: &'static [&'static str],
     make: Factory,
 }
 
 impl Step {
     fn new(make: Factory, required: Option<&'static str>) -> Step {
         let pass = make();
-        Step { name: pass.name(), stages: pass.stages(), required, optimises: false, is_standard: true, make }
+        Step {
+            name: pass.name(),
+            stages: pass.stages(),
+            required,
+            optimises: false,
+            is_standard: true,
+            after: &[],
+            make,
+        }
     }
+}
+
+/// A step as one context has it.
+pub(crate) struct Instance {
+    pub pass: Box<dyn Pass>,
+    /// It is Tiedown's own.
+    pub is_standard: bool,
+    /// The earlier steps of which one must have changed something, if it has such a condition.
+    pub after: Option<Box<[usize]>>,
+    /// Whether it changed the current function.
+    pub changed: bool,
 }
 
 /// A target, options, and a list of passes. It is shared between threads; each makes its own
@@ -192,7 +219,8 @@ impl Pipeline {
         let mut all = Pipeline::new(target, options);
         all.steps.extend(standard_steps(&all.target, OptLevel::O3));
         let (inlining, names): (Vec<_>, Vec<_>) = names.into_iter().partition(|&name| name == INLINE);
-        let steps = names.into_iter().map(|name| Ok(all.steps[all.position(name)?].clone())).collect::<Result<_>>()?;
+        let step = |name| Ok(Step { after: &[], ..all.steps[all.position(name)?].clone() });
+        let steps = names.into_iter().map(step).collect::<Result<_>>()?;
         Ok(Pipeline { steps, complete: false, inlines: !inlining.is_empty(), ..all })
     }
 
@@ -274,12 +302,14 @@ impl Pipeline {
         Ok(())
     }
 
-    /// Those of the passes that serve inlining, for valid functions.
-    pub(crate) fn tidying(&self) -> Pipeline {
+    /// Those of the passes that serve inlining, for valid functions with vectors or without.
+    pub(crate) fn tidying(&self, vectors: bool) -> Pipeline {
         // Polls are yet to be placed, and nothing may move across the places where they will be.
         let polls = self.passes().any(|name| name == "place-polls");
-        let names = TIDYING.iter().filter(|&&name| !polls || name == "promote-stack");
-        let steps = names.filter_map(|&name| self.steps.iter().find(|step| step.name == name)).cloned().collect();
+        // Only the first pass takes vectors before they are scalarised.
+        let rows = &TIDYING[..if polls || vectors { 1 } else { TIDYING.len() }];
+        let step = |&(name, after)| Some(Step { after, ..self.steps[self.position(name).ok()?].clone() });
+        let steps = rows.iter().filter_map(step).collect();
         let options = Options { verify: false, ..self.options.clone() };
         Pipeline { target: self.target.clone(), options, steps, complete: false, inlines: false }
     }
@@ -288,8 +318,13 @@ impl Pipeline {
         self.complete
     }
 
-    pub(crate) fn instantiate(&self) -> Vec<(Box<dyn Pass>, bool)> {
-        self.steps.iter().map(|step| ((step.make)(), step.is_standard)).collect()
+    pub(crate) fn instantiate(&self) -> Vec<Instance> {
+        let instance = |(index, step): (usize, &Step)| {
+            let latest = |&name: &&str| self.steps[..index].iter().rposition(|earlier| earlier.name == name);
+            let after = (!step.after.is_empty()).then(|| step.after.iter().filter_map(latest).collect());
+            Instance { pass: (step.make)(), is_standard: step.is_standard, after, changed: false }
+        };
+        self.steps.iter().enumerate().map(instance).collect()
     }
 
     fn position(&self, name: &str) -> Result<usize> {
@@ -325,7 +360,10 @@ fn standard_steps(target: &Arc<dyn Target>, level: OptLevel) -> Vec<Step> {
             Row::Optimising(make) | Row::Top(make) if row.runs_at(level) => {
                 steps.push(Step { optimises: true, ..Step::new(Arc::new(make), None) });
             }
-            Row::Optimising(_) | Row::Top(_) => {}
+            Row::After(after, make) if row.runs_at(level) => {
+                steps.push(Step { optimises: true, after, ..Step::new(Arc::new(make), None) });
+            }
+            Row::Optimising(_) | Row::Top(_) | Row::After(..) => {}
             Row::Target(phase) => {
                 // What a target runs even when it does not optimise, it cannot do without.
                 let needed = target.passes(phase, OptLevel::O0);

@@ -4,13 +4,16 @@
 //! if either starts while the other may be alive.
 
 use tiedown_mir::entities::{EntityRef, Table};
-use tiedown_mir::{Block, MachineFunction, Operand, Result, StackObject};
+use tiedown_mir::{Block, MachineFunction, Opcode, Operand, Result, StackObject};
 
 use super::locals::Def;
 use crate::Reader;
 
 /// A bit for each of the first objects. Any more keep their own memory.
 type Set = u128;
+
+/// The optimiser keeps no larger object in registers.
+const MAX_SPLIT_BYTES: u32 = 256;
 
 #[derive(Default)]
 pub struct Lifetimes {
@@ -45,6 +48,19 @@ impl Reader<'_> {
     }
 }
 
+/// The objects that are more than the address of loads and stores.
+fn escaping(f: &MachineFunction) -> Set {
+    let others = (0..f.num_insts()).map(EntityRef::new).flat_map(|inst| match f.opcode(inst) {
+        Opcode::LOAD => &[],
+        Opcode::STORE => &f.uses(inst)[..1],
+        _ => f.uses(inst),
+    });
+    others.fold(0, |set, operand| match operand {
+        Operand::Stack(object, _) if object.index() < Set::BITS as usize => set | 1 << object.index(),
+        _ => set,
+    })
+}
+
 impl Lifetimes {
     pub fn clear(&mut self) {
         self.markers.clear();
@@ -59,6 +75,10 @@ impl Lifetimes {
         let conflicts = self.conflicts(f);
         let mut objects: Vec<_> =
             f.stack.keys().take(Set::BITS as usize).filter(|object| started >> object.index() & 1 != 0).collect();
+        // Where locals are yet to leave memory, a small object will too, unless it has the accesses of another.
+        if started & !escaping(f) != 0 {
+            objects.retain(|&object| f.stack[object].size > MAX_SPLIT_BYTES);
+        }
         objects.sort_by_key(|&object| std::cmp::Reverse(f.stack[object].size));
         // Each host is the largest of its group, and has the conflicts of them all.
         let mut hosts: Vec<(StackObject, Set)> = Vec::new();

@@ -47,6 +47,11 @@ impl Builder {
         self.f.noalias |= if param < 64 { 1 << param } else { 0 };
     }
 
+    /// Promises that no collector changes the lowest `count` bits of a `ref`. Up to three are put to use.
+    pub fn set_tag_bits(&mut self, count: u8) {
+        self.f.tag_bits = count;
+    }
+
     /// Reads a `ty` at `address + offset`, which is promised to be aligned for it. For any other alignment, and for
     /// volatile, atomic or constant memory, use [`with`](Self::with).
     #[inline]

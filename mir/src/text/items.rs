@@ -229,6 +229,7 @@ impl<'a> Parser<'a> {
             "spill" => f.spill_bytes = self.cursor.bracketed(Cursor::integer)?,
             "inline" => f.inline = self.cursor.bracketed(super::marks::inline)?,
             "noalias" => f.noalias = self.cursor.bracketed(Cursor::integer)?,
+            "tag_bits" => f.tag_bits = self.cursor.bracketed(Cursor::integer)?,
             "inlined" => {
                 self.cursor.expect("(")?;
                 let callee = self.symbol()?;

@@ -191,6 +191,7 @@ impl Printer<'_> {
         when(f.wide_vectors, " wide_vectors").fmt(out)?;
         when(f.inline != crate::Inline::Auto, format_args!(" inline({})", f.inline)).fmt(out)?;
         when(f.noalias != 0, format_args!(" noalias({:#x})", f.noalias)).fmt(out)?;
+        when(f.tag_bits != 0, format_args!(" tag_bits({})", f.tag_bits)).fmt(out)?;
         for call in f.inlining.calls() {
             write!(out, "\n    inlined({}, {}", self.symbol(call.callee), call.at.pos.0)?;
             call.at.scope.iter().try_for_each(|scope| write!(out, ", {}", scope.index()))?;

@@ -5,7 +5,7 @@ use tiedown_mir::collections::Groups;
 use tiedown_mir::entities::Table;
 use tiedown_mir::{Block, IntCond, MachineFunction, Opcode, Operand, Type, VReg};
 
-use super::range::{Sign, comparison};
+use super::range::{Sign, comparison, tag_mask};
 
 /// How many facts about a value are searched for those that hold at a place.
 const MAX_SEARCHED: usize = 24;
@@ -143,6 +143,19 @@ fn def(f: &MachineFunction, value: Operand) -> Option<(Opcode, &[Operand])> {
     Some((f.opcode(inst), f.uses(inst)))
 }
 
+/// Says that `value` has these bits, and that so has what it was cut from, or the tag of the `ref` that it was read from.
+fn claim_bits(f: &MachineFunction, value: Operand, zeros: u64, ones: u64, add: &mut impl FnMut(Operand, Claim)) {
+    add(value, Claim::Bits { zeros, ones });
+    let (source, kept) = match def(f, value) {
+        Some((Opcode::BITCAST, &[source])) if f.type_of(source) == Type::REF => (source, tag_mask(f)),
+        Some((Opcode::TRUNC, &[source])) if f.type_of(value) == Type::I32 => (source, u32::MAX.into()),
+        _ => return,
+    };
+    if (zeros | ones) & kept != 0 {
+        claim_bits(f, source, zeros & kept, ones & kept, add);
+    }
+}
+
 fn claims_of_flag(f: &MachineFunction, flag: Operand, holds: bool, depth: u32, add: &mut impl FnMut(Operand, Claim)) {
     add(flag, Claim::Is(Operand::Const(Type::I1, holds.into())));
     match (def(f, flag).filter(|_| depth > 0), holds) {
@@ -150,7 +163,7 @@ fn claims_of_flag(f: &MachineFunction, flag: Operand, holds: bool, depth: u32, a
             [a, b].into_iter().for_each(|part| claims_of_flag(f, part, holds, depth - 1, add));
         }
         (Some((Opcode::XOR, &[a, Operand::Const(_, 1)])), _) => claims_of_flag(f, a, !holds, depth - 1, add),
-        (Some((Opcode::TRUNC, &[wide])), _) => add(wide, Claim::Bits { zeros: (!holds).into(), ones: holds.into() }),
+        (Some((Opcode::TRUNC, &[wide])), _) => claim_bits(f, wide, (!holds).into(), holds.into(), add),
         _ => {
             if let Some((a, b, cond)) = flag.vreg().and_then(|vreg| comparison(f, f.vregs[vreg].def)) {
                 claims_of_comparison(f, a, b, if holds { cond } else { cond.inverse() }, add);
@@ -187,13 +200,13 @@ fn claims_of_comparison(
         }
         match (def(f, value), cond, other) {
             (Some((Opcode::AND, &[x, Operand::Const(_, mask)])), Eq, Operand::Const(_, bits)) => {
-                add(x, Claim::Bits { zeros: (mask & !bits) as u64, ones: (mask & bits) as u64 });
+                claim_bits(f, x, (mask & !bits) as u64, (mask & bits) as u64, add);
             }
             (Some((Opcode::AND, &[x, Operand::Const(_, bit)])), Ne, Operand::Const(_, bits))
                 if bit.count_ones() == 1 =>
             {
                 let known = if bits == 0 { (0, bit) } else { (if bits == bit { bit } else { 0 }, 0) };
-                add(x, Claim::Bits { zeros: known.0 as u64, ones: known.1 as u64 });
+                claim_bits(f, x, known.0 as u64, known.1 as u64, add);
             }
             (_, Eq | Ne, _) => {}
             (Some((Opcode::ZEXT, &[narrow])), ..) => add(narrow, order(Sign::Unsigned)),

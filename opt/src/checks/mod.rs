@@ -11,7 +11,7 @@ mod ranges;
 use tiedown_mir::{Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Type, VReg};
 
 use self::facts::{At, Term};
-pub(crate) use self::range::{Range, Sign, arithmetic, comparison};
+pub(crate) use self::range::{Range, Sign, arithmetic, comparison, tag_mask};
 pub(crate) use self::ranges::{Counter, Query, Ranges, offset};
 use crate::aliases::Aliases;
 

@@ -224,7 +224,12 @@ impl Range {
         use Opcode as O;
         use Sign::{Signed, Unsigned};
         let ty = f.type_of(*f.defs(inst).first()?);
-        let (opcode, uses, any) = (f.opcode(inst), f.uses(inst), Range::of_type(f, ty).filter(|_| ty.is_int())?);
+        let (opcode, uses, any) = (f.opcode(inst), f.uses(inst), Range::of_type(f, ty)?);
+        if opcode == O::BITCAST && (ty == Type::REF || f.type_of(uses[0]) == Type::REF) {
+            let tag = Some(tag_mask(f)).filter(|&tag| tag != 0)?;
+            return of(uses[0]).map(|a| any.with_bits(a.zeros & tag, a.ones & tag));
+        }
+        ty.is_int().then_some(())?;
         let mut operand = |index: usize| of(uses[index]);
         let up_to = |high: u64| any.within(Unsigned, (0, high.into()));
         if let Some((plain, _)) = arithmetic(opcode) {
@@ -291,6 +296,11 @@ impl Range {
             _ => return None,
         })
     }
+}
+
+/// The bits of a `ref` that stay as they are when its object moves.
+pub(crate) fn tag_mask(f: &MachineFunction) -> u64 {
+    lowest(f.tag_bits.min(3).into())
 }
 
 /// The `add`, `sub` or `mul` that an opcode does, and in which reading it reports overflow if it does.

@@ -79,7 +79,17 @@ impl Ranges {
         let mut query = self.of_tests(f, cfg, dominators);
         query.tables.at_def.reset(f.vregs.len(), None);
         for &block in dominators.preorder() {
-            for &inst in f.insts(block) {
+            // A phi that trails another of its block is known only when that one is.
+            let is_sibling = |value: Operand| {
+                value.vreg().is_some_and(|it| {
+                    let def = f[f.vregs[it].def];
+                    def.opcode == Opcode::PHI && def.block() == block
+                })
+            };
+            let (phis, rest) = f.insts(block).split_at(f.phis(block).len());
+            let trailing =
+                phis.iter().filter(|&&phi| f.incoming(phi).take(MAX_ENTRIES).any(|entry| is_sibling(entry.0)));
+            for &inst in phis.iter().chain(trailing).chain(rest) {
                 let range = match f.opcode(inst) {
                     Opcode::PHI => query.of_phi(inst),
                     _ => Range::of_result(f, inst, |value| query.range(value, block.into(), 0)),
@@ -101,7 +111,7 @@ impl Query<'_> {
         value.vreg().into_iter().flat_map(move |vreg| self.tables.facts.about(self.dominators, vreg, at))
     }
 
-    /// The range of an integer or pointer at a place that its def dominates. Of a reference it says only if it is null.
+    /// The range of an integer or pointer at a place that its def dominates. Of a reference it gives its tag, and if it is null.
     pub fn at(&self, value: Operand, at: At) -> Option<Range> {
         self.range(value, at, 1)
     }

@@ -69,8 +69,9 @@ impl Estimator {
             }
             // Either function's stack object is likely to end up in registers.
             (O::LOAD, [Operand::Stack(..), _]) | (O::STORE, [_, Operand::Stack(..), _]) => 0,
-            _ if body[inst].num_defs() == 1
-                && let Some((value, _)) = fold(opcode, body.type_of(body.defs(inst)[0]), &uses, body.word) =>
+            (_, [Operand::Const(..), ..])
+                if body[inst].num_defs() == 1
+                    && let Some((value, _)) = fold(opcode, body.type_of(body.defs(inst)[0]), &uses, body.word) =>
             {
                 self.constants.insert(body.result(inst), value);
                 0

@@ -91,6 +91,7 @@ impl Splicer {
         let (pos, cold) = (f[inst].pos, f.blocks[home].cold);
         f.remove(inst);
         f.frame_pointer |= body.frame_pointer;
+        f.tag_bits = f.tag_bits.max(body.tag_bits);
         if body.layout.iter().any(|&block| body.opcode(body.terminator(block)) == Opcode::INVOKE) {
             f.personality = body.personality;
             let known = f.catch_types.len();

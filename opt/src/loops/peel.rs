@@ -9,6 +9,7 @@ use tiedown_mir::effects::Regions;
 use tiedown_mir::{Block, Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, VReg};
 
 use super::{Exit, has_loops, is_innermost, preheader, spine};
+use crate::checks::tag_mask;
 use crate::flow::{Duplicator, size_of_copy};
 use crate::memory::Aliasing;
 
@@ -108,8 +109,10 @@ impl PeelLoops {
             for &inst in &f.insts(block)[f.phis(block).len()..f.insts(block).len() - 1] {
                 let (effects, uses) = (f.effects(inst), f.uses(inst));
                 let is_fixed = |&value: &Operand| is_invariant(f, flow, this, &self.invariant, value);
+                let is_steady = |value| is_fixed(&value) || is_phi_of(f, value, blocks[0]);
                 let is_invariant = match self.aliasing.reader(f, inst) {
-                    _ if takes_tag(f, inst, blocks[0], collects) => true,
+                    // The loop is likely to keep the tag of a phi as it was.
+                    _ if tagged_value(f, inst, collects).is_some_and(is_steady) => true,
                     _ if !uses.iter().all(is_fixed) => false,
                     Some(reader) => {
                         let reader = if f[inst].flags.region.is_invariant() { reader.unwritten() } else { reader };
@@ -147,14 +150,16 @@ fn is_invariant(f: &MachineFunction, flow: &Flow, this: Loop, known: &SparseSet<
     value.vreg().is_none_or(|vreg| known.contains(vreg) || !flow.loops.contains(this, f[f.vregs[vreg].def].block()))
 }
 
-/// Whether `inst` takes the tag of one of the header's phis. The loop is likely to keep that as it was.
-fn takes_tag(f: &MachineFunction, inst: Inst, header: Block, collects: bool) -> bool {
-    let (Opcode::AND, &[Operand::Reg(tagged), Operand::Const(_, 1..=MAX_TAG)]) = (f.opcode(inst), f.uses(inst)) else {
-        return false;
+fn is_phi_of(f: &MachineFunction, value: Operand, block: Block) -> bool {
+    value.vreg().map(|vreg| f[f.vregs[vreg].def]).is_some_and(|def| def.opcode == Opcode::PHI && def.block() == block)
+}
+
+/// The value whose tag `inst` takes. It looks through a cast unless a collector could change the answer.
+fn tagged_value(f: &MachineFunction, inst: Inst, collects: bool) -> Option<Operand> {
+    let (Opcode::AND, &[tagged, Operand::Const(_, mask @ 1..=MAX_TAG)]) = (f.opcode(inst), f.uses(inst)) else {
+        return None;
     };
-    let mut def = f.vregs[tagged.vreg].def;
-    if let (Opcode::BITCAST, &[Operand::Reg(boxed)], false) = (f.opcode(def), f.uses(def), collects) {
-        def = f.vregs[boxed.vreg].def;
-    }
-    f.opcode(def) == Opcode::PHI && f[def].block() == header
+    let def = f.vregs[tagged.vreg()?].def;
+    let is_lasting = !collects || mask as u64 & !tag_mask(f) == 0;
+    Some(if f.opcode(def) == Opcode::BITCAST && is_lasting { f.uses(def)[0] } else { tagged })
 }

@@ -1,6 +1,6 @@
 //! Rules of the top tier for values that are packed and unpacked again: tagged integers, and structs in registers.
 
-use tiedown_mir::{Opcode, Operand, Type};
+use tiedown_mir::{IntCond, Opcode, Operand, Type};
 
 use super::{Op, Simplifier};
 
@@ -20,6 +20,16 @@ impl Simplifier<'_> {
                 let part = self.part_with(op.a, self.mask(op.ty))?;
                 Some(self.build(O::TRUNC, op.ty, &[part]))
             }
+            O::ICMP => {
+                let (&[wide], Operand::Const(_, bits), Operand::IntCond(IntCond::Eq | IntCond::Ne)) =
+                    (self.matching(op.a, O::TRUNC)?, op.b, op.c)
+                else {
+                    return None;
+                };
+                let ty = self.f.type_of(wide);
+                (ty != Type::I128 && self.zeros(wide) | self.mask(from) == u64::MAX && bits >= 0)
+                    .then(|| self.build(O::ICMP, Type::I1, &[wide, Operand::Const(ty, bits), op.c]))
+            }
             O::AND => {
                 let part = self.part_with(op.a, op.b.number()? as u64)?;
                 Some(self.binary(O::AND, part, op.b))
@@ -30,7 +40,10 @@ impl Simplifier<'_> {
                 }
                 let (value, by) = self.with_constant(op.a, O::SHL).filter(|&(_, by)| Some(by) == amount)?;
                 let kept = self.mask(from) >> by >> u32::from(op.opcode == O::ASHR);
-                (self.zeros(value) | kept == u64::MAX).then_some(value)
+                let extended = self.matching(value, O::SEXT).filter(|_| op.opcode == O::ASHR);
+                let has_room =
+                    extended.is_some_and(|uses| self.f.bits(self.f.type_of(uses[0])) + by as u32 <= self.f.bits(from));
+                (has_room || self.zeros(value) | kept == u64::MAX).then_some(value)
             }
             // The distance between a pointer and an offset from it.
             O::SUB => {

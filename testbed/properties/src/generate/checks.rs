@@ -183,7 +183,7 @@ impl Generator<'_> {
         let region = self.choose.pick(&[region.plain(), region, Region::ANY]);
         let (ty, offset) =
             (self.choose.pick(&[Type::I64, Type::I64, Type::I64, Type::I32, Type::F64]), 8 * field as i32);
-        match self.choose.within(0..=8) {
+        match self.choose.within(0..=9) {
             0..=3 => {
                 let value = self.b.in_region(region).load(ty, holder, offset);
                 let value = self.settled(value);
@@ -204,8 +204,28 @@ impl Generator<'_> {
                 self.scope.collects = true;
                 self.b.call_with(Call::new(self.hosts.collect, &Signature::default(), &[]).writes(&[]));
             }
+            8 if self.b.type_of(holder).is_ref() => self.tag_check(holder),
             _ => self.call_reader(holder, offset, region),
         }
+    }
+
+    /// Tests the low bits of a pointer into an object, which moves by multiples of eight.
+    fn tag_check(&mut self, object: Value) {
+        self.b.set_tag_bits(3);
+        let any = self.expression(self.word, 1);
+        let offset = self.b.and(any, 7);
+        let tagged = self.b.ptr_add(object, offset);
+        let test = |this: &mut Self| {
+            let bits = this.b.bitcast(this.word, tagged);
+            let tag = this.b.and(bits, this.choose.pick(&[1, 3, 7, 2]));
+            this.b.icmp(this.choose.pick(&[IntCond::Eq, IntCond::Ne]), tag, this.choose.pick(&[0, 1, 2]))
+        };
+        let holds = test(self);
+        self.only_if(holds, |this| {
+            this.call();
+            let holds = test(this);
+            this.record(holds);
+        });
     }
 
     /// Calls a new function that only reads a field, perhaps twice around a store.
