@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod attributes;
+mod marks;
 mod memory;
 mod modules;
 mod refusals;

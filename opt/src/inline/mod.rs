@@ -30,6 +30,8 @@ const LOOP_FACTOR: u32 = 3;
 const COLD_ALLOWANCE: u32 = 4;
 /// The same where no other copy of the body will be needed.
 const ONLY_CALL_ALLOWANCE: u32 = 2000;
+/// That is not for a body with more calls inlined, or a chain of such functions would be copied again at every link.
+const ONLY_CALL_INLINED: usize = 100;
 /// A call that runs this often for each entry to its function is in a loop.
 const HOT: f32 = 3.0;
 /// A caller may grow by this many instructions, and by [`GROWTH_FACTOR`] times its size.
@@ -152,7 +154,9 @@ impl Inliner {
                     Entry::Vacant(new) => new.insert(verify(body).map(|()| Survey::of(body))?),
                 };
                 let decision = callees.decide(&call);
-                let is_last = call.depth == 0 && callees.has_one_use(call.callee);
+                let is_last = call.depth == 0
+                    && callees.has_one_use(call.callee)
+                    && body.inlining.calls().len() <= ONLY_CALL_INLINED;
                 let (most, most_bytes) = match decision {
                     Inline::Always => (budget + FORCED_GROWTH, FORCED_FRAME_GROWTH),
                     _ => (budget, FRAME_GROWTH),

@@ -14,8 +14,10 @@ use tiedown_mir::{
 
 use super::{Aliasing, Reader};
 
-/// How many accesses, calls and edges one search may pass.
+/// How many accesses, calls and edges one search may pass, how many on average, and how many a function gets besides.
 const FUEL: u32 = 300;
+const AVERAGE_FUEL: u32 = 40;
+const FIRST_FUEL: u32 = 4000;
 /// How many loads may take the place of one, and how often they may run, as a share of how often it did.
 const MAX_ADDED: usize = 4;
 const MAX_SHARE: f32 = 0.7;
@@ -35,6 +37,8 @@ pub struct ForwardLoads {
     added: Vec<(Block, bool)>,
     replaced: Vec<(Inst, Replacement)>,
     ssa: Ssa,
+    /// What earlier searches have left over.
+    fuel: u32,
 }
 
 enum Replacement {
@@ -96,6 +100,7 @@ impl Pass for ForwardLoads {
         self.previous.reset(f.num_insts(), Inst::NONE);
         self.is_visited.reset(f.num_insts(), false);
         self.ssa.clear();
+        self.fuel = FIRST_FUEL;
         for &block in flow.cfg.rpo() {
             for &inst in f.insts(block) {
                 if f.opcode(inst) == Opcode::LOAD || f.may_write(inst) {
@@ -130,9 +135,16 @@ impl Pass for ForwardLoads {
 impl ForwardLoads {
     fn visit(&mut self, f: &mut MachineFunction, flow: &Flow, inst: Inst) {
         let Some(reader) = self.aliasing.reader(f, inst) else { return };
-        let invariant = Search { inst, reader: reader.unwritten(), is_invariant: true, fuel: FUEL };
-        let first = f[inst].flags.region.is_invariant().then(|| self.search(f, flow, invariant)).flatten();
-        let found = first.or_else(|| self.search(f, flow, Search { inst, reader, is_invariant: false, fuel: FUEL }));
+        let may_be_invariant = f[inst].flags.region.is_invariant();
+        let mut attempt = |reader, is_invariant| {
+            let available = self.fuel.saturating_add(AVERAGE_FUEL);
+            let mut search = Search { inst, reader, is_invariant, fuel: available.min(FUEL) };
+            let found = self.search(f, flow, &mut search);
+            self.fuel = available.saturating_sub(FUEL) + search.fuel;
+            found
+        };
+        let found =
+            may_be_invariant.then(|| attempt(reader.unwritten(), true)).flatten().or_else(|| attempt(reader, false));
         if let Some(Replacement::Value(value)) = found
             && f.type_of(value) == f.type_of(f.defs(inst)[0])
         {
@@ -141,11 +153,11 @@ impl ForwardLoads {
         self.replaced.extend(found.map(|found| (inst, found)));
     }
 
-    fn search(&mut self, f: &mut MachineFunction, flow: &Flow, mut search: Search) -> Option<Replacement> {
+    fn search(&mut self, f: &mut MachineFunction, flow: &Flow, search: &mut Search) -> Option<Replacement> {
         let (inst, home) = (search.inst, f[search.inst].block());
-        match self.scan(f, &mut search, home, self.previous[inst]) {
+        match self.scan(f, search, home, self.previous[inst]) {
             Found::Value(value) => return Some(Replacement::Value(value)),
-            Found::Nothing => self.explore(f, flow, &mut search)?,
+            Found::Nothing => self.explore(f, flow, search)?,
             _ => return None,
         }
         let ty = f.type_of(f.defs(inst)[0]);
@@ -163,7 +175,7 @@ impl ForwardLoads {
         let is_certain = !has_exit(f, f.insts(home).iter().rev().skip_while(|&&other| other != inst).skip(1));
         preds().try_for_each(|&pred| self.cover(f, flow, pred, is_certain))?;
         let cost: f32 = self.added.iter().map(|&(block, _)| flow.frequencies.block(block)).sum();
-        let is_right = |&(block, is_certain): &(Block, bool)| self.may_load_in(f, flow, &search, block, is_certain);
+        let is_right = |&(block, is_certain): &(Block, bool)| self.may_load_in(f, flow, search, block, is_certain);
         (cost <= MAX_SHARE * flow.frequencies.block(home) && self.added.iter().all(is_right)).then_some(())?;
 
         let variable = self.ssa.variable(ty, None);
