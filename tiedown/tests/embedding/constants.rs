@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tiedown::gc::{self, Compression};
 use tiedown::mir::builder::Call;
 
+use super::continuing::hot_path;
 use super::*;
 
 /// The first is what references are compressed from.
@@ -138,4 +139,18 @@ fn compressed_references_are_roots_in_registers_slots_and_arguments() {
             function.stack_maps()
         );
     }
+}
+
+#[test]
+fn decoding_folds_into_the_address() {
+    let text = "function @f(%o: ref, %heap: ptr) -> i64 {
+        %field:ref32 = load %o, 12
+        %next = decompress %field, %heap, 3
+        %v:i64 = load %next, 16
+        ret %v
+    }";
+    let lines = hot_path(OptLevel::O2, text);
+    assert!(lines.len() == 2 && lines[1].starts_with("mov rax, [rsi+") && lines[1].ends_with("*8+0x10]"), "{lines:?}");
+    assert_fails(load(&Jit::new().unwrap(), OptLevel::O2, text), "set_compression");
+    assert_fails(compressing_jit().0.set_compression(Compression { base: 0, shift: 3 }), "in another way");
 }

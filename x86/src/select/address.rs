@@ -81,6 +81,7 @@ impl Lower<'_, '_> {
     pub(super) fn address(&mut self, pointer: Operand, offset: Operand) -> Address {
         let mut address = Address { offset: offset.number().unwrap_or(0) as i32, ..Address::at(pointer) };
         self.fold_base(&mut address, Folding::Access);
+        address.index = self.compressed_index(address.index);
         self.settle(address)
     }
 

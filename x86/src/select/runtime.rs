@@ -1,6 +1,6 @@
 //! Faults that continue, patchable constants and compressed references.
 
-use tiedown_mir::{Inst, Opcode, Operand};
+use tiedown_mir::{Inst, Opcode, Operand, Scalar, Type};
 
 use super::Lower;
 use crate::table::{Op, Width::*};
@@ -35,5 +35,25 @@ impl Lower<'_, '_> {
     pub(super) fn patchable_const(&mut self, d: Operand, id: Operand) {
         let scalar = Operand::Imm(self.type_of(d).scalar() as i64);
         self.op(Op::MOV_PATCHED, self.width(d).wide(), &[d, id, scalar]);
+    }
+
+    /// An address's index as the register of the compressed reference whose bits it is, if it is that.
+    #[inline]
+    pub(super) fn compressed_index(&mut self, index: Operand) -> Operand {
+        if !self.cx.f.contains_type(Scalar::Ref32) {
+            return index;
+        }
+        let source = self.matching(index, Opcode::ZEXT).and_then(|(bits, _)| self.matching(bits, Opcode::BITCAST));
+        match source {
+            Some((compressed @ Operand::Reg(_), _))
+                if self.type_of(compressed) == Type::REF32 && self.bits(compressed) <= 32 =>
+            {
+                // Only a reference may share a register with another.
+                let whole = self.cx.temp(Type::REF);
+                self.alias(whole, compressed);
+                whole
+            }
+            _ => index,
+        }
     }
 }
