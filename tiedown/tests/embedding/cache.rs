@@ -98,19 +98,29 @@ fn a_function_binds_its_symbols_by_name() {
     });
 }
 
-#[test]
-#[ignore = "slow"]
-fn a_million_cycles_of_loading_and_unloading_hold_memory_flat() {
+fn memory_stays_flat(cycles: i64) {
     let body = || {
         let (module, jit, mut before) =
             (restore(&saved_module(OptLevel::O2), b"key", X86::host()).unwrap(), Jit::new().unwrap(), 0);
-        for cycle in 0..1_000_000 {
+        for cycle in 0..cycles {
             let loaded = jit.load_compiled(&module).unwrap();
             assert_eq!(call(&jit, loaded.find("test").unwrap(), cycle), 2 * cycle + 5);
             jit.unload(&loaded).unwrap();
-            before = if cycle == 10_000 { resident_bytes() } else { before };
+            before = if cycle == cycles / 10 { resident_bytes() } else { before };
         }
-        assert!(resident_bytes() < before + (256 << 10));
+        let after = resident_bytes();
+        assert!(after < before + (256 << 10), "from {before} to {after} bytes");
     };
     alone(|_| {}, body);
+}
+
+#[test]
+fn loading_and_unloading_hold_memory_flat() {
+    memory_stays_flat(20_000);
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_million_cycles_of_loading_and_unloading_hold_memory_flat() {
+    memory_stays_flat(1_000_000);
 }

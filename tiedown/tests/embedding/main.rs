@@ -134,11 +134,11 @@ fn alone(prepare: impl FnOnce(&mut Command), body: impl FnOnce()) {
     assert!(output.status.success() && returned, "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
 }
 
-/// The memory that this process is using.
+/// The memory that this process is using, apart from the pages of its files, which come in as any code first runs.
 fn resident_bytes() -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
+    let sizes = status.lines().filter_map(|line| line.strip_prefix("RssAnon:").or(line.strip_prefix("RssShmem:")));
+    sizes.map(|size| size.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10).sum()
 }
 
 /// Defines `symbol` as a function with this signature whose results are zero.
