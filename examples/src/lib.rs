@@ -36,6 +36,10 @@ use tiedown::OptLevel;
 struct Manual;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/runtime.md")]
+struct Runtime;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct Readme;
 
