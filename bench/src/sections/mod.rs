@@ -8,6 +8,7 @@ mod heap;
 mod hexagon;
 mod jit;
 mod pressure;
+mod runtime;
 mod scaling;
 mod shapes;
 mod top_tier;
@@ -44,6 +45,7 @@ pub const ALL: &[Section] = &[
     Section { name: "pressure", title: "Register pressure", run: pressure::run },
     Section { name: "hexagon", title: "Hexagon", run: hexagon::run },
     Section { name: "jit", title: "The JIT", run: jit::latency },
+    Section { name: "runtime", title: "Speculation, other stacks and the code cache", run: runtime::run },
     Section { name: "pebble", title: "The example language", run: jit::pebble },
     Section { name: "build", title: "Building the library", run: jit::build_times },
     Section { name: "gc", title: "Moving collection", run: gc::run },
