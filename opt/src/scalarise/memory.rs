@@ -18,12 +18,13 @@ impl Splitter<'_> {
         Ok(if accessed == ty { value } else { self.reinterpret(ty, value) })
     }
 
-    /// Makes a load that is only widened in the pieces that are, so that no shuffle comes between, if it is such a load.
-    pub(super) fn load_for_widening(&mut self, load: Inst, whole @ (.., flags): Access) -> bool {
+    /// If a load is only widened, makes it again in the pieces that are, so that no shuffle comes between. An idiom that
+    /// does without the widening takes the whole one. Whichever is not read is dead.
+    pub(super) fn load_for_widening(&mut self, load: Inst, whole @ (.., flags): Access) {
         let result = self.f.result(load);
         let (ty, wide) = (self.f.vregs[result].ty, self.tables.survey.only_widened(result));
         let step = wide.map(|wide| self.step(wide)).filter(|&step| step < self.step(ty) && !flags.is_pinned());
-        step.map(|step| self.tables.splits[result] = Some(self.load_pieces(ty, step, whole))).is_some()
+        self.tables.to_widen[result] = step.map(|step| self.load_pieces(ty, step, whole));
     }
 
     pub(super) fn store(&mut self, value: Operand, whole: Access) -> Result<()> {

@@ -42,6 +42,8 @@ pub struct Scalarise {
 #[derive(Default)]
 struct Tables {
     splits: Table<VReg, Option<Split>>,
+    /// Other pieces of some loads, for the conversions that read them.
+    to_widen: Table<VReg, Option<Split>>,
     /// The pieces of every split.
     pieces: Vec<Operand>,
     /// The phis, whose entries name whole vectors until every block has been visited.
@@ -72,6 +74,7 @@ impl Pass for Scalarise {
             tables.narrowing.run(f, &self.order);
         }
         tables.splits.reset(f.vregs.len(), None);
+        tables.to_widen.reset(f.vregs.len(), None);
         tables.pieces.clear();
         tables.phis.clear();
         tables.survey.compute(f, &self.order);
@@ -118,12 +121,10 @@ impl Splitter<'_> {
             (O::STORE, &[value, address, Operand::Imm(offset)]) => {
                 return self.store(value, (address, offset, data.flags));
             }
-            (O::LOAD, &[_, address, Operand::Imm(offset)])
-                if self.load_for_widening(inst, (address, offset, data.flags)) =>
-            {
-                return Ok(());
+            (O::LOAD, &[_, address, Operand::Imm(offset)]) => {
+                self.load_for_widening(inst, (address, offset, data.flags));
+                self.load(ty, (address, offset, data.flags))?
             }
-            (O::LOAD, &[_, address, Operand::Imm(offset)]) => self.load(ty, (address, offset, data.flags))?,
             (O::MASKED_LOAD, &[_, address, Operand::Imm(offset), mask]) => {
                 self.masked_access(ty, None, (address, offset, data.flags), mask)
             }
@@ -177,7 +178,11 @@ impl Splitter<'_> {
             }
             _ if ty.lane() == Type::I1 => self.logic(opcode, ty, uses),
             _ => {
-                let uses: ArrayVec<_, 3> = uses.iter().map(|&value| self.split_of(value)).collect();
+                let split = |&value: &Operand| {
+                    let cut = value.vreg().and_then(|vreg| *self.tables.to_widen.get(vreg)?);
+                    cut.unwrap_or_else(|| self.split_of(value))
+                };
+                let uses: ArrayVec<_, 3> = uses.iter().map(split).collect();
                 self.lanewise_with(opcode, ty, &uses, Operand::None, flags)
             }
         }

@@ -138,7 +138,8 @@ impl Emit<'_> {
         const LINE: u32 = 64;
         let likely_bytes = self.f.insts(block).len() as u32 * 9 / 2;
         let repeats = self.f.uses(self.f.terminator(block)).iter().any(|to| to.as_block() == Some(block));
-        if repeats && likely_bytes <= LINE {
+        let mut rows = self.f.insts(block).iter().filter_map(|&inst| self.f.opcode(inst).row());
+        if repeats && likely_bytes <= LINE && rows.any(|row| ROWS[row].is_vector()) {
             self.asm.align(self.code, LINE, 0, likely_bytes);
         }
     }

@@ -169,10 +169,14 @@ macro_rules! table_with_vectors {
 pub(super) use table_with_vectors;
 
 impl Row {
+    pub fn is_vector(&self) -> bool {
+        super::FAMILIES[self.op as usize].2.sizing == Sizing::Vector
+    }
+
     /// The same in the VEX encoding, if it is a legacy instruction on SSE registers.
     pub fn with_vex(&self) -> Option<Row> {
         let family = &super::FAMILIES[self.op as usize].2;
-        let is_sse = family.args.iter().any(Arg::is_xmm) && !self.vex && family.sizing != Sizing::Vector;
+        let is_sse = family.args.iter().any(Arg::is_xmm) && !self.vex && !self.is_vector();
         // These keep the rest of their destination, which VEX names as a source.
         let merges = family.args.iter().any(|arg| arg.role.contains(Role::TIED))
             || matches!(self.op, Op::SQRTS | Op::ROUNDS | Op::CVTSS2SD | Op::CVTSD2SS | Op::CVTSI2SS | Op::CVTSI2SD);
