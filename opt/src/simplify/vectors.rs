@@ -1,4 +1,4 @@
-//! Rules for operations that take or give vectors. Splitting has already followed lanes through shuffles.
+//! Rules for operations that take or give vectors. Following lanes through shuffles is left to splitting.
 
 use arrayvec::ArrayVec;
 use tiedown_mir::analysis::Epoch;
@@ -53,10 +53,11 @@ impl Simplifier<'_> {
             None => value,
         };
         let width = f.type_of(op.a).lanes() as usize;
+        let place = |index: Operand| Some((index.number()? as u64).min(width as u64 - 1) as usize);
         let lanes = (0..op.ty.lanes() as usize).map(|lane| match op.opcode {
             Opcode::BUILD_VECTOR => uses[lane].number(),
-            Opcode::EXTRACT_LANE => f.constant_lane(op.a, op.b.number()? as usize),
-            Opcode::INSERT_LANE => f.constant_lane(if op.c.number()? == lane as i64 { op.b } else { op.a }, lane),
+            Opcode::EXTRACT_LANE => f.constant_lane(op.a, place(op.b)?),
+            Opcode::INSERT_LANE => f.constant_lane(if place(op.c)? == lane { op.b } else { op.a }, lane),
             Opcode::SHUFFLE => {
                 let pick = uses[2 + lane].number()?.max(0) as usize;
                 f.constant_lane(uses[pick / width], pick % width)
