@@ -213,6 +213,9 @@ pub enum Cpu {
     V2,
     /// The x86-64-v3 level
     V3,
+    /// Armv8.1, which has atomic instructions
+    #[value(name = "armv8.1")]
+    Armv81,
     /// What this processor has
     #[value(alias = "native")]
     Host,

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use serde_json::json;
+use tiedown::aarch64;
 use tiedown::mir::{Linkage, MachineFunction, SymbolData, SymbolKind, Target};
 use tiedown::statepoint::Polls;
 use tiedown::x86::{Features, X86};
@@ -23,6 +24,7 @@ pub fn target(name: &str, cpu: Cpu) -> Result<Arc<dyn Target>, Failure> {
         (Cpu::V2, "x86_64") => Ok(Arc::new(X86::with_features(Features::V2))),
         (Cpu::V3, "x86_64") => Ok(Arc::new(X86::with_features(Features::V3))),
         (Cpu::Host, "x86_64") => Ok(Arc::new(X86::host())),
+        (Cpu::Armv81, "aarch64") => Ok(Arc::new(aarch64::AArch64::with_features(aarch64::Features::V8_1))),
         _ => Err(Failure::Usage(format!("--cpu does not apply to {name}"))),
     }
 }

@@ -27,8 +27,8 @@ pub struct Assigner {
     pub floats_used: usize,
     /// The end of the last place on the stack.
     pub stack_end: u32,
-    /// The low half of a split integer went to the stack, so the high half must.
-    follow_to_stack: bool,
+    /// How many values follow the last to the stack, as the rest of a split integer or of an aggregate.
+    following: u8,
 }
 
 impl Assigner {
@@ -41,7 +41,7 @@ impl Assigner {
     #[inline]
     fn new(abi: &'static Abi, ints: &'static [PReg], floats: &'static [PReg], stack_end: u32) -> Self {
         let word_bytes = abi.word.bytes(abi.word);
-        Assigner { abi, word_bytes, ints, floats, ints_used: 0, floats_used: 0, stack_end, follow_to_stack: false }
+        Assigner { abi, word_bytes, ints, floats, ints_used: 0, floats_used: 0, stack_end, following: 0 }
     }
 
     /// For the results of a call in `conv`. Those on the stack lie above its `stack_bytes` of arguments.
@@ -63,13 +63,30 @@ impl Assigner {
     #[inline]
     pub fn next(&mut self, ty: Type, passing: Passing) -> Place {
         let (bytes, word) = (ty.bytes(self.abi.word), self.word_bytes);
-        if let Passing::ByVal { size, align } = passing {
-            return self.take(size.max(8), align, self.abi.by_value_align);
+        let in_floats = (ty.is_float() || ty.is_vector()) && !self.floats.is_empty();
+        match passing {
+            _ if self.following > 0 => {
+                self.following -= 1;
+                return self.take(bytes, 1, 1);
+            }
+            Passing::Value | Passing::Extended(_) => {}
+            Passing::ByVal { size, align } => return self.take(size.max(8), align, self.abi.by_value_align),
+            Passing::ResultAddress if let Some(reg) = self.abi.result_address => return Place::Reg(reg),
+            Passing::Split if self.abi.aligns_halves => self.ints_used = self.ints_used.next_multiple_of(2),
+            Passing::Members { count, align } => {
+                let (used, all) = if in_floats {
+                    (&mut self.floats_used, self.floats.len())
+                } else {
+                    (&mut self.ints_used, self.ints.len())
+                };
+                if *used + usize::from(count) > all {
+                    (*used, self.following) = (all, count.saturating_sub(1));
+                    return self.take(bytes, u32::from(align).max(word).min(self.abi.stack_align), 1);
+                }
+            }
+            Passing::ResultAddress | Passing::Split => {}
         }
-        if std::mem::take(&mut self.follow_to_stack) {
-            return self.on_stack(bytes, 1);
-        }
-        if (ty.is_float() || ty.is_vector()) && !self.floats.is_empty() {
+        if in_floats {
             let Some(&reg) = self.floats.get(self.floats_used) else { return self.on_stack(bytes, bytes) };
             self.floats_used += 1;
             return Place::Reg(reg);
@@ -77,7 +94,7 @@ impl Assigner {
         let (words, first) = if bytes <= word { (1, self.ints_used) } else { (2, self.ints_used.next_multiple_of(2)) };
         let together = if passing == Passing::Split { 2 } else { 1 };
         if first + words * together > self.ints.len() {
-            self.follow_to_stack = passing == Passing::Split;
+            self.following = u8::from(passing == Passing::Split);
             if !self.abi.back_fills {
                 self.ints_used = self.ints.len();
             }
@@ -109,4 +126,9 @@ impl Assigner {
 /// The bytes of a function's named stack arguments, padded: what it pops if its convention says so.
 pub fn incoming_bytes(target: &dyn Target, signature: &Signature) -> u32 {
     Assigner::after_parameters(target, signature).stack_bytes()
+}
+
+/// The bytes of its arguments that a function pops.
+pub fn popped_bytes(target: &dyn Target, signature: &Signature) -> u32 {
+    if target.convention(signature.conv).callee_pops { incoming_bytes(target, signature) } else { 0 }
 }

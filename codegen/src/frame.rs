@@ -10,15 +10,14 @@ use tiedown_mir::code::Frame;
 use tiedown_mir::entities::EntityRef;
 use tiedown_mir::target::Abi;
 use tiedown_mir::{
-    Error, Inst, MachineFunction, Opcode, Operand, PReg, Passing, RegSet, Result, Role, StackKind, Target, Traits,
+    Block, CallSite, Error, Inst, MachineFunction, Opcode, Operand, PReg, Passing, RegSet, Result, Role, StackKind,
+    Target, Traits,
 };
 
-use crate::arguments::{Assigner, Place, incoming_bytes};
+use crate::arguments::{Assigner, Place, popped_bytes};
 
 /// The largest frame, in bytes.
 const MAX_FRAME: u64 = 1 << 30;
-/// No convention preserves more of a register.
-const MOST_PRESERVED_BYTES: u64 = 16;
 
 /// How a target's prologue differs from the plainest one.
 #[derive(Clone, Copy, Debug, Default)]
@@ -66,6 +65,12 @@ pub fn reserved(f: &MachineFunction, abi: &Abi) -> RegSet {
 /// The registers that `inst` destroys without naming them. For a call these include the registers of its results.
 #[inline]
 pub fn clobbers(f: &MachineFunction, target: &dyn Target, inst: Inst) -> RegSet {
+    destroyed(f, target, inst, if f.wide_vectors { u8::MAX } else { 0 })
+}
+
+/// The same, for values that fill `bytes` of a float register.
+#[inline]
+fn destroyed(f: &MachineFunction, target: &dyn Target, inst: Inst, bytes: u8) -> RegSet {
     match (f.opcode(inst), f.uses(inst)) {
         (Opcode::CALL | Opcode::INVOKE, [Operand::Site(site), ..]) => {
             let all = target.registers().banks.iter().fold(RegSet::EMPTY, |all, bank| all | bank.members);
@@ -76,11 +81,13 @@ pub fn clobbers(f: &MachineFunction, target: &dyn Target, inst: Inst) -> RegSet 
             let hidden = if f.sites[*site].gc_transition { target.allocatable(f) } else { RegSet::EMPTY };
             let kept = if hidden.is_empty() { kept } else { kept | frame_registers(f, abi) };
             let mut preserved = target.convention(f.sites[*site].conv).preserved - hidden;
+            let mut whole = target.convention(f.sites[*site].conv).preserved_bytes >= bytes;
             if f.opcode(inst) == Opcode::INVOKE {
                 // An unwinder restores no more than C preserves.
                 preserved = preserved & target.convention(tiedown_mir::Conv::C).preserved;
+                whole &= target.convention(tiedown_mir::Conv::C).preserved_bytes >= bytes;
             }
-            if f.wide_vectors {
+            if !whole {
                 preserved = preserved & target.registers().banks[0].members;
             }
             all - preserved - kept
@@ -101,7 +108,7 @@ fn written(f: &MachineFunction, target: &dyn Target) -> (RegSet, bool) {
             } else if let Some((site, _)) = f.callee(inst) {
                 let kind = (opcode, site.conv, site.gc_transition);
                 if last_call.replace(kind) != Some(kind) {
-                    changed |= clobbers(f, target, inst);
+                    changed |= destroyed(f, target, inst, target.convention(f.signature.conv).preserved_bytes);
                 }
                 kept = Role::TIED;
             }
@@ -137,8 +144,31 @@ pub fn to_preserve(f: &MachineFunction, target: &dyn Target) -> RegSet {
 /// CFA, or, where callees pop, to where they end with the function's own arguments.
 pub fn emitter_makes_epilogue(f: &MachineFunction, target: &dyn Target, inst: Inst) -> bool {
     let (Opcode::TAIL_CALL, [Operand::Site(site), ..]) = (f.opcode(inst), f.uses(inst)) else { return false };
-    let pops = target.convention(f.signature.conv).callee_pops;
-    f.sites[*site].stack_bytes > 0 || (pops && incoming_bytes(target, &f.signature) > 0)
+    f.sites[*site].stack_bytes > 0 || popped_bytes(target, &f.signature) > 0
+}
+
+/// Lists the pads of invokes whose callees pop, in order, each with the most that is popped if the stack
+/// pointer cannot be computed afresh, because of the target's `alloca`.
+pub fn find_unsettled_pads(
+    f: &MachineFunction,
+    target: &dyn Target,
+    alloca: Opcode,
+    pads: &mut Vec<(Block, Option<u32>)>,
+) {
+    pads.clear();
+    let pops = |site: &CallSite| target.convention(site.conv).callee_pops;
+    if f.frame_pointer && f.sites.values().any(pops) {
+        let mut insts = f.layout.iter().flat_map(|&block| f.insts(block));
+        let allocates = insts.any(|&inst| f.opcode(inst) == alloca);
+        for call in f.layout.iter().filter_map(|&block| f.call_parts(f.terminator(block))) {
+            let site = &f.sites[call.site];
+            pads.extend(
+                call.successors.filter(|_| pops(site)).map(|(_, pad)| (pad, allocates.then_some(site.stack_bytes))),
+            );
+        }
+        pads.sort_unstable_by_key(|&(pad, popped)| (pad, Reverse(popped)));
+        pads.dedup_by_key(|(pad, _)| *pad);
+    }
 }
 
 /// Lays out the frame of an allocated function. The saved registers are listed from the highest address down, with
@@ -181,10 +211,9 @@ pub fn lay_out_frame(f: &MachineFunction, target: &dyn Target, style: FrameStyle
     }
     let saved_pinned = pinned_to_save(f, target);
     for (index, bank) in file.banks.iter().enumerate() {
-        let widest =
-            file.classes.iter().filter(|class| usize::from(class.bank.0) == index).map(|class| class.bits).max();
         let regs = (saved & bank.members).iter().chain((saved_pinned & bank.members).iter());
-        let bytes = u64::from(widest.unwrap_or(0) / 8).clamp(word, MOST_PRESERVED_BYTES);
+        let bytes =
+            if index == 0 { word } else { word.max(target.convention(f.signature.conv).preserved_bytes.into()) };
         regs.for_each(|reg| save(&mut top, reg, bytes));
     }
 

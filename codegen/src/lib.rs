@@ -12,16 +12,22 @@ mod compiled;
 mod finish;
 mod frame;
 mod interface;
+pub mod listing;
 pub mod maps;
+mod rows;
 mod select;
 #[cfg(feature = "serde")]
 pub mod stored;
 pub mod unwind;
 
-pub use arguments::{Assigner, Place, incoming_bytes};
+pub use arguments::{Assigner, Place, incoming_bytes, popped_bytes};
 pub use assembler::{Assembler, Encoding, Fixup, Mark, Relaxable};
 pub use compiled::{Compiled, CompiledModule, Compiler, Image, check_module};
 pub use finish::{Emitted, Finisher};
-pub use frame::{FrameStyle, clobbers, emitter_makes_epilogue, lay_out_frame, pinned_to_save, reserved, to_preserve};
+pub use frame::{
+    FrameStyle, clobbers, emitter_makes_epilogue, find_unsettled_pads, lay_out_frame, pinned_to_save, reserved,
+    to_preserve,
+};
 pub use interface::{DirectCall, Interface};
-pub use select::{Rules, Select, Selector, Unnamed};
+pub use rows::RowText;
+pub use select::{Rules, Select, Selector, Survey, Unnamed, Usage, Zeros, unsigned};

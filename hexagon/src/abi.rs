@@ -13,14 +13,17 @@ pub(crate) static ABI: Abi = Abi {
     base_pointer: r(24),
     pinned: &[r(27), r(26), r(25)],
     exception: [r(0), r(1)],
+    result_address: None,
     stack_align: 8,
     back_fills: false,
+    aligns_halves: false,
     extends_results: true,
     by_value_align: 1,
     return_column: LR.0 as u16,
     return_address_bytes: 0,
     elf_machine: 164,
     elf_flags: 0x67,
+    mapping_symbols: None,
     pointer_reloc: reloc::R_HEX_32,
     relative_reloc: reloc::R_HEX_32_PCREL,
 };
@@ -35,6 +38,7 @@ const C: Convention = Convention {
     int_results: ARGUMENTS,
     float_results: &[],
     preserved: with_pairs(16, 27),
+    preserved_bytes: 0,
     callee_pops: false,
 };
 

@@ -49,7 +49,7 @@ pub fn read(text: &str) -> Result<Module> {
     Reader::read(text, None)
 }
 
-/// Reads a module for `target`, which is `x86_64` or `hexagon`. It is an error if the triple names another.
+/// Reads a module for `target`, which is `x86_64`, `aarch64` or `hexagon`. It is an error if the triple names another.
 pub fn read_for(text: &str, target: &str) -> Result<Module> {
     let wanted =
         Target::from_name(target).ok_or_else(|| Error::unsupported(format!("there is no target `{target}`")))?;

@@ -9,23 +9,22 @@ use crate::outline::Outline;
 pub enum Target {
     X86,
     Hexagon,
+    AArch64,
 }
 
 /// How the parts of a triple start for which LLVM leaves ELF, System V calls or pointers of the full width.
 #[rustfmt::skip]
-const OTHER_SYSTEMS: [&str; 16] = [
+const OTHER_SYSTEMS: [&str; 17] = [
     "apple", "coff", "cygwin", "darwin", "gnux32", "ios", "macho", "macos", "mingw", "muslx32", "nacl", "tvos", "uefi",
-    "watchos", "win32", "windows",
+    "watchos", "win32", "windows", "gnu_ilp32",
 ];
 
-/// The integer registers that C passes arguments in, on both targets.
-pub const ARGUMENT_WORDS: u32 = 6;
-/// The vector registers that C passes arguments in on x86-64.
+/// The vector registers that C passes arguments in on x86-64 and AArch64.
 pub const ARGUMENT_VECTORS: usize = 8;
 
 impl Target {
     pub fn from_name(name: &str) -> Option<Target> {
-        [Target::X86, Target::Hexagon].into_iter().find(|target| target.name() == name)
+        [Target::X86, Target::Hexagon, Target::AArch64].into_iter().find(|target| target.name() == name)
     }
 
     pub fn choose(outline: &Outline<'_>, wanted: Option<Target>) -> Result<Target> {
@@ -34,10 +33,14 @@ impl Target {
         };
         let triple = String::from_utf8_lossy(token.name);
         let other_abi = triple.split('-').any(|part| OTHER_SYSTEMS.iter().any(|system| part.starts_with(system)));
-        let processor = triple.split('-').next().map(|name| if name == "amd64" { "x86_64" } else { name });
+        let processor = triple.split('-').next().map(|name| match name {
+            "amd64" => "x86_64",
+            "arm64" => "aarch64",
+            _ => name,
+        });
         match (processor.and_then(Target::from_name).filter(|_| !other_abi), wanted) {
             (None, _) => Err(token.error(format_args!(
-                "this IR is for another target, `{triple}`; the targets are x86_64 and hexagon, with ELF and System V calls"
+                "this IR is for another target, `{triple}`; the targets are x86_64, aarch64 and hexagon, with ELF and System V calls"
             ))),
             (Some(named), Some(wanted)) if named != wanted => {
                 Err(token.error(format_args!("this IR is for another target, `{triple}`, not for {}", wanted.name())))
@@ -56,7 +59,7 @@ impl Target {
     /// That alone has changed between versions of LLVM.
     pub fn check_layout(self, layout: Option<Lexer<'_>>) -> Result<u32> {
         let Some(token) = layout.filter(|layout| !layout.name.is_empty()) else {
-            return Ok(if self == Target::X86 { 16 } else { 8 });
+            return Ok(if self == Target::Hexagon { 8 } else { 16 });
         };
         let (mut widest, word) = (8, Some(u64::from(self.word_bits())));
         for entry in token.name.split(|&byte| byte == b'-') {
@@ -92,13 +95,14 @@ impl Target {
         match self {
             Target::X86 => "x86_64",
             Target::Hexagon => "hexagon",
+            Target::AArch64 => "aarch64",
         }
     }
 
     #[inline]
     pub fn word(self) -> Type {
         match self {
-            Target::X86 => Type::I64,
+            Target::X86 | Target::AArch64 => Type::I64,
             Target::Hexagon => Type::I32,
         }
     }
@@ -121,31 +125,43 @@ impl Target {
         match self {
             Target::X86 => 24,
             Target::Hexagon => 12,
+            Target::AArch64 => 32,
         }
     }
 
     /// Whether one instruction can load or store this many bytes.
     pub fn has_access(self, bytes: u32, align: u32) -> bool {
-        bytes.is_power_of_two() && bytes <= self.word_bits() / 4 && (self == Target::X86 || align >= bytes)
+        bytes.is_power_of_two() && bytes <= self.word_bits() / 4 && (self != Target::Hexagon || align >= bytes)
+    }
+
+    /// The integer registers that C passes arguments in.
+    pub fn argument_words(self) -> u32 {
+        if self == Target::AArch64 { 8 } else { 6 }
+    }
+
+    /// How the address of a result in memory is passed.
+    pub fn result_address(self) -> Passing {
+        if self == Target::AArch64 { Passing::ResultAddress } else { Passing::Value }
     }
 
     /// How many integer registers these would take or skip, if there were no end of them.
     pub fn words_taken(self, params: &[Param]) -> u32 {
-        let in_registers = params.iter().filter(|param| param.passing == Passing::Value);
+        let in_registers =
+            params.iter().filter(|param| matches!(param.passing, Passing::Value | Passing::Members { .. }));
         in_registers.fold(0, |words, param| {
             let size = param.ty.bytes(self.word()).div_ceil(self.word_bits() / 8);
             match self {
-                Target::X86 if param.ty.is_float() || param.ty.is_vector() => words,
+                Target::X86 | Target::AArch64 if param.ty.is_float() || param.ty.is_vector() => words,
                 Target::X86 => words + size,
-                Target::Hexagon => words.next_multiple_of(size.min(2)) + size,
+                Target::Hexagon | Target::AArch64 => words.next_multiple_of(size.min(2)) + size,
             }
         })
     }
 
     /// Whether C certainly passes all of these in registers.
     pub fn fits_registers(self, params: &[Param]) -> bool {
-        params.iter().all(|param| param.passing == Passing::Value && !param.ty.is_vector())
-            && self.words_taken(params) <= ARGUMENT_WORDS
+        params.iter().all(|param| !matches!(param.passing, Passing::ByVal { .. }) && !param.ty.is_vector())
+            && self.words_taken(params) <= self.argument_words()
             && params.iter().filter(|param| param.ty.is_float()).count() <= ARGUMENT_VECTORS
     }
 }

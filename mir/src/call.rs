@@ -59,6 +59,17 @@ pub enum Passing {
     },
     /// The low half of an integer that legalising split; the next argument is the high half. The two travel together.
     Split,
+    /// The `ptr` to the memory in which C returns a struct. AArch64 has a register for it; elsewhere it must be the
+    /// first argument.
+    ResultAddress,
+    /// The first of `count` arguments of one type that are the members of a struct, as AArch64 passes a small one.
+    /// Either all go in registers, or all lie packed on the stack and no later argument takes a register of their kind.
+    Members {
+        /// At least one.
+        count: u8,
+        /// The struct's alignment in bytes, a power of two.
+        align: u8,
+    },
 }
 
 /// A parameter of a function.

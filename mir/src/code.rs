@@ -13,7 +13,7 @@ pub enum Via {
     Call,
     /// A pointer-sized table entry that holds the symbol's address.
     Table,
-    /// The two words that `__tls_get_addr` takes.
+    /// The two words that `__tls_get_addr` takes, or a TLS descriptor.
     Thread,
 }
 
@@ -213,6 +213,14 @@ impl Code {
             }
         }
         row
+    }
+
+    /// Says that what is appended from now on comes from `pos`.
+    #[inline]
+    pub fn note_position(&mut self, pos: SourcePos) {
+        let offset = self.bytes.len() as u32;
+        self.positions.pop_if(|last| last.0 == offset);
+        self.positions.push((offset, pos));
     }
 
     /// Empties it, keeping the buffers.

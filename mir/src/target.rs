@@ -3,7 +3,7 @@
 use crate::code::Reloc;
 use crate::{
     Code, Conv, Inst, InstDesc, Libcall, MachineFunction, Opcode, OptLevel, PReg, Pass, PassContext, RegClass, RegSet,
-    RegisterFile, Result, Symbols, Type,
+    RegisterFile, Result, RmwOp, Symbols, Type,
 };
 
 /// Where one calling convention puts things.
@@ -20,6 +20,8 @@ pub struct Convention {
     /// What the callee preserves, apart from its results. A pair is here if both of its halves are. Every convention
     /// preserves the frame pointer.
     pub preserved: RegSet,
+    /// How many low bytes it preserves of each float or vector register among those.
+    pub preserved_bytes: u8,
     /// Whether the callee pops its stack arguments.
     pub callee_pops: bool,
 }
@@ -39,10 +41,14 @@ pub struct Abi {
     pub pinned: &'static [PReg],
     /// Where a landing pad finds the exception and the selector.
     pub exception: [PReg; 2],
+    /// Where a [`ResultAddress`](crate::Passing::ResultAddress) goes, unless it is an argument like any other.
+    pub result_address: Option<PReg>,
     /// The alignment of the stack pointer at a call.
     pub stack_align: u32,
     /// Whether a later argument may take a register that an earlier one, sent to the stack, left free.
     pub back_fills: bool,
+    /// Whether a [`Split`](crate::Passing::Split) integer starts in an even register.
+    pub aligns_halves: bool,
     /// Whether native callers rely on an `i8` or `i16` result being extended.
     pub extends_results: bool,
     /// The least alignment of a by-value argument on the stack. Its size is padded to this, and is at least 8.
@@ -55,6 +61,8 @@ pub struct Abi {
     pub elf_machine: u16,
     /// `e_flags` in ELF.
     pub elf_flags: u32,
+    /// The ELF symbols that mark the start of instructions, and of data among them.
+    pub mapping_symbols: Option<[&'static str; 2]>,
     /// The ELF relocation type of a pointer in data.
     pub pointer_reloc: u32,
     /// The ELF relocation type of a 32-bit pc-relative address in data.
@@ -167,6 +175,11 @@ pub trait Target: Send + Sync {
     /// What legalising does with `opcode`. `ty` is the type of its result, or of its first use if it has none or is a
     /// comparison; `from` is the type of its first use, or `ty`. Both have a class.
     fn legality(&self, opcode: Opcode, ty: Type, from: Type) -> Legality;
+
+    /// Whether selection takes this `atomic_rmw`. If not, legalising makes it a loop around `cmpxchg`.
+    fn updates_atomically(&self, update: RmwOp) -> bool {
+        matches!(update, RmwOp::Xchg | RmwOp::Add | RmwOp::Sub)
+    }
 
     /// Whether a load or store may have less than its natural alignment. If not, legalising splits it.
     fn allows_misaligned(&self) -> bool;

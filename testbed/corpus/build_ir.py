@@ -39,11 +39,14 @@ class Variant:
     flags: str
     passes: str = ""
     hexagon: bool = False
+    aarch64: bool = False
 
 
 VARIANTS = {
     "x86_64": Variant(SCALAR),
     "hexagon": Variant(SCALAR, hexagon=True),
+    "aarch64": Variant(SCALAR, aarch64=True),
+    "aarch64-vectorised": Variant("-O3", aarch64=True),
     # What a simple front end hands a backend: SSA form, and no other optimising.
     "unoptimised": Variant("-O0 -Xclang -disable-O0-optnone", passes="sroa"),
     # What clang hands its optimiser.
@@ -104,6 +107,9 @@ def crate_root(name: str, version: str, scratch: Path) -> Path:
 
 def build(program: Program, variant: Variant, llvm: str, out: Path) -> None:
     compiler = [str(HERE.parent / "hexagon/cc")] if variant.hexagon else [f"clang-{llvm}", "-w"]
+    if variant.aarch64:
+        # Without the macro, no library reaches for NEON's intrinsics.
+        compiler = [str(HERE.parent / "aarch64/cc"), "-U__ARM_NEON"]
     with tempfile.TemporaryDirectory(dir=out.parent) as name:
         scratch = Path(name)
         folder = crate_root(program.crate, program.version, scratch) / program.folder if program.crate else DRIVERS

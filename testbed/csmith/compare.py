@@ -16,6 +16,7 @@ import tempfile
 from pathlib import Path
 
 HEXAGON = Path(__file__).resolve().parent.parent / "hexagon"
+AARCH64 = HEXAGON.parent / "aarch64"
 RAW = ["-O2", "-Xclang", "-disable-llvm-passes"]
 LEVELS = [["-O0"], ["-O1"], ["-O2"], ["-O3"], ["-Os"], RAW, RAW]
 TIERS = ["0", "2", "3"]
@@ -36,14 +37,18 @@ def link_and_run(target: str, folder: Path, seconds: int = PATIENCE_SECONDS) -> 
     if target == "hexagon":
         output(["ld.lld-19", "-static", "program.o", "runtime.o", "-o", "program"], folder)
         return output([os.environ.get("QEMU_HEXAGON", "qemu-hexagon"), "./program"], folder, seconds)
+    if target == "aarch64":
+        output([AARCH64 / "cc", "program.o", "-o", "program"], folder)
+        return output([AARCH64 / "run", "./program"], folder, seconds)
     output(["cc", "program.o", "-o", "program"], folder)
     return output(["./program"], folder, seconds)
 
 
 def judge(seed: int, args: argparse.Namespace, folder: Path) -> str:
     """What became of one seed: `agreed`, `unfinished by LLVM`, or what went wrong."""
-    clang: Command = [HEXAGON / "cc"] if args.target == "hexagon" else [f"clang-{args.llvm}", "-w"]
     level = RAW if args.raw else LEVELS[seed % len(LEVELS)]
+    cross: dict[str, Command] = {"hexagon": [HEXAGON / "cc"], "aarch64": [AARCH64 / "cc"]}
+    clang = cross.get(args.target, [f"clang-{args.llvm}", "-w"])
     output(["csmith", "--seed", str(seed), "--output", "program.c"], folder)
     output([*clang, *level, "-I/usr/include/csmith", "-S", "-emit-llvm", "program.c", "-o", "program.ll"], folder)
     # clang turns some endless loops into `unreachable`, which its own code would run past.
@@ -72,7 +77,7 @@ def judge(seed: int, args: argparse.Namespace, folder: Path) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tiedown", type=lambda path: Path(path).resolve(), help="the tiedown binary")
-    parser.add_argument("--target", choices=["x86_64", "hexagon"], default="x86_64")
+    parser.add_argument("--target", choices=["x86_64", "hexagon", "aarch64"], default="x86_64")
     parser.add_argument("--first", type=int, default=1, help="the first seed")
     parser.add_argument("--count", type=int, default=100, help="how many programs to compare")
     parser.add_argument("--tiers", nargs="+", choices=TIERS, default=TIERS, help="which of Tiedown's to try")

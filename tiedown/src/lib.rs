@@ -38,7 +38,7 @@
 //! | Parse or interpret MIR | `mir::text` and `mir::interpret`, with the feature `tools` |
 //! | Read LLVM IR | `llvm`, with the feature `llvm` |
 //!
-//! The other features are the targets `x86` and `hexagon`, `asm` for listings, `parallel` for [`Batch`], `gdb`, and
+//! The other features are the targets `x86`, `aarch64` and `hexagon`, `asm` for listings, `parallel` for [`Batch`], `gdb`, and
 //! `full` for all of them.
 #![forbid(unsafe_code)]
 
@@ -102,6 +102,12 @@ pub mod x86 {
     pub use tiedown_x86::{Features, X86, registers, reloc};
 }
 
+/// The AArch64 target.
+#[cfg(feature = "aarch64")]
+pub mod aarch64 {
+    pub use tiedown_aarch64::{AArch64, Features, registers, reloc};
+}
+
 /// The Hexagon target.
 #[cfg(feature = "hexagon")]
 pub mod hexagon {
@@ -114,6 +120,8 @@ pub const TARGETS: &[&str] = &[
     "x86_64",
     #[cfg(feature = "hexagon")]
     "hexagon",
+    #[cfg(feature = "aarch64")]
+    "aarch64",
 ];
 
 /// The target with this name, using no optional instruction set.
@@ -123,6 +131,8 @@ pub fn target(name: &str) -> Result<Arc<dyn mir::Target>> {
         "x86_64" => Ok(Arc::new(x86::X86::baseline())),
         #[cfg(feature = "hexagon")]
         "hexagon" => Ok(Arc::new(hexagon::Hexagon)),
+        #[cfg(feature = "aarch64")]
+        "aarch64" => Ok(Arc::new(aarch64::AArch64::baseline())),
         _ => {
             Err(Error::unsupported(format!("there is no target named {name:?}; this build has {}", TARGETS.join(", "))))
         }

@@ -28,14 +28,17 @@ pub(crate) static ABI: Abi = Abi {
     base_pointer: RBX,
     pinned: &[R15, R14, R13],
     exception: [RAX, RDX],
+    result_address: None,
     stack_align: 16,
     back_fills: true,
+    aligns_halves: false,
     extends_results: false,
     by_value_align: 8,
     return_column: 16,
     return_address_bytes: 8,
     elf_machine: 62,
     elf_flags: 0,
+    mapping_symbols: None,
     pointer_reloc: reloc::ABSOLUTE,
     relative_reloc: reloc::PC32,
 };
@@ -47,6 +50,7 @@ pub(crate) const C: Convention = Convention {
     int_results: &[RAX, RDX, RCX, RSI, RDI, R8],
     float_results: &[XMM0, XMM1, XMM2, XMM3],
     preserved: RegSet::of(&[RBX, RBP, R12, R13, R14, R15]),
+    preserved_bytes: 16,
     callee_pops: false,
 };
 

@@ -1,33 +1,11 @@
 //! Assembly listings, decoded from the finished bytes so that they show what will run.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
-
 use tiedown_codegen::Assembler;
+use tiedown_codegen::listing::Names;
 use tiedown_mir::{Code, MachineFunction, Symbols};
 
-/// The names of offsets in the function.
-type Names = BTreeMap<u32, String>;
-
 pub(crate) fn listing(f: &MachineFunction, code: &Code, symbols: &Symbols, assembler: &Assembler) -> String {
-    let blocks =
-        f.layout.iter().skip(1).filter_map(|&block| Some((assembler.offset(block.into())?, format!(".{block}"))));
-    let mut names: Names = blocks.collect();
-    let lines = instructions(code, symbols, &mut names);
-    let mut text = format!("{}:\n", f.name);
-    let mut line = |offset: u32, content: &str| {
-        let label = names.get(&offset).map(|name| format!("{name}:\n")).unwrap_or_default();
-        let trap = code.traps.binary_search_by_key(&offset, |trap| trap.0);
-        let note = trap.map(|found| format!("  # trap {}", code.traps[found].1)).unwrap_or_default();
-        let _ = writeln!(text, "{label}    {content}{note}");
-    };
-    lines.iter().for_each(|(offset, content)| line(*offset, content));
-    // Constants and tables are whole 32-bit words, after any padding.
-    let start = code.text_len.next_multiple_of(4);
-    for (offset, word) in (start..).step_by(4).zip(code.bytes.get(start as usize..).unwrap_or(&[]).as_chunks().0) {
-        line(offset, &format!(".long {:#010x}", u32::from_le_bytes(*word)));
-    }
-    text
+    tiedown_codegen::listing::listing(f, code, assembler, "#", |names| instructions(code, symbols, names))
 }
 
 /// Without the disassembler, the bytes between labels.

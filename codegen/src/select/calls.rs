@@ -277,24 +277,30 @@ impl Selector<'_> {
             from = self.compute(rules, Opcode::BITCAST, Type::PTR, &[from])?;
         }
         if !self.f.type_of(to).is_ref() {
-            self.resize(to, from);
+            self.alias(to, from);
             return Ok(());
         }
         let address = self.temp(Type::PTR);
-        self.resize(address.with_role(Role::DEF), from);
+        self.alias(address.with_role(Role::DEF), from);
         self.generic(rules, Opcode::BITCAST, &[to, address], Flags::NONE)
     }
 
     /// Defines `to` as the register that holds `from`, whatever their widths.
-    fn resize(&mut self, to: Operand, from: Operand) {
+    pub fn alias(&mut self, to: Operand, from: Operand) {
+        let is_resized = self.f.type_of(to) != self.f.type_of(from);
+        let from = if is_resized { self.in_register(from) } else { from };
         let bits = |value: Operand| {
             value.vreg().and_then(|vreg| self.f.vregs[vreg].class).map_or(0, |class| self.file.class(class).bits)
         };
         let (to_bits, from_bits) = (bits(to), bits(from));
         match (self.part(0, to_bits.min(from_bits)), from.vreg()) {
             (Some(sub), Some(vreg)) if to_bits < from_bits => self.copy(to, Operand::part(vreg, sub)),
-            (Some(sub), _) if to_bits > from_bits => {
-                self.push(Opcode::REG_SEQUENCE, &[to, from, Operand::Sub(sub)], Flags::NONE);
+            (Some(sub), Some(_)) if to_bits > from_bits => {
+                self.push(
+                    Opcode::REG_SEQUENCE,
+                    &[to.plain().with_role(Role::DEF), from, Operand::Sub(sub)],
+                    Flags::NONE,
+                );
             }
             _ => self.copy(to, from),
         }

@@ -8,7 +8,11 @@ mod bulk;
 mod calls;
 mod faults;
 mod fit;
+mod idioms;
 mod narrow;
+mod stores;
+mod survey;
+mod zeros;
 
 use arrayvec::ArrayVec;
 use tiedown_mir::analysis::{Epoch, Epochs};
@@ -21,6 +25,8 @@ use tiedown_mir::{
 
 use calls::CallState;
 pub use calls::Unnamed;
+pub use survey::{Survey, Usage};
+pub use zeros::{Zeros, unsigned};
 
 /// A target's patterns.
 pub trait Rules {

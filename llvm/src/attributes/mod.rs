@@ -11,6 +11,7 @@ use tiedown_mir::limits::MAX_ALIGN;
 
 use crate::Reader;
 use crate::lexer::Kind;
+use crate::target::Target;
 use crate::types::{Ty, is_type_word};
 
 /// What fills the register above a narrow integer.
@@ -31,6 +32,8 @@ pub struct ValueAttributes {
     pub noalias: bool,
     /// Zero if none is given.
     pub align: u32,
+    /// The same on the stack.
+    pub stack_align: u32,
     pub byval: Option<Ty>,
     /// What a statepoint's callee returns, and its number of named parameters if it is variadic.
     pub callee: Option<(Ty, Option<u32>)>,
@@ -38,7 +41,7 @@ pub struct ValueAttributes {
 
 impl ValueAttributes {
     pub fn changes_call(self) -> bool {
-        self.extension != Extension::Any || self.sret || self.byval.is_some()
+        self.extension != Extension::Any || self.sret || self.byval.is_some() || self.stack_align != 0
     }
 }
 
@@ -133,6 +136,12 @@ impl<'a> Reader<'a> {
                 // This is only a promise, so a smaller one is as true.
                 attributes.align = 1 << self.lex.count()?.trailing_zeros().min(MAX_ALIGN.ilog2());
                 return if bracketed { self.lex.expect(b')') } else { Ok(()) };
+            }
+            b"alignstack" if self.target == Target::AArch64 => {
+                self.lex.advance();
+                self.lex.expect(b'(')?;
+                attributes.stack_align = 1 << self.lex.count()?.trailing_zeros().min(MAX_ALIGN.ilog2());
+                return self.lex.expect(b')');
             }
             word @ (b"byval" | b"elementtype") => {
                 self.lex.advance();

@@ -1,7 +1,7 @@
 //! What each attribute, convention, target feature and module flag of LLVM 15 to 22 means to a backend.
 //!
 //! A hint promises something that Tiedown does not rely on, or only steers LLVM's optimiser. A string that is not here
-//! is one too: any front end may invent them, and LLVM's x86-64 and Hexagon backends take no meaning from the rest.
+//! is one too: any front end may invent them, and LLVM's backends for these targets take no meaning from the rest.
 
 use tiedown_mir::{Conv, Inline};
 
@@ -98,7 +98,7 @@ pub fn keyword(word: &[u8], target: Target) -> Option<Meaning> {
         b"willreturn" => Meaning::WillReturn,
         b"align" => Meaning::Request(Request::Align),
         // Copies and fills use vector registers. Hexagon's floats are in the general ones.
-        b"noimplicitfloat" if target == Target::X86 => BODY,
+        b"noimplicitfloat" if target != Target::Hexagon => BODY,
         b"naked" | b"alignstack" | b"presplitcoroutine" => BODY,
         b"preallocated" => REFUSED,
         b"ssp" | b"sspstrong" | b"sspreq" => unapplied("a stack protector"),
@@ -141,6 +141,13 @@ pub fn string(key: &[u8], value: &[u8], target: Target) -> Meaning {
         (b"statepoint-id", _) => request(Request::StatepointId),
         (b"statepoint-num-patch-bytes", _) => request(Request::PatchBytes),
         (b"frame-pointer", b"none") => Meaning::Hint,
+        // Every frame on AArch64 has a record.
+        (b"frame-pointer", b"non-leaf" | b"reserved") if target == Target::AArch64 => Meaning::Hint,
+        (b"sign-return-address", b"none") | (b"branch-target-enforcement", b"false") => Meaning::Hint,
+        (b"sign-return-address" | b"ptrauth-returns", _) => unapplied("a signed return address"),
+        (b"branch-target-enforcement", _) => unapplied("the marks for indirect branch tracking"),
+        (b"ptrauth-calls", _) => REFUSED,
+        _ if key.starts_with(b"aarch64_") => REFUSED,
         (b"frame-pointer", _) | (b"no-frame-pointer-elim", b"true") => Meaning::FramePointer,
         (b"disable-tail-calls", b"true") => Meaning::NoTailCalls,
         (b"no-builtins" | b"no-builtin-bcmp", _) => Meaning::NoBuiltin,
@@ -162,8 +169,8 @@ pub fn string(key: &[u8], value: &[u8], target: Target) -> Meaning {
         (b"stackrealign" | b"split-stack", _) => BODY,
         (b"no_caller_saved_registers" | b"no_callee_saved_registers", _) | (b"use-soft-float", b"true") => REFUSED,
 
-        // Frames on x86-64 always have probes, a page apart.
-        (b"probe-stack", b"inline-asm" | b"__rust_probestack") if target == Target::X86 => Meaning::Hint,
+        // Frames on x86-64 and AArch64 always have probes, a page apart.
+        (b"probe-stack", b"inline-asm" | b"__rust_probestack") if target != Target::Hexagon => Meaning::Hint,
         (b"stack-probe-size", _) if crate::lexer::decimal(value) >= Some(4096) => Meaning::Hint,
         (b"probe-stack" | b"stack-probe-size", _) => PROBES,
         (b"zero-call-used-regs", b"skip") | (b"function-instrument", b"xray-never") => Meaning::Hint,
@@ -183,6 +190,7 @@ fn processor(name: &[u8], target: Target) -> Meaning {
     match (target, name) {
         (Target::X86, b"" | b"generic" | b"x86-64" | b"x86-64-v2") => Meaning::Hint,
         (Target::X86, _) => Meaning::WideVectors,
+        (Target::AArch64, _) => Meaning::Hint,
         (Target::Hexagon, _) => {
             // A tiny core, whose name ends in `t`, has fewer slots in a packet.
             let version = name.strip_prefix(b"hexagonv").and_then(crate::lexer::decimal);
@@ -196,6 +204,8 @@ pub fn feature(name: &[u8]) -> Meaning {
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
     match name {
         b"-sse" | b"-sse2" | b"+soft-float" | b"-64bit" | b"-64bit-mode" | b"+32bit-mode" | b"+16bit-mode" => BODY,
+        b"+reserve-x18" => Meaning::Hint,
+        b"-neon" | b"-fp-armv8" | b"+strict-align" | b"+execute-only" => BODY,
         b"+tagged-globals" | b"+tinycore" | b"-v67" => BODY,
         b"+fma" => Meaning::Fuses,
         _ if starts(&["+reserve-", "+reserved-"]) => BODY,

@@ -12,7 +12,7 @@ use tiedown_mir::{Operand, Param, Passing, Result, Type};
 use super::locals::Made;
 use crate::Reader;
 use crate::attributes::{Convention, Extension, ValueAttributes};
-use crate::target::{ARGUMENT_VECTORS, ARGUMENT_WORDS, Target};
+use crate::target::{ARGUMENT_VECTORS, Target};
 use crate::types::{Shape, Ty};
 
 /// Why LLVM's code could not be the other end of a call.
@@ -52,6 +52,11 @@ impl Reader<'_> {
         match (self.target, bits, lanes * bits) {
             (Target::X86, 1, 2 | 4 | 8 | 16) => Some((register(Type::int(128 / lanes)?, 128 / lanes), 1)),
             _ if !matches!(bits, 8 | 16 | 32 | 64) => None,
+            (Target::AArch64, _, 64) if lanes == 1 => Some((Type::F64, 1)).filter(|_| lane.is_float()),
+            (Target::AArch64, _, 64) => Some((machine, 1)),
+            (Target::AArch64, _, total) => {
+                (total >= 128 && lanes.is_power_of_two()).then(|| (register(lane, bits), total / 128))
+            }
             _ if lanes == 1 => Some((lane, 1)),
             // LLVM widens some of these and takes others apart, by no rule that holds in every version.
             (Target::X86, 8 | 16, _) if !lanes.is_power_of_two() => None,
@@ -86,7 +91,7 @@ impl Reader<'_> {
     }
 
     fn returned(&self, result: Ty) -> Returned {
-        let (mut words, mut vectors, mut x87) = (0, 0, 0);
+        let (mut words, mut vectors, mut x87) = (0u32, 0, 0);
         for (part, _) in self.parts_of(result).unwrap_or_default() {
             let Some(machine) = self.types[part].machine else { continue };
             let pieces = if machine.is_vector() { self.vector_pieces(part) } else { Some((machine, 1)) };
@@ -95,11 +100,14 @@ impl Reader<'_> {
                 match self.target {
                     Target::X86 if piece.is_vector() || piece.is_float() && vectors < 2 => vectors += 1,
                     Target::X86 if piece.is_float() => x87 += 1,
+                    Target::AArch64 if piece.is_vector() || piece.is_float() => vectors += 1,
+                    Target::AArch64 if piece == Type::I128 => words = words.next_multiple_of(2) + 2,
                     _ => words += self.b.function().bits(piece).div_ceil(self.target.word_bits()),
                 }
             }
         }
         match (words, vectors, x87) {
+            (..=8, ..=8, _) if self.target == Target::AArch64 => Returned::Registers,
             (4.., ..) | (_, 5.., _) | (.., 3..) => Returned::Memory,
             (3, ..) if self.target == Target::Hexagon => Returned::Memory,
             (.., 0) => Returned::Registers,
@@ -150,7 +158,7 @@ impl Reader<'_> {
         let pieces = pieces.flat_map(|(piece, count)| std::iter::repeat_n(piece, count as usize));
         // The first may be the address of the result.
         let pieces: Vec<_> = [Type::PTR].into_iter().chain(pieces).take(MAX_ARGUMENTS).map(Param::from).collect();
-        (self.target.words_taken(&pieces) > ARGUMENT_WORDS).then_some(wide)
+        (self.target.words_taken(&pieces) > self.target.argument_words()).then_some(wide)
     }
 
     pub(crate) fn describe_mismatch(&self, mismatch: Mismatch) -> impl Display + use<> {
@@ -181,7 +189,7 @@ impl Reader<'_> {
         signature.params.clear();
         signature.results.clear();
         if in_memory {
-            signature.params.push(Type::PTR.into());
+            signature.params.push(Param { ty: Type::PTR, passing: self.target.result_address() });
         }
         if self.target == Target::X86 && (in_memory || sret && result == Ty::VOID) {
             signature.results.push(Type::PTR);
@@ -199,7 +207,11 @@ impl Reader<'_> {
 
     #[inline]
     pub(super) fn add_parameter(&mut self, ty: Ty, attributes: ValueAttributes) -> Result<()> {
-        let passing = attributes.byval.map_or(Passing::Value, |pointee| Passing::ByVal {
+        let (first, plain) = (
+            self.body.signature.params.len(),
+            if attributes.sret { self.target.result_address() } else { Passing::Value },
+        );
+        let passing = attributes.byval.map_or(plain, |pointee| Passing::ByVal {
             size: self.types[pointee].size.try_into().unwrap_or(u32::MAX),
             align: if attributes.align == 0 { self.types[pointee].align } else { attributes.align },
         });
@@ -212,20 +224,40 @@ impl Reader<'_> {
                 this.body
                     .signature
                     .params
-                    .extend((taken % 2 == 1 && taken < ARGUMENT_WORDS).then_some(Param::from(Type::I32)));
+                    .extend((taken % 2 == 1 && taken < this.target.argument_words()).then_some(Param::from(Type::I32)));
             }
             this.body.signature.params.extend(std::iter::repeat_n(Param { ty, passing }, count as usize));
             Ok(())
         })?;
+        if self.target == Target::AArch64 && matches!(self.types[ty].shape, Shape::Array(..)) {
+            self.keep_together(first, ty, attributes)?;
+        }
         if self.body.signature.params.len() > MAX_ARGUMENTS {
             return Err(self.past_limit(format_args!("a function may have at most {MAX_ARGUMENTS} parameters")));
         }
         Ok(())
     }
 
+    /// Marks the parameters from `first` on, which are those of an array, if AArch64 passes them as one.
+    fn keep_together(&mut self, first: usize, array: Ty, attributes: ValueAttributes) -> Result<()> {
+        let params = &mut self.body.signature.params[first..];
+        let Some(&Param { ty, .. }) = params.first() else { return Ok(()) };
+        if params.iter().any(|param| param.ty != ty) || ty.is_int() && ty.bytes(Type::I64) < 8 {
+            return Ok(());
+        }
+        match u8::try_from(params.len()) {
+            Ok(count) if ty != Type::I128 && !ty.is_ref() => {
+                let align = if attributes.stack_align == 0 { self.types[array].align } else { attributes.stack_align };
+                params[0].passing = Passing::Members { count, align: align.min(16) as u8 };
+                Ok(())
+            }
+            _ => Err(self.unsupported(format_args!("passing a `{}` on aarch64", self.types.name(array)))),
+        }
+    }
+
     /// Fills the registers that are left, so that the arguments which follow go on the stack.
     pub(super) fn use_up_registers(&mut self) {
-        for _ in self.target.words_taken(&self.body.signature.params)..ARGUMENT_WORDS {
+        for _ in self.target.words_taken(&self.body.signature.params)..self.target.argument_words() {
             self.body.signature.params.push(Type::I32.into());
             self.body.pieces.push(Operand::Undef(Type::I32));
         }

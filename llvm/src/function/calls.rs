@@ -211,7 +211,7 @@ impl Reader<'_> {
         let &[a, b, Operand::Const(_, bytes @ 1..=32)] = &self.body.stack[..] else { return None };
         let allowed = !call.attributes.no_builtin && !self.body.attributes.no_builtin && !call.explicit;
         let applies = global.name == b"bcmp" && global.definition.is_none() && call.result == Ty::I32;
-        (applies && allowed && self.target == Target::X86)
+        (applies && allowed && self.target != Target::Hexagon)
             .then(|| (Ty::I32, Def::Value(self.compare_bytes(a, b, bytes as u32))))
     }
 

@@ -58,8 +58,8 @@ impl Reader<'_> {
             if number.is_some() || stride == 0 {
                 continue;
             }
-            // A constant base takes the offset for nothing, and Hexagon has no address with an index and an offset.
-            if offset != 0 && (base.is_constant() || self.target == Target::Hexagon) {
+            // A constant base takes the offset for nothing, and only x86-64 has an address with an index and an offset.
+            if offset != 0 && (base.is_constant() || self.target != Target::X86) {
                 base = self.b.ptr_add(base, std::mem::take(&mut offset));
             }
             let scaled = self.scaled(index, bits, stride);

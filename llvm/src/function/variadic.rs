@@ -5,7 +5,7 @@ use tiedown_mir::{Flags, IntCond, Result, Type};
 
 use super::locals::Made;
 use crate::Reader;
-use crate::target::{ARGUMENT_VECTORS, ARGUMENT_WORDS, Target};
+use crate::target::{ARGUMENT_VECTORS, Target};
 
 impl Reader<'_> {
     /// Without musl, Hexagon's `va_list` is only the last of its three pointers: the one into the stack.
@@ -38,7 +38,7 @@ impl Reader<'_> {
                 self.target.name()
             )));
         }
-        let words = i64::from(8 * ARGUMENT_WORDS);
+        let words = i64::from(8 * self.target.argument_words());
         let (field, step, end) =
             if machine.is_float() { (4, 16, words + 16 * ARGUMENT_VECTORS as i64) } else { (0, 8, words) };
         let (offset, stack, saved) =

@@ -242,8 +242,13 @@ impl Interpreter<'_> {
                 let (list, area) = (self.defined(uses[0])?.address(), self.frame().unnamed);
                 let system_v = [48 | 176 << 32, area, 0].map(u64::to_le_bytes);
                 let hexagon = [(area as u32).to_le_bytes(); 3];
-                self.memory
-                    .write(list, if f.word == Type::I64 { system_v.as_flattened() } else { hexagon.as_flattened() })
+                let aapcs = [area, 0, 0, 0].map(u64::to_le_bytes);
+                let bytes = match &*self.module.target {
+                    "aarch64" => aapcs.as_flattened(),
+                    _ if f.word == Type::I64 => system_v.as_flattened(),
+                    _ => hexagon.as_flattened(),
+                };
+                self.memory.write(list, bytes)
             }
         }
     }

@@ -162,10 +162,20 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    /// Reads `byval(size, align)`, `split` or an extension, if it is there.
+    /// Reads `byval(size, align)`, `members(count, align)`, `sret`, `split` or an extension, if it is there.
     pub fn passing(&mut self) -> Result<Option<Passing>> {
         if let Some(extension) = self.cursor.named(crate::Extension::from_name) {
             return Ok(Some(Passing::Extended(extension)));
+        }
+        if self.cursor.eat("sret") {
+            return Ok(Some(Passing::ResultAddress));
+        }
+        if self.cursor.eat("members") {
+            return self.cursor.bracketed(|cursor| {
+                let count = cursor.integer()?;
+                cursor.expect(",")?;
+                Ok(Some(Passing::Members { count, align: cursor.integer()? }))
+            });
         }
         if !self.cursor.eat("byval") {
             return Ok(self.cursor.eat("split").then_some(Passing::Split));

@@ -43,6 +43,8 @@ pub(super) fn passing(passing: Passing) -> impl Display {
         Passing::ByVal { size, align } => write!(out, "byval({size}, {align})"),
         Passing::Extended(extension) => extension.fmt(out),
         Passing::Split => out.write_str("split"),
+        Passing::ResultAddress => out.write_str("sret"),
+        Passing::Members { count, align } => write!(out, "members({count}, {align})"),
     })
 }
 

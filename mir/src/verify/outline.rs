@@ -90,14 +90,32 @@ pub(super) fn check_type(ty: Type) -> Result<()> {
 /// Checks a list of parameters, arguments or results.
 pub(super) fn arguments(list: impl Iterator<Item = (Type, Passing)>) -> Result<()> {
     let (mut count, mut copied, mut low_half) = (0, 0, None);
+    let (mut members, mut has_result_address) = ((0, Type::I64), false);
     for (ty, passing) in list {
         count += ty.lanes() as usize;
         check_type(ty)?;
         if let Some(low) = low_half.take() {
             ensure!(ty == low && passing == Passing::Value, "a `split` {low} is followed by its other half");
         }
+        if let (left @ 1.., member) = &mut members {
+            ensure!(
+                ty == *member && passing == Passing::Value,
+                "`members` is followed by more plain values of type {member}"
+            );
+            *left -= 1;
+        }
         match passing {
             Passing::Value => {}
+            Passing::ResultAddress => {
+                ensure!(ty == Type::PTR, "an `sret` argument is a ptr, not {ty}");
+                ensure!(!std::mem::replace(&mut has_result_address, true), "only one argument may be `sret`");
+            }
+            Passing::Members { count, align } => {
+                let is_whole = !ty.is_ref() && !ty.is_narrow() && !matches!(ty, Type::I1 | Type::I128);
+                ensure!(is_whole, "values of type {ty} cannot be `members`");
+                ensure!(count > 0 && align.is_power_of_two(), "`members` takes a count and a power of two");
+                members = (count - 1, ty);
+            }
             Passing::Extended(extension) => ensure!(ty.is_narrow(), "`{extension}` marks an i8 or an i16, not {ty}"),
             Passing::ByVal { size, align } => {
                 ensure!(ty == Type::PTR, "a `byval` argument is a ptr, not {ty}");
@@ -110,6 +128,7 @@ pub(super) fn arguments(list: impl Iterator<Item = (Type, Passing)>) -> Result<(
             }
         }
     }
+    ensure!(members.0 == 0, "`members` counts more arguments than follow");
     ensure!(low_half.is_none(), "a `split` argument is followed by its other half");
     ensure!(limit: copied <= MAX_FRAME_BYTES, "{copied} bytes passed by value are more than the limit of {MAX_FRAME_BYTES}");
     within(count, MAX_ARGUMENTS, "arguments or results")

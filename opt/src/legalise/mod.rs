@@ -29,7 +29,7 @@ use tiedown_mir::entities::EntityRef;
 use tiedown_mir::target::{Legality, Optional};
 use tiedown_mir::{
     Block, BlockData, Changed, Error, Flags, Inst, IntCond, MachineFunction, Opcode, Operand, Pass, PassContext,
-    Result, RmwOp, Scalar, Site, StackObject, Stage, Target, Type,
+    Result, Scalar, Site, StackObject, Stage, Target, Type,
 };
 
 use self::doubts::Scope;
@@ -173,7 +173,7 @@ impl Legaliser<'_> {
             (Opcode::LOAD | Opcode::STORE, _) if !self.misaligned && self.is_misaligned(op) => Legality::Expand,
             (Opcode::FPTOSI, Legality::Expand) if op.flags.unchecked && self.f.bits(ty) >= 32 => Legality::Legal,
             (Opcode::ATOMIC_RMW, Legality::Legal) => match op.uses {
-                [.., Operand::Rmw(RmwOp::Xchg | RmwOp::Add | RmwOp::Sub)] => Legality::Legal,
+                [.., Operand::Rmw(update)] if self.target.updates_atomically(*update) => Legality::Legal,
                 _ => Legality::Expand,
             },
             _ => legality,

@@ -39,6 +39,7 @@ impl Splitter<'_> {
             } else {
                 // No C compiler passes a vector as its lanes, so the callee is Tiedown's.
                 let is_marked = in_arguments && !in_section && ty.lane().is_narrow();
+                flat.pop_if(|last| matches!(last, Operand::Pass(Passing::Members { .. })));
                 let mark = is_marked.then_some(Operand::Pass(Passing::Extended(Extension::Any)));
                 let value = self.split_of(operand);
                 let value = self.held_as(value, ty);

@@ -64,6 +64,8 @@ fn reaches(call: &Signature, own: &Signature) -> bool {
 fn show(signature: &Signature) -> String {
     let param = |param: &Param| match param.passing {
         Passing::ByVal { size, align } => format!("byval({size}, {align})"),
+        Passing::ResultAddress => "sret".into(),
+        Passing::Members { count, align } => format!("members({count}, {align}) {}", param.ty),
         _ => param.ty.to_string(),
     };
     let params: Vec<_> = signature.params.iter().map(param).chain(signature.variadic.then(|| "...".into())).collect();

@@ -20,7 +20,7 @@ use tiedown::{Context, Error};
 /// A property, which turns any bytes into a case and checks it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Property {
-    /// On both targets and in any legal order, each pass leaves valid MIR, and each generic pass keeps the meaning.
+    /// On every target and in any legal order, each pass leaves valid MIR, and each generic pass keeps the meaning.
     Passes,
     /// The text of every stage reads back, and then compiles to the same bytes.
     RoundTrip,
@@ -28,10 +28,13 @@ pub enum Property {
     X86,
     /// The same with references, under a collector that moves everything at every safepoint.
     Gc,
-    /// On both targets allocation passes its checkers and packets are legal, with as few registers as can be.
+    /// On every target allocation passes its checkers and packets are legal, with as few registers as can be.
     Allocation,
     /// Hexagon code does under qemu what the interpreter does.
     Hexagon,
+    /// So does AArch64 code.
+    #[value(name = "aarch64")]
+    AArch64,
     /// Whatever the verifier accepts of a damaged function compiles or is refused, without a panic.
     Mutants,
     /// The MIR parser takes any text without a panic, and what it and the verifier accept compiles without one.
@@ -75,6 +78,7 @@ impl Property {
         let (target, check) = match self {
             Property::X86 | Property::Gc => ("x86_64", Check::Run),
             Property::Hexagon => ("hexagon", Check::Run),
+            Property::AArch64 => ("aarch64", Check::Run),
             Property::Passes => (choose.pick(tiedown::TARGETS), Check::Passes),
             Property::RoundTrip => (choose.pick(tiedown::TARGETS), Check::RoundTrip),
             Property::Allocation => (choose.pick(tiedown::TARGETS), Check::Compile),

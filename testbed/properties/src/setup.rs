@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tiedown::mir::{Module, Target};
 use tiedown::statepoint::Polls;
 use tiedown::x86::{Features, X86};
-use tiedown::{Error, OptLevel, Options, Pipeline, Result};
+use tiedown::{Error, OptLevel, Options, Pipeline, Result, aarch64};
 
 use crate::choices::Choices;
 use crate::narrow::Narrow;
@@ -23,6 +23,7 @@ impl Setup {
             (target, true),
             ("host", host),
             (choose.pick(&["no-avx", "no-avx", "no-avx2", "no-sse41"]), host && choose.one_in(2)),
+            ("lse", target == "aarch64" && choose.one_in(2)),
             ("O0", !optimises),
             ("O3", optimises && choose.one_in(2)),
             ("few-registers", choose.one_in(3)),
@@ -53,6 +54,9 @@ impl Setup {
     /// The target that the first word names.
     pub fn target(&self) -> Result<Arc<dyn Target>> {
         let name = self.0.first().ok_or_else(|| Error::new("the setup names no target"))?;
+        if self.has("lse") {
+            return Ok(Arc::new(aarch64::AArch64::with_features(aarch64::Features::V8_1)));
+        }
         let mut features = Features::host();
         features.sse41 &= !self.has("no-sse41");
         features.avx &= !self.has("no-avx");

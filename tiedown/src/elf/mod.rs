@@ -115,6 +115,15 @@ impl<'a> Writer<'a> {
         let section = self.section_of(declared, declared.section.as_deref().unwrap_or(".text"), CODE, false)?;
         let offset = self.file[section].append_bytes(&f.code.bytes, f.code.align.max(1).into());
         let (size, group) = (f.code.bytes.len() as u64, declared.comdat.as_deref());
+        for (&name, start) in self.target.abi().mapping_symbols.iter().flatten().zip([0, f.code.text_len.into()]) {
+            if start < size {
+                self.file.add_symbol(file::Symbol::new(
+                    name,
+                    elf::STB_LOCAL | elf::STT_NOTYPE,
+                    Home::At(section, offset + start),
+                ));
+            }
+        }
         Ok(self.define(f.symbol, Place { section, offset, size, group, labels: &f.code.labels }))
     }
 

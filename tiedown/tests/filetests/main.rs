@@ -28,9 +28,10 @@ fn main() -> ExitCode {
             Ok(directives) => {
                 for target in directives.targets {
                     trials.push(trial(format!("{name}::{target}"), &path, target, |file| file.check()));
-                    if target == "hexagon" && !directives.runs.is_empty() {
-                        // It needs clang-19, lld-19 and qemu-hexagon.
-                        let run = trial(format!("{name}::qemu"), &path, target, |file| file.run_compiled(true));
+                    if target != "x86_64" && !directives.runs.is_empty() {
+                        // It needs clang-19, lld-19 and qemu.
+                        let run =
+                            trial(format!("{name}::{target}::qemu"), &path, target, |file| file.run_compiled(true));
                         trials.push(run.with_ignored_flag(true));
                     }
                 }
@@ -110,7 +111,7 @@ impl File<'_> {
             });
         }
         self.run_interpreted()?;
-        self.run_compiled(self.target.name() != "hexagon")
+        self.run_compiled(self.target.name() == "x86_64")
     }
 
     fn fail_to_compile(&self, module: &Module) -> Result<()> {

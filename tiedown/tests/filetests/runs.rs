@@ -81,6 +81,8 @@ impl<'a> Program<'a> {
                 Passing::ByVal { size, align } => format!("byval({size}, {align}) {operand}"),
                 Passing::Extended(extension) => format!("{extension} {operand}"),
                 Passing::Split => format!("split {operand}"),
+                Passing::ResultAddress => format!("sret {operand}"),
+                Passing::Members { count, align } => format!("members({count}, {align}) {operand}"),
             });
         }
         let names: Vec<_> = signature.results.iter().map(|_| self.register()).collect();

@@ -1,10 +1,8 @@
 //! Calls, tail calls and returns.
 
-use std::cmp::Reverse;
-
-use tiedown_codegen::{Encoding, emitter_makes_epilogue, incoming_bytes};
+use tiedown_codegen::{Encoding, emitter_makes_epilogue, popped_bytes};
 use tiedown_mir::code::{CallRecord, PatchKind, PatchSite, Unwind, Via};
-use tiedown_mir::{Block, CallSite, Conv, Error, Inst, MachineFunction, Opcode, Operand, PReg, Reach, Result};
+use tiedown_mir::{Conv, Error, Inst, Opcode, Operand, PReg, Reach, Result};
 
 use super::branch::{Branches, JMP};
 use super::frame::Unwinding;
@@ -16,25 +14,6 @@ use crate::table::{Op, Width::*};
 const CALL: u8 = 0xE8;
 const RET: u8 = 0xC3;
 const RET_AND_POP: u8 = 0xC2;
-
-/// Lists the pads of invokes whose callees pop, in order, each with the most that is popped if the stack
-/// pointer cannot be computed afresh.
-pub(super) fn find_unsettled_pads(f: &MachineFunction, pads: &mut Vec<(Block, Option<u32>)>) {
-    pads.clear();
-    let pops = |site: &CallSite| convention(site.conv).callee_pops;
-    if f.frame_pointer && f.sites.values().any(pops) {
-        let mut insts = f.layout.iter().flat_map(|&block| f.insts(block));
-        let allocates = insts.any(|&inst| f.opcode(inst) == Op::ALLOCA.at(W64));
-        for call in f.layout.iter().filter_map(|&block| f.call_parts(f.terminator(block))) {
-            let site = &f.sites[call.site];
-            pads.extend(
-                call.successors.filter(|_| pops(site)).map(|(_, pad)| (pad, allocates.then_some(site.stack_bytes))),
-            );
-        }
-        pads.sort_unstable_by_key(|&(pad, popped)| (pad, Reverse(popped)));
-        pads.dedup_by_key(|(pad, _)| *pad);
-    }
-}
 
 impl Emit<'_> {
     pub(super) fn call(&mut self, inst: Inst) -> Result<()> {
@@ -86,14 +65,9 @@ impl Emit<'_> {
         Ok(())
     }
 
-    /// The bytes of its own arguments that the function pops.
-    fn popped(&self) -> u32 {
-        if convention(self.f.signature.conv).callee_pops { incoming_bytes(self.target, &self.f.signature) } else { 0 }
-    }
-
     pub(super) fn ret(&mut self) {
         self.clear_uppers();
-        match self.popped() {
+        match popped_bytes(self.target, &self.f.signature) {
             0 => self.code.bytes.push(RET),
             bytes @ 1..=0xFFFF => self.code.bytes.extend_from_slice(&[RET_AND_POP, bytes as u8, (bytes >> 8) as u8]),
             bytes => {
@@ -109,7 +83,7 @@ impl Emit<'_> {
     fn replace_frame(&mut self, bytes: i32) {
         let pops = convention(self.f.signature.conv).callee_pops;
         // From the CFA to the callee's first argument.
-        let shift = if pops { self.popped() as i32 - bytes } else { 0 };
+        let shift = if pops { popped_bytes(self.target, &self.f.signature) as i32 - bytes } else { 0 };
         // The return address and the caller's frame pointer move with the arguments, which may land on them.
         let record = &[(XMM14, -8), (XMM13, -16)][..usize::from(shift != 0) * (1 + usize::from(self.f.frame_pointer))];
         if shift != 0 {

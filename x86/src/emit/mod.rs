@@ -13,7 +13,7 @@ mod uppers;
 
 use std::ops::Range;
 
-use tiedown_codegen::{Assembler, Fixup, FrameStyle, Mark, lay_out_frame};
+use tiedown_codegen::{Assembler, Fixup, FrameStyle, Mark, find_unsettled_pads, lay_out_frame};
 use tiedown_mir::code::{Reloc, Via};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
@@ -79,7 +79,7 @@ impl Emitter for X86Emitter {
             style.scratch = RegSet::of(&[XMM15]);
         }
         lay_out_frame(f, cx.target, style, &mut code.frame)?;
-        call::find_unsettled_pads(f, &mut self.pads);
+        find_unsettled_pads(f, cx.target, Op::ALLOCA.at(Width::W64), &mut self.pads);
         match cx.options.level {
             OptLevel::O0 => self.entries = Table::default(),
             OptLevel::O2 | OptLevel::O3 => flags::count_edges(f, &mut self.entries),
@@ -172,9 +172,7 @@ impl Emit<'_> {
                 self.rest = rest;
                 if f[inst].pos != pos && f[inst].pos != SourcePos::default() {
                     pos = f[inst].pos;
-                    let offset = self.offset();
-                    self.code.positions.pop_if(|last| last.0 == offset);
-                    self.code.positions.push((offset, pos));
+                    self.code.note_position(pos);
                 }
                 self.trap = f[inst].flags.trap;
                 self.inst(inst).map_err(|error| error.at(f, inst))?;

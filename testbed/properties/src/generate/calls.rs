@@ -12,15 +12,21 @@ const MAX_COST: usize = 5000;
 const UNNAMED: usize = 3;
 
 impl Generator<'_> {
-    /// Does what `va_arg` does. On both targets an argument is in the saved registers or else on the stack.
+    /// Does what `va_arg` does. On every target an argument is in the saved registers or else on the stack.
     pub(super) fn read_unnamed_arguments(&mut self) {
         if !self.scope.signature.variadic {
             return;
         }
-        let (list, step) = (self.b.stack_object(24, 8), i64::from(self.word.bytes(self.word)));
+        let (list, step) = (self.b.stack_object(32, 8), i64::from(self.word.bytes(self.word)));
         self.b.va_start(list);
+        let stack_field = if self.is_aarch64 { 0 } else { 8 };
         for _ in 0..UNNAMED {
-            let (saved, in_register) = if self.word == Type::I64 {
+            let (saved, in_register) = if self.is_aarch64 {
+                let (left, top) = (self.b.load(Type::I32, list, 24), self.b.load(Type::PTR, list, 8));
+                let (next, offset) = (self.b.add(left, 8), self.b.operation(Opcode::SEXT, Type::I64, &[left]));
+                self.b.store(next, list, 24);
+                (self.b.ptr_add(top, offset), self.b.icmp(IntCond::Slt, left, 0))
+            } else if self.word == Type::I64 {
                 let (used, area) = (self.b.load(Type::I32, list, 0), self.b.load(Type::PTR, list, 16));
                 let (next, offset) = (self.b.add(used, 8), self.b.operation(Opcode::ZEXT, Type::I64, &[used]));
                 self.b.store(next, list, 0);
@@ -31,10 +37,10 @@ impl Generator<'_> {
                 self.b.store(next, list, 0);
                 (saved, self.b.icmp(IntCond::Ult, saved, end))
             };
-            let stacked = self.b.load(Type::PTR, list, 8);
+            let stacked = self.b.load(Type::PTR, list, stack_field);
             let taken = self.b.select(in_register, self.b.constant(self.word, 0), step);
             let (next, address) = (self.b.ptr_add(stacked, taken), self.b.select(in_register, saved, stacked));
-            self.b.store(next, list, 8);
+            self.b.store(next, list, stack_field);
             let value = self.b.load(self.word, address, 0);
             self.keep(value);
         }

@@ -7,7 +7,7 @@
 //! | `@observe(i64)` | Records the number. |
 //! | `@new() -> ref` | Collects, then makes a zeroed object of [`OBJECT_BYTES`], whose first word is a reference. |
 //! | `@collect()` | Moves every object and overwrites its old place. |
-//! | `@inspect(i64)` | Collects, and except on Hexagon checks the number against the call's deopt values: see [`HASH_FACTOR`]. |
+//! | `@inspect(i64)` | Collects, and except under qemu checks the number against the call's deopt values: see [`HASH_FACTOR`]. |
 //! | `@throw(i32)` | Throws, with that selector, unless it is zero. |
 //! | `@take_signed`, `@take_unsigned` | Take nine integers, and record the first and the last as C would read them at 32 bits. |
 //!
@@ -27,8 +27,8 @@
 //! | `@fenced() -> ptr` | [`FENCED_BYTES`] between bytes that fault. After a fault with [`FENCE_TRAP`] their hash is recorded. |
 
 mod heap;
-mod hexagon;
 mod jit;
+mod qemu;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -168,10 +168,10 @@ pub fn compile(cx: &mut Context, module: &Module) -> Result<Vec<Compiled>> {
     module.functions.iter().map(|f| cx.compile(f).cloned()).collect()
 }
 
-/// Runs a compiled program in a process of its own, so that wrong code cannot take the caller down. For Hexagon this
-/// needs clang-19, lld-19 and qemu-hexagon.
+/// Runs a compiled program in a process of its own, so that wrong code cannot take the caller down. For another processor
+/// this needs clang-19, lld-19 and qemu, and for AArch64 its C library.
 pub fn execute(module: &Module, compiled: &[Compiled]) -> Result<Trace> {
-    if module.target == "hexagon" { hexagon::execute(module, compiled) } else { jit::execute(module, compiled) }
+    if module.target == "x86_64" { jit::execute(module, compiled) } else { qemu::execute(module, compiled) }
 }
 
 /// The module as it is after each pass of the context. Its functions must all be at one stage.

@@ -32,6 +32,8 @@ properties! {
     allocation_passes_its_checkers: Allocation, 100;
     #[ignore = "needs clang-19, lld-19 and qemu-hexagon"]
     hexagon_agrees_with_the_interpreter: Hexagon, 60;
+    #[ignore = "needs clang-19, lld-19, g++-aarch64-linux-gnu and qemu-aarch64"]
+    aarch64_agrees_with_the_interpreter: AArch64, 60;
     what_the_verifier_accepts_compiles: Mutants, 150;
     damaged_mir_is_no_panic: MirText, 200;
     damaged_llvm_ir_is_no_panic: LlvmText, 600;
@@ -90,10 +92,13 @@ fn the_manual_s_examples_compile() {
     }
 }
 
-/// Replays the reduced failures whose names start with `hexagon-`, which run under qemu, or else the others.
+/// Replays the reduced failures whose names start with `hexagon-` or `aarch64-`, which run under qemu, or else the others.
 fn replay_findings(under_qemu: bool) {
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/all/findings")).unwrap();
-    let wanted = |entry: &std::fs::DirEntry| entry.file_name().to_string_lossy().starts_with("hexagon-") == under_qemu;
+    let wanted = |entry: &std::fs::DirEntry| {
+        ["hexagon-", "aarch64-"].iter().any(|target| entry.file_name().to_string_lossy().starts_with(target))
+            == under_qemu
+    };
     for path in files.map(Result::unwrap).filter(wanted).map(|entry| entry.path()) {
         let outcome = Case::from_text(&std::fs::read_to_string(&path).unwrap()).and_then(|case| case.run());
         outcome.unwrap_or_else(|error| panic!("{}: {error}", path.display()));

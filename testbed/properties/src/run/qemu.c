@@ -1,4 +1,4 @@
-// The functions that test programs call, for Hexagon. They are weak, so that a program may have its own.
+// The functions that test programs call, under qemu. They are weak, so that a program may have its own.
 #include "../../../hexagon/collector.h"
 
 void test(void);
@@ -10,6 +10,9 @@ __attribute__((weak)) void observe(uint64_t number) {
   char line[18] = {[16] = '\n'};
   for (int digit = 15; digit >= 0; digit--, number >>= 4) line[digit] = "0123456789abcdef"[number & 15];
   printf(line);
+#ifdef __aarch64__
+  fflush(stdout);
+#endif
 }
 
 __attribute__((weak)) void take_signed(uint32_t first, int b, int c, int d, int e, int f, int g, int h, uint32_t last) {

@@ -1,0 +1,95 @@
+//! The instructions that become several.
+
+use tiedown_mir::code::Via;
+use tiedown_mir::{Operand, PReg, RmwOp};
+
+use super::branch::when;
+use super::copy::load_word;
+use super::{Emit, encoded, imm, reg};
+use crate::encode::access::Access;
+use crate::encode::branch::{ADRP, BLR, inverse};
+use crate::registers::{IP0, IP1, number, x};
+use crate::reloc;
+use crate::table::{Cond, Extend, Op, Row, Size, Size::*};
+
+impl Emit<'_> {
+    pub(super) fn pseudo(&mut self, row: &Row, operands: &[Operand]) {
+        let (size, numbered) = (row.size, |number: i64| PReg(number as u8));
+        match (row.op, operands) {
+            (Op::TRAP_ZERO, _) => self.trap_if(encoded(Op::CBZ.row(size), operands), self.trap),
+            (Op::TRAP_IF, _) => self.trap_if(encoded(Op::B_COND.row(D), operands), self.trap),
+            (Op::RMW_LOOP, &[old, address, value, Operand::Imm(update), Operand::Imm(order)]) => {
+                self.exclusively(size, old, address, order, |this| {
+                    let op = match RmwOp::ALL[update as usize] {
+                        RmwOp::Add => Op::ADD,
+                        RmwOp::Sub => Op::SUB,
+                        RmwOp::And => Op::AND,
+                        RmwOp::Or => Op::ORR,
+                        RmwOp::Xor => Op::EOR,
+                        _ => return value,
+                    };
+                    this.put(op, size.wide(), &[reg(IP0), old, value]);
+                    reg(IP0)
+                });
+            }
+            (Op::CAS_LOOP, &[old, address, expected, new, Operand::Imm(order)]) => {
+                let done = self.asm.new_mark();
+                self.exclusively(size, old, address, order, |this| {
+                    match size {
+                        S | D => this.put(Op::CMP, size, &[old, expected]),
+                        from => this.put(
+                            Op::CMP_EXTENDED,
+                            S,
+                            &[old, expected, Extend { from, signed: false }.imm(), imm(0)],
+                        ),
+                    }
+                    this.jump_if(when(Cond::NE), done);
+                    new
+                });
+                self.asm.bind(done, self.code);
+            }
+            (Op::JUMP_TABLE, &[Operand::Phys(index, _), Operand::Table(table)]) => {
+                let table = self.asm.table(table);
+                self.address_of(IP0, table);
+                self.word(Access::new(Op::LDRS_X, S, IP1).indexed(IP0, index, Extend::NONE, true));
+                self.put(Op::ADD, D, &[reg(IP0), reg(IP0), reg(IP1)]);
+                self.put(Op::BR, D, &[reg(IP0)]);
+            }
+            (Op::ALLOCA, &[Operand::Phys(d, _), bytes, Operand::Imm(align_log2)]) => self.alloca(d, bytes, align_log2),
+            (Op::GET_PINNED | Op::GET_FRAME, &[Operand::Phys(d, _), Operand::Imm(from)]) => {
+                self.move_register(d, numbered(from))
+            }
+            (Op::SET_PINNED | Op::SET_FRAME, &[Operand::Phys(from, _), Operand::Imm(to)]) => {
+                self.compared = None;
+                self.move_register(numbered(to), from);
+            }
+            (Op::THREAD_OFFSET, &[_, Operand::Symbol(symbol, _)]) => {
+                let words = [
+                    (ADRP, reloc::TLSDESC_ADR_PAGE21),
+                    (load_word(x(1), x(0)), reloc::TLSDESC_LD64_LO12),
+                    (Op::ADD_RI.row(D).bits, reloc::TLSDESC_ADD_LO12),
+                    (BLR | number(x(1)) << 5, reloc::TLSDESC_CALL),
+                ];
+                words.into_iter().for_each(|(word, kind)| self.relocated(word, kind, Via::Thread, symbol, 0));
+                self.compared = None;
+            }
+            _ => unreachable!("{:?} has other operands than {operands:?}", row.op),
+        }
+    }
+
+    /// Loads `old` and stores what `update` gives, until nothing has come between.
+    fn exclusively(
+        &mut self,
+        size: Size,
+        old: Operand,
+        address: Operand,
+        order: i64,
+        update: impl FnOnce(&mut Self) -> Operand,
+    ) {
+        let again = self.here();
+        self.put(if order & 1 != 0 { Op::LDAXR } else { Op::LDXR }, size, &[old, address]);
+        let new = update(self);
+        self.put(if order & 2 != 0 { Op::STLXR } else { Op::STXR }, size, &[reg(IP1), new, address]);
+        self.jump_if(inverse(encoded(Op::CBZ.row(S), &[reg(IP1)])), again);
+    }
+}
