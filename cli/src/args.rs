@@ -167,7 +167,7 @@ pub struct Machine {
     /// The target [default: the one that the input names, or x86_64]
     #[arg(long, value_parser = PossibleValuesParser::new(tiedown::TARGETS))]
     pub target: Option<String>,
-    /// The x86-64 instruction sets that the code may use
+    /// The instruction sets that the code may use
     #[arg(long, default_value = "baseline")]
     pub cpu: Cpu,
 }
@@ -207,7 +207,7 @@ pub enum Level {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Cpu {
-    /// What every x86-64 processor has
+    /// What every processor of the target has
     Baseline,
     /// The x86-64-v2 level
     V2,

@@ -22,7 +22,7 @@ pub struct Entry {
 impl Entry {
     pub fn new(directory: &Path, text: &str, args: &Run) -> Result<Entry, Failure> {
         let Build { level, disable, place_polls, jobs: _, stats: _ } = &args.build;
-        let (target, options) = (job::target("x86_64", args.cpu)?, job::options(&args.source, *level));
+        let (target, options) = (job::target(std::env::consts::ARCH, args.cpu)?, job::options(&args.source, *level));
         let way = format!("{:?}", (args.source.file.extension(), target.extensions(), options, disable, place_polls));
         let key = [&cache::digest(text.as_bytes()), way.as_bytes()].concat();
         Ok(Entry { directory: Directory::new(directory), key, target })

@@ -23,7 +23,7 @@ pub fn target(name: &str, cpu: Cpu) -> Result<Arc<dyn Target>, Failure> {
         (Cpu::Baseline, _) => Ok(tiedown::target(name)?),
         (Cpu::V2, "x86_64") => Ok(Arc::new(X86::with_features(Features::V2))),
         (Cpu::V3, "x86_64") => Ok(Arc::new(X86::with_features(Features::V3))),
-        (Cpu::Host, "x86_64") => Ok(Arc::new(X86::host())),
+        (Cpu::Host, std::env::consts::ARCH) => Ok(Arc::new(tiedown::Host::host())),
         (Cpu::Armv81, "aarch64") => Ok(Arc::new(aarch64::AArch64::with_features(aarch64::Features::V8_1))),
         _ => Err(Failure::Usage(format!("--cpu does not apply to {name}"))),
     }

@@ -45,7 +45,7 @@ pub fn run(args: &Run) -> Result<(), Failure> {
         return start(&program, args);
     }
     let search_time = began.elapsed();
-    let mut input = Input::parse(text, &args.source.file, Some("x86_64"))?;
+    let mut input = Input::parse(text, &args.source.file, Some(std::env::consts::ARCH))?;
     input.check_time += search_time;
     check_main(&input.module).map_err(|error| input.report(error))?;
     let mut job = Job::standard(input, &args.source, &args.build, args.cpu)?;

@@ -171,10 +171,10 @@ fn send_to_catch(thread: &mut Interrupted<'_>, cause: Cause, fault: Fault) -> bo
         resume_unwind(unsafe { Box::from_raw(trap) })
     }
     let stack = Stack::interrupted(thread);
-    let ((backtrace, true), Some((cfa, registers))) = (backtrace(&stack), stack.native_caller()) else { return false };
+    let ((backtrace, true), Some((call, registers))) = (backtrace(&stack), stack.native_caller()) else { return false };
     let address = if let Fault::Access(address) = fault { Some(address) } else { None };
     let trap = Box::into_raw(Box::new(Trap { cause, address, backtrace }));
-    thread.replace_callee(cfa, registers, start as *const () as usize, trap.expose_provenance());
+    thread.replace_callee(call, registers, start as *const () as usize, trap.expose_provenance());
     true
 }
 

@@ -103,7 +103,7 @@ pub mod x86 {
 }
 
 /// The AArch64 target.
-#[cfg(feature = "aarch64")]
+#[cfg(any(feature = "aarch64", target_arch = "aarch64"))]
 pub mod aarch64 {
     pub use tiedown_aarch64::{AArch64, Features, registers, reloc};
 }
@@ -114,13 +114,20 @@ pub mod hexagon {
     pub use tiedown_hexagon::{Hexagon, registers, validate_packets};
 }
 
+/// The target whose code a JIT in this process runs.
+#[cfg(all(feature = "x86", not(target_arch = "aarch64")))]
+pub type Host = x86::X86;
+/// The target whose code a JIT in this process runs.
+#[cfg(target_arch = "aarch64")]
+pub type Host = aarch64::AArch64;
+
 /// The names of the targets that this build has.
 pub const TARGETS: &[&str] = &[
     #[cfg(feature = "x86")]
     "x86_64",
     #[cfg(feature = "hexagon")]
     "hexagon",
-    #[cfg(feature = "aarch64")]
+    #[cfg(any(feature = "aarch64", target_arch = "aarch64"))]
     "aarch64",
 ];
 
@@ -131,7 +138,7 @@ pub fn target(name: &str) -> Result<Arc<dyn mir::Target>> {
         "x86_64" => Ok(Arc::new(x86::X86::baseline())),
         #[cfg(feature = "hexagon")]
         "hexagon" => Ok(Arc::new(hexagon::Hexagon)),
-        #[cfg(feature = "aarch64")]
+        #[cfg(any(feature = "aarch64", target_arch = "aarch64"))]
         "aarch64" => Ok(Arc::new(aarch64::AArch64::baseline())),
         _ => {
             Err(Error::unsupported(format!("there is no target named {name:?}; this build has {}", TARGETS.join(", "))))

@@ -205,9 +205,9 @@ impl Pipeline {
     }
 
     /// The standard pipeline of a tier, for the processor that this program runs on.
-    #[cfg(feature = "x86")]
+    #[cfg(any(feature = "x86", target_arch = "aarch64"))]
     pub fn host(level: OptLevel) -> Pipeline {
-        Pipeline::new(Arc::new(tiedown_x86::X86::host()), Options { level, ..Options::default() })
+        Pipeline::new(Arc::new(crate::Host::host()), Options { level, ..Options::default() })
     }
 
     /// Just the named passes, in the order given, for testing them alone. The order is not checked.

@@ -55,6 +55,9 @@ impl Emit<'_> {
         }
         if !tail {
             self.code.calls.push(CallRecord { inst, start, end: self.offset(), pad: None });
+            if site.invalidatable {
+                self.word(NOP);
+            }
             if convention(site.conv).callee_pops {
                 self.add_number(SP, SP, -i64::from(site.stack_bytes));
             }

@@ -1,6 +1,6 @@
 //! Moves, spills, reloads and constants. None of them changes the flags.
 
-use tiedown_codegen::unsigned;
+use tiedown_codegen::{Mark, unsigned};
 use tiedown_mir::code::Via;
 use tiedown_mir::{Error, Inst, Operand, PReg, Reach, Result};
 
@@ -66,7 +66,7 @@ impl Emit<'_> {
         }
         if set.min(clear) == 4 && !self.is_huge {
             let mark = self.asm.constant(bits.into(), 8);
-            return self.referring(LDR_LITERAL | number(into), mark);
+            return self.load_literal(into, D, mark);
         }
         let (op, odd) = if clear < set { (Op::MOVN, !bits) } else { (Op::MOVZ, bits) };
         let mut masks = pieces(odd);
@@ -94,12 +94,17 @@ impl Emit<'_> {
             self.put(Op::FMOV_RI, size, &[to, imm(low as i64)]);
         } else {
             let mark = self.asm.constant(bits, size.bytes() as u8);
-            if !self.is_huge {
-                return self.referring(LDR_FP_LITERAL[size as usize - S as usize] | number(into), mark);
-            }
-            self.address_of(IP0, mark);
-            self.single(Placed { access: whole(into, size.bytes(), true), base: IP0, offset: 0 });
+            self.load_literal(into, size, mark);
         }
+    }
+
+    pub(super) fn load_literal(&mut self, into: PReg, size: Size, mark: Mark) {
+        if self.is_huge {
+            self.address_of(IP0, mark);
+            return self.single(Placed { access: whole(into, size.bytes(), true), base: IP0, offset: 0 });
+        }
+        let words = if VECTORS.contains(into) { &LDR_FP_LITERAL[..] } else { &LDR_LITERAL };
+        self.referring(words[size as usize - S as usize] | number(into), mark);
     }
 
     /// Emits `to = from + amount`. Either may be the stack pointer, which then changes in one step.

@@ -6,7 +6,7 @@
 
 use arrayvec::ArrayVec;
 use tiedown_mir::code::{Frame, Unwind};
-use tiedown_mir::{MachineFunction, Operand, PReg, StackKind};
+use tiedown_mir::{MachineFunction, Operand, PReg, StackKind, VmField};
 
 use super::access::{Placed, whole};
 use super::branch::when;
@@ -14,7 +14,7 @@ use super::{Emit, imm, reg};
 use crate::abi::{ABI, convention};
 use crate::encode::access::{Access, Mode};
 use crate::registers::{FP, GENERAL, IP0, IP1, SP, XZR};
-use crate::table::{Cond, Op, Size::*};
+use crate::table::{Cond, Extend, Op, Size::*};
 
 const PAGE: i32 = 4096;
 /// What a frame may leave untouched. The rest of a page is for its callee's saved registers.
@@ -103,7 +103,29 @@ impl Emit<'_> {
         if size <= SMALL { size } else { (lowest.unwrap_or(0) + 15) & !15 }
     }
 
+    /// Traps if the stack would pass its limit, if it has one, by reaching `bytes` below `top`.
+    fn check_stack(&mut self, top: PReg, bytes: i64) {
+        let Some(limit) = self.f.stack_limit else { return };
+        self.add_number(IP1, top, -bytes);
+        let (base, offset) = match limit.field {
+            VmField::Pinned { register, offset } => (ABI.pinned[usize::from(register)], offset),
+            VmField::Symbol(symbol) => {
+                self.address(IP0, Operand::Symbol(symbol, 0));
+                (IP0, 0)
+            }
+        };
+        let load = whole(IP0, 8, true);
+        let word = load.at(base, offset, Mode::Offset).unwrap_or_else(|| {
+            self.number(IP0, i64::from(offset) as u64);
+            load.indexed(base, IP0, Extend::NONE, false)
+        });
+        self.word(word);
+        self.put(Op::CMP, D, &[reg(IP1), reg(IP0)]);
+        self.trap_if(when(Cond::LO), Some(limit.code));
+    }
+
     pub(super) fn prologue(&mut self) {
+        self.check_stack(SP, (self.code.frame.size + self.code.frame.realign.unwrap_or(0)).into());
         let (mut groups, depth, size) = (self.groups(false), self.saving_depth(), self.code.frame.size as i32);
         let lowest = groups.last().filter(|group| group.offset == -depth);
         match lowest.and_then(|&group| self.group_word(group, false, -depth, Mode::Pre)) {
@@ -189,6 +211,7 @@ impl Emit<'_> {
         self.put(Op::SUBS, D, &[reg(d), reg(IP0), bytes]);
         self.trap_if(when(Cond::LO), self.trap);
         self.put(Op::AND_RI, D, &[reg(d), reg(d), imm(-align)]);
+        self.check_stack(d, below);
         self.add_number(IP1, d, -below);
         self.descend_to(IP1);
     }

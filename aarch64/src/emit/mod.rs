@@ -16,7 +16,7 @@ use tiedown_mir::{
     SourcePos, Stage, Symbol, Symbols, Target, Traits, TrapCode,
 };
 
-use crate::encode::branch::UDF;
+use crate::encode::branch::{NOP, UDF};
 use crate::encode::encode;
 use crate::registers::{LR, SUB32};
 use crate::table::{Kind, Op, ROWS, Row, Size};
@@ -127,6 +127,10 @@ fn imm(number: impl Into<i64>) -> Operand {
 impl<'a> Emit<'a> {
     fn function(&mut self, pads: &[(Block, Option<u32>)]) -> Result<()> {
         let f = self.f;
+        // Invalidating replaces this and the one after each such call, as it could no other instruction while it runs.
+        if f.sites.values().any(|site| site.invalidatable) {
+            self.word(NOP);
+        }
         for (index, &block) in f.layout.iter().enumerate() {
             self.next = f.layout.get(index + 1).copied();
             let falls_in = || f.uses(f.terminator(f.layout[index - 1])).iter().any(|to| to.as_block() == Some(block));

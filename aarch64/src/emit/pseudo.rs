@@ -1,7 +1,7 @@
 //! The instructions that become several.
 
 use tiedown_mir::code::Via;
-use tiedown_mir::{Operand, PReg, RmwOp};
+use tiedown_mir::{Operand, PReg, RmwOp, Scalar, Type};
 
 use super::branch::when;
 use super::copy::load_word;
@@ -62,6 +62,10 @@ impl Emit<'_> {
             (Op::SET_PINNED | Op::SET_FRAME, &[Operand::Phys(from, _), Operand::Imm(to)]) => {
                 self.compared = None;
                 self.move_register(numbered(to), from);
+            }
+            (Op::LDR_PATCHED, &[Operand::Phys(d, _), Operand::Imm(id), Operand::Imm(scalar)]) => {
+                let mark = self.asm.patchable(id as u64, Type::of(Scalar::ALL[scalar as usize]));
+                self.load_literal(d, size, mark);
             }
             (Op::THREAD_OFFSET, &[_, Operand::Symbol(symbol, _)]) => {
                 let words = [

@@ -4,8 +4,8 @@ pub(crate) const B: u32 = 0x1400_0000;
 pub(crate) const BL: u32 = 0x9400_0000;
 pub(crate) const ADR: u32 = 0x1000_0000;
 pub(crate) const ADRP: u32 = 0x9000_0000;
-/// `ldr` of a literal into an `x` register.
-pub(crate) const LDR_LITERAL: u32 = 0x5800_0000;
+/// `ldr` of a literal into a `w` and an `x` register.
+pub(crate) const LDR_LITERAL: [u32; 2] = [0x1800_0000, 0x5800_0000];
 /// The same into an `s`, a `d` and a `q` register.
 pub(crate) const LDR_FP_LITERAL: [u32; 3] = [0x1C00_0000, 0x5C00_0000, 0x9C00_0000];
 pub(crate) const BLR: u32 = 0xD63F_0000;

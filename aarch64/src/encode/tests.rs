@@ -198,7 +198,7 @@ fn every_distance_matches_llvm_at_its_limits() {
     #[rustfmt::skip]
     let words = [
         ("b", branch::B), ("bl", branch::BL), ("adr x0,", branch::ADR), ("adrp x0,", branch::ADRP),
-        ("ldr x0,", branch::LDR_LITERAL), ("ldr s0,", single), ("ldr d0,", double), ("ldr q0,", quad),
+        ("ldr x0,", branch::LDR_LITERAL[1]), ("ldr w0,", branch::LDR_LITERAL[0]), ("ldr s0,", single), ("ldr d0,", double), ("ldr q0,", quad),
         ("b.eq", cond), ("cbz x0,", zero), ("tbz w0, #0,", bit),
         ("b.ne", branch::inverse(cond)), ("cbnz x0,", branch::inverse(zero)), ("tbnz w0, #0,", branch::inverse(bit)),
     ];

@@ -48,12 +48,6 @@ impl Rules for Patterns {
     }
 
     fn begin(&mut self, cx: &mut Selector<'_>) -> Result<()> {
-        if cx.f.stack_limit.is_some() {
-            return Err(Error::unsupported("AArch64 has no `stack_limit`"));
-        }
-        if cx.f.sites.values().any(|site| site.invalidatable) {
-            return Err(Error::unsupported("AArch64 has no `invalidatable` calls"));
-        }
         self.zeros.begin(cx.f);
         (self.fused, self.division) = (Inst::NONE, None);
         Ok(())
@@ -140,6 +134,10 @@ impl Lower<'_, '_> {
             O::STACK_SAVE => self.op(Op::GET_FRAME, D, &[d, number(SP)]),
             O::STACK_RESTORE => self.op(Op::SET_FRAME, D, &[a, number(SP)]),
             O::FRAME_ADDRESS => self.op(Op::GET_FRAME, D, &[d, number(FP)]),
+            O::PATCHABLE_CONST => {
+                self.op(Op::LDR_PATCHED, self.size(d).wide(), &[d, a, imm(self.type_of(d).scalar() as u8)])
+            }
+            O::FAULTED => return Err(Error::unsupported("AArch64 has no faults that continue, and so no `faulted`")),
             O::GET_PINNED => self.op(Op::GET_PINNED, D, &[d, pinned(a)?]),
             O::SET_PINNED => self.op(Op::SET_PINNED, D, &[a, pinned(b)?]),
             O::RETURN_ADDRESS => {

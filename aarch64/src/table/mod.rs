@@ -10,7 +10,7 @@ mod row;
 pub(crate) use cond::{Cond, Extend, Shift};
 pub(crate) use row::{Arg, Family, Field, Kind, Row, Size, View};
 use tiedown_codegen::RowText;
-use tiedown_mir::{InstDesc, Opcode, RegSet, Role, Spec, Traits};
+use tiedown_mir::{InstDesc, Opcode, RegSet, Role, Scalar, Spec, Traits};
 
 use self::Size::*;
 use self::View::*;
@@ -421,6 +421,8 @@ table! {
     /// Reads the stack or frame pointer.
     GET_FRAME = pseudo(D, &[made(X), RESERVED]).reads().with(Traits::FRAME);
     SET_FRAME = pseudo(D, &[used(X), RESERVED]).writes().with(Traits::FRAME);
+    /// `d = id, Scalar`: loads a constant that a runtime may change.
+    LDR_PATCHED = pseudo(S, &[made(Int), other(Spec::Imm(i64::MIN, i64::MAX)), other(Spec::Imm(0, Scalar::ALL.len() as i64 - 1))]).reads();
     /// A thread-local's distance from the thread pointer. Its descriptor's routine preserves all other registers.
     THREAD_OFFSET = pseudo(D, &[made(X).fixed(x(0)), other(Spec::Constant)])
         .reads().sets_flags().with(Traits::FRAME).clobbers(RegSet::of(&[x(1)]));

@@ -3,9 +3,9 @@
 mod breadth;
 mod code;
 mod compile;
+mod emulated;
 mod gc;
 mod heap;
-mod hexagon;
 mod jit;
 mod pressure;
 mod runtime;
@@ -43,7 +43,8 @@ pub const ALL: &[Section] = &[
     Section { name: "scaling", title: "Ten times the size", run: scaling::size },
     Section { name: "breadth", title: "Each step, on tiny and huge inputs", run: breadth::run },
     Section { name: "pressure", title: "Register pressure", run: pressure::run },
-    Section { name: "hexagon", title: "Hexagon", run: hexagon::run },
+    Section { name: "hexagon", title: "Hexagon", run: emulated::hexagon },
+    Section { name: "aarch64", title: "AArch64", run: emulated::aarch64 },
     Section { name: "jit", title: "The JIT", run: jit::latency },
     Section { name: "runtime", title: "Speculation, other stacks and the code cache", run: runtime::run },
     Section { name: "pebble", title: "The example language", run: jit::pebble },

@@ -22,6 +22,11 @@ const HEXAGON_VECTORS: &[(usize, &str)] = &[
     (1, "i32"), (1, "double"), (4, "i8"), (8, "i8"), (16, "i8"), (2, "i16"), (4, "i16"), (8, "i16"), (2, "i32"), (4, "i32"),
     (8, "i32"), (2, "i64"), (2, "float"), (4, "float"), (2, "double"),
 ];
+#[rustfmt::skip]
+const AARCH64_VECTORS: &[(usize, &str)] = &[
+    (1, "double"), (2, "float"), (4, "float"), (8, "float"), (2, "double"), (4, "double"), (8, "i8"), (16, "i8"), (32, "i8"),
+    (4, "i16"), (8, "i16"), (2, "i32"), (4, "i32"), (2, "i64"),
+];
 
 #[derive(Clone)]
 enum Ty {
@@ -157,6 +162,11 @@ pub fn cross(texts: [&str; 2], status: i32) {
             output(link.env("HEXAGON_RUNTIME", path("runtime.o")).args([path("own.o"), path("program"), theirs]));
             run = Command::new(std::env::var("QEMU_HEXAGON").unwrap_or("qemu-hexagon".into()));
             run.arg(path("program"));
+        } else if texts[0].contains("triple = \"aarch64") {
+            let tool = |name| Command::new(Path::new(ROOT).join("testbed/aarch64").join(name));
+            output(tool("cc").args([theirs, path("own.o")]).arg("-o").arg(path("program")));
+            run = tool("run");
+            run.arg(path("program"));
         } else {
             output(Command::new("cc").args([theirs, path("own.o")]).arg("-o").arg(path("program")));
         }
@@ -176,6 +186,12 @@ fn vectors_wide_integers_and_structs_cross_calls_as_in_llvm() {
 #[ignore = "needs clang-19, llvm-19, lld-19 and qemu-hexagon"]
 fn so_they_do_on_hexagon() {
     cross(generate("hexagon-unknown-linux-musl", HEXAGON_VECTORS).each_ref().map(String::as_str), 0);
+}
+
+#[test]
+#[ignore = "needs clang-19, llvm-19, lld-19, g++-aarch64-linux-gnu and qemu-aarch64"]
+fn so_they_do_on_aarch64() {
+    cross(generate("aarch64-unknown-linux-gnu", AARCH64_VECTORS).each_ref().map(String::as_str), 0);
 }
 
 #[test]

@@ -174,9 +174,9 @@ fn rust_with_std() {
 }
 
 #[test]
-#[ignore = "needs csmith, clang-19, lld-19 and qemu-hexagon"]
+#[ignore = "needs csmith, clang-19, lld-19, g++-aarch64-linux-gnu and qemu"]
 fn a_few_random_programs_on_each_target() {
-    for target in ["x86_64", "hexagon"] {
+    for target in ["x86_64", "hexagon", "aarch64"] {
         let mut compare = Command::new(Path::new(ROOT).join("testbed/csmith/compare.py"));
         compare.args([TIEDOWN, "--target", target, "--count", "5", "--keep", env!("CARGO_TARGET_TMPDIR")]);
         assert!(output(&mut compare).contains("5 agreed"));

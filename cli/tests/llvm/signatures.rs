@@ -128,3 +128,24 @@ fn calls_agree_with_gcc_both_ways() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs clang-19, lld-19, g++-aarch64-linux-gnu and qemu-aarch64"]
+fn calls_agree_with_gcc_both_ways_on_aarch64() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |program: &str, args: &[&str]| output(Command::new(program).args(args).current_dir(&folder));
+    let [cc, qemu] = ["cc", "run"].map(|name| format!("{}/testbed/aarch64/{name}", crate::ROOT));
+    let texts = generate(&mut Rng::with_seed(2));
+    let checks: usize = texts.iter().map(|text| text.matches(" CHECK(").count() - 1).sum();
+    for (ours, theirs) in [(0, 1), (1, 0)] {
+        std::fs::write(folder.path().join("ours.c"), &texts[ours]).unwrap();
+        std::fs::write(folder.path().join("theirs.c"), &texts[theirs]).unwrap();
+        run("aarch64-linux-gnu-gcc", &["-w", "-fsigned-char", "-c", "theirs.c"]);
+        run(&cc, &["-O1", "-fsigned-char", "-S", "-emit-llvm", "ours.c"]);
+        for tier in ["-O0", "-O2"] {
+            run(crate::TIEDOWN, &["compile", tier, "ours.ll", "-o", "ours.o"]);
+            run(&cc, &["ours.o", "theirs.o", "-o", "program"]);
+            assert_eq!(run(&qemu, &["./program"]), format!("{checks} checks passed\n"), "{tier}, side {ours}");
+        }
+    }
+}

@@ -107,8 +107,7 @@ fn innermost_jit_frame(mut cursor: Cursor, entry: usize) -> Result<Option<Cursor
             return Ok(Some(cursor));
         }
         let Some(rule) = rules.at(&cursor)? else { break };
-        let (cfa, saved) = rule.locate(&cursor);
-        cursor.step(cfa, saved);
+        rule.leave(&mut cursor);
     }
     Ok(None)
 }

@@ -4,11 +4,11 @@ use std::ptr;
 
 use tiedown_codegen::maps::{Address, FrameLayout, Place, Register};
 
-use crate::arch::{self, CALLEE_SAVED, Interrupted, Machine, REGISTERS, STACK_POINTER, Saved};
+use crate::arch::{self, CALLEE_SAVED, Interrupted, Machine, REGISTERS, RegisterBits, STACK_POINTER, Saved};
 
 /// A set of registers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Registers(u64);
+pub(crate) struct Registers(RegisterBits);
 
 impl Registers {
     #[inline]
@@ -69,7 +69,7 @@ impl Cursor {
     /// At the instruction that a thread was about to run, which appears as a call that returns to its second byte.
     pub(super) fn interrupted(thread: &Interrupted<'_>) -> Cursor {
         let mut cursor = Cursor { pc: thread.pc().wrapping_add(1), sp: thread.sp(), ..Cursor::END };
-        thread.homes().into_iter().for_each(|(register, home)| cursor.homes[usize::from(register)] = home);
+        thread.homes().for_each(|(register, home)| cursor.homes[usize::from(register)] = home);
         cursor
     }
 
@@ -147,13 +147,21 @@ impl Cursor {
     /// Moves to the caller, given this frame's CFA and the addresses where it saved registers.
     #[inline]
     pub(super) fn step(&mut self, cfa: usize, saved: impl Iterator<Item = (Register, usize)>) {
+        self.step_to(read(cfa.wrapping_add_signed(arch::RETURN_ADDRESS_OFFSET as isize)), cfa, saved);
+    }
+
+    /// The same for a frame that may keep its return address elsewhere.
+    #[inline]
+    pub(super) fn step_to(&mut self, pc: usize, cfa: usize, saved: impl Iterator<Item = (Register, usize)>) {
         let moved = saved.map(|(register, home)| {
             self.homes[usize::from(register)] = home;
             register
         });
         self.fresh = moved.collect();
+        // A link register holds no caller's return address.
+        self.homes[usize::from(arch::RETURN_ADDRESS)] = 0;
         self.pinned_within.0 &= !self.fresh.0;
-        (self.sp, self.pc) = (cfa, read(cfa.wrapping_add_signed(arch::RETURN_ADDRESS_OFFSET as isize)));
+        (self.sp, self.pc) = (cfa, pc);
     }
 
     /// Moves from a JIT frame at a call to its caller.
@@ -165,7 +173,7 @@ impl Cursor {
 
     /// Says where a register is, and whether only an unwinder would take it from there. Gives where it was.
     pub(super) fn set_pinned_home(&mut self, register: Register, home: usize, only_unwinding: bool) -> usize {
-        self.pinned_within.0 = self.pinned_within.0 & !(1 << register) | u64::from(only_unwinding) << register;
+        self.pinned_within.0 = self.pinned_within.0 & !(1 << register) | RegisterBits::from(only_unwinding) << register;
         std::mem::replace(&mut self.homes[usize::from(register)], home)
     }
 

@@ -145,7 +145,8 @@ impl<'a> Frames<'a> {
             }
             Some(&Stop::Fault { body, rule }) => {
                 let (cfa, saved) = rule.locate(&self.cursor);
-                self.cursor.step(cfa, saved.clone().filter(|&(register, _)| !body.pinned.contains(register)));
+                let pc = rule.return_address(&self.cursor, cfa);
+                self.cursor.step_to(pc, cfa, saved.clone().filter(|&(register, _)| !body.pinned.contains(register)));
                 self.cursor.abandon();
                 self.arrive_from_pinning(saved.filter(|&(register, _)| body.pinned.contains(register)))?;
             }
@@ -249,8 +250,7 @@ impl<'a> Frames<'a> {
                 {
                     return Ok(None);
                 }
-                let (cfa, saved) = rule.locate(&self.cursor);
-                self.cursor.step(cfa, saved);
+                rule.leave(&mut self.cursor);
             } else {
                 self.cursor.finish();
             }

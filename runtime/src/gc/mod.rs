@@ -75,11 +75,11 @@ impl<'a> Stack<'a> {
         Stack::at(Cursor::interrupted(thread))
     }
 
-    /// The stack pointer and the callee-saved registers of the native code that called the innermost JIT frames.
-    pub(crate) fn native_caller(&self) -> Option<(usize, [usize; CALLEE_SAVED.len()])> {
+    /// The stack pointer, return address and callee-saved registers of the native caller of the innermost JIT frames.
+    pub(crate) fn native_caller(&self) -> Option<((usize, usize), [usize; CALLEE_SAVED.len()])> {
         let mut frames = Frames::new(self, Until::Native { passed_below: usize::MAX });
         while frames.advance().ok()?.is_some() {}
-        frames.reached().map(|cursor| (cursor.sp(), cursor.callee_saved()))
+        frames.reached().map(|cursor| ((cursor.sp(), cursor.pc()), cursor.callee_saved()))
     }
 
     /// Calls `found` with an address in each JIT frame up to the innermost `traps::catch`. Gives whether there is one.

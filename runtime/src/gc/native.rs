@@ -14,7 +14,7 @@ use tiedown_codegen::unwind;
 use tiedown_mir::{Error, FastMap, Result};
 
 use super::cursor::{Cursor, read};
-use crate::arch::{CALLEE_SAVED, RETURN_ADDRESS, RETURN_ADDRESS_OFFSET};
+use crate::arch::{self, CALLEE_SAVED, RETURN_ADDRESS};
 use crate::os::{loader, unwinder};
 
 /// An address in a frame. Compilers need the last two forms for frames that they realign.
@@ -39,6 +39,8 @@ impl Spot {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Rule {
     cfa: Spot,
+    /// Its offset from the CFA, unless it is still in the link register.
+    return_address: Option<i32>,
     saved: [Option<Spot>; CALLEE_SAVED.len()],
     /// The function may have something to do when it is unwound.
     pub(super) has_pads: bool,
@@ -49,6 +51,18 @@ pub(super) struct Rule {
 impl Rule {
     pub(super) fn cfa(&self, cursor: &Cursor) -> usize {
         self.cfa.locate(cursor, 0)
+    }
+
+    /// The return address of the frame with this CFA.
+    pub(super) fn return_address(&self, cursor: &Cursor, cfa: usize) -> usize {
+        let saved = self.return_address.map(|offset| read(cfa.wrapping_add_signed(offset as isize)));
+        arch::plain_address(saved.unwrap_or_else(|| cursor.register(RETURN_ADDRESS)))
+    }
+
+    /// Moves the cursor to the caller.
+    pub(super) fn leave(&self, cursor: &mut Cursor) {
+        let (cfa, saved) = self.locate(cursor);
+        cursor.step_to(self.return_address(cursor, cfa), cfa, saved);
     }
 
     /// The CFA, and the address of each saved register.
@@ -122,7 +136,8 @@ pub(super) fn decode(cursor: &Cursor, entries: Option<(&[u8], usize)>) -> Result
     let unreadable = |error: gimli::Error| fault(&error.to_string());
     let pc = cursor.pc() - 1;
     let (bytes, offset) = entries.ok_or_else(|| fault("it has no unwind information"))?;
-    let section = EhFrame::new(bytes, NativeEndian);
+    let mut section = EhFrame::new(bytes, NativeEndian);
+    section.set_vendor(arch::VENDOR);
     let bases = BaseAddresses::default().set_eh_frame(bytes.as_ptr().addr() as u64);
     let entry = section.fde_from_offset(&bases, EhFrameOffset(offset), EhFrame::cie_from_offset).map_err(unreadable)?;
     if entry.is_signal_trampoline() {
@@ -145,11 +160,13 @@ pub(super) fn decode(cursor: &Cursor, entries: Option<(&[u8], usize)>) -> Result
         }
     };
     let unusual = || fault("its unwind information has a form that compilers do not write");
-    match row.register(gimli::Register(RETURN_ADDRESS)) {
+    let is_pushed = arch::ON_ENTRY.return_address_bytes != 0;
+    let return_address = match row.register(gimli::Register(RETURN_ADDRESS)) {
+        None | Some(RegisterRule::SameValue) if !is_pushed => None,
         None | Some(RegisterRule::Undefined) => return Ok(None),
-        Some(RegisterRule::Offset(offset)) if offset == RETURN_ADDRESS_OFFSET.into() => {}
+        Some(RegisterRule::Offset(offset)) => Some(offset.try_into().map_err(|_| unusual())?),
         Some(_) => return Err(unusual()),
-    }
+    };
     let cfa = match row.cfa() {
         CfaRule::RegisterAndOffset { register, offset } => address(*register, *offset).map(Spot::At),
         CfaRule::Expression(cfa) => expression(cfa),
@@ -166,5 +183,5 @@ pub(super) fn decode(cursor: &Cursor, entries: Option<(&[u8], usize)>) -> Result
     }
     // Other compilers use the size of a pointer for the factor.
     let like_ours = entry.cie().data_alignment_factor() == unwind::DATA_FACTOR.into() && entry.personality().is_some();
-    Ok(Some(Rule { cfa: cfa.ok_or_else(unusual)?, saved, has_pads: entry.lsda().is_some(), like_ours }))
+    Ok(Some(Rule { cfa: cfa.ok_or_else(unusual)?, return_address, saved, has_pads: entry.lsda().is_some(), like_ours }))
 }

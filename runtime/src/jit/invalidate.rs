@@ -72,7 +72,7 @@ impl Jit {
         invalidation.handler.get_or_init(|| handler);
         for &offset in [0].iter().chain(&invalidation.points) {
             // SAFETY: the table's lock is held, and the signal handler knows what to do there.
-            unsafe { body.slot.patch(offset, &[arch::INVALID]) }?;
+            unsafe { body.slot.patch(offset, &arch::INVALID) }?;
         }
         serialise_threads().map_err(|error| Error::system(format!("cannot reach the other threads: {error}")))?;
         invalidation.is_complete.store(true, Ordering::Release);

@@ -113,7 +113,7 @@ impl Table {
             _ => {}
         }
         let (address, heap) = (self.address(symbol)?, &self.heap);
-        let reaches = |from: usize| from.abs_diff(address) < arch::REACH - stubs::BYTES;
+        let reaches = |from: usize| from.abs_diff(address) < arch::CALL_REACH - stubs::BYTES;
         if via == Via::Direct || via == Via::Call && reaches(heap.memory.code.start) && reaches(heap.memory.code.end) {
             return Ok(address);
         }

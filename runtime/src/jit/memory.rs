@@ -54,6 +54,8 @@ impl Memory {
             format!("`code_bytes` ({code}), `constant_bytes` ({constants}) or `data_bytes` ({data}) in `JitOptions`")
         };
         let [code, constants, data] = sizes.map(|bytes| bytes.clamp(1, arch::REACH).next_multiple_of(page_size()));
+        // A stub is one branch, which must reach all of the code.
+        let code = code.min(arch::CALL_REACH);
         let (mirrored, total) = (code + constants, code + constants + data);
         if total >= arch::REACH {
             let message = "the JIT's code, constants and data together must stay under 2 GiB";
@@ -160,12 +162,14 @@ impl Memory {
         }
     }
 
-    /// Makes sure that code which was written through the window is what runs. It is so at once, unless a debugger's
-    /// breakpoint has made the kernel copy the page: then the copy is written as the debugger would write it.
+    /// Makes sure that code which was written through the window is what runs. If a debugger's breakpoint has made
+    /// the kernel copy the page, the copy is written as the debugger would write it.
     ///
     /// # Safety
     /// The caller has allocated the bytes, and no other thread is writing them.
     pub(super) unsafe fn flush(&self, address: usize, len: usize) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe { arch::synchronise(address..address + len) };
         let Some(debugged) = &self.debugged else { return Ok(()) };
         // SAFETY: as the caller promises.
         unsafe {

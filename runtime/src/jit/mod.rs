@@ -26,7 +26,7 @@ mod pool;
 mod ranges;
 mod scope;
 mod table;
-mod threads;
+pub(crate) mod threads;
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 

@@ -5,7 +5,7 @@
 /// Together the three limits are less than 2 GiB. Large ones take addresses only as they fill.
 #[derive(Clone, Debug)]
 pub struct JitOptions {
-    /// The most code and stubs. The default is 256 MiB.
+    /// The most code and stubs. The default is 256 MiB. On AArch64 more than 128 MiB counts as that.
     pub code_bytes: usize,
     /// The most read-only data. The default is 64 MiB.
     pub constant_bytes: usize,

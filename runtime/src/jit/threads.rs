@@ -16,9 +16,11 @@ use crate::lock;
 use crate::os::loader;
 use crate::os::process::{Task, ThreadEnd};
 
-/// What code hands to [`address`], in place of the loader's two words.
+/// What code hands to [`address`], in place of the loader's words.
 #[repr(C)]
-pub(super) struct Descriptor {
+pub(crate) struct Descriptor {
+    /// What code calls, on a processor where it does not name a routine itself.
+    _resolver: usize,
     index: usize,
     variable: *const Variable,
 }
@@ -96,7 +98,8 @@ impl Variable {
         threads.indices = threads.indices.max(index + 1);
         drop(threads);
         let variable = Arc::new(Variable { index, descriptor, source });
-        let words = [index, Arc::as_ptr(&variable).expose_provenance()].map(usize::to_ne_bytes);
+        let words =
+            [crate::arch::thread_resolver(), index, Arc::as_ptr(&variable).expose_provenance()].map(usize::to_ne_bytes);
         // SAFETY: the block is new.
         unsafe { variable.descriptor.write(variable.descriptor(), words.as_flattened()) }.map(|()| variable)
     }
@@ -160,7 +163,7 @@ impl Drop for Variable {
 ///
 /// # Safety
 /// The descriptor's variable is alive.
-pub(super) unsafe extern "C" fn address(descriptor: &Descriptor) -> usize {
+pub(crate) unsafe extern "C" fn address(descriptor: &Descriptor) -> usize {
     // SAFETY: the table stays until the thread is gone, and the caller answers for the variable.
     unsafe {
         match (&*ADDRESSES.get()).get(descriptor.index).map(|address| address.load(Relaxed)) {

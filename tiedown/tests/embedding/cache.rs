@@ -35,7 +35,7 @@ fn restore(bytes: &[u8], key: &[u8], target: impl Target + 'static) -> Result<Co
 fn a_module_loads_from_bytes_again_and_again() {
     for level in TIERS {
         let (bytes, jit) = (saved_module(level), Jit::new().unwrap());
-        let module = restore(&bytes, b"key", X86::host()).unwrap();
+        let module = restore(&bytes, b"key", Host::host()).unwrap();
         assert_eq!(cache::save_module(&module, b"key").unwrap(), bytes);
         for _ in 0..2 {
             let loaded = jit.load_compiled(&module).unwrap();
@@ -51,10 +51,10 @@ fn other_bytes_are_an_error() {
     for at in 0..bytes.len() {
         let mut changed = bytes.clone();
         changed[at] ^= 1 << (at % 8);
-        assert!(restore(&changed, b"key", X86::host()).is_err() && restore(&bytes[..at], b"key", X86::host()).is_err());
+        assert!(restore(&changed, b"key", Host::host()).is_err() && restore(&bytes[..at], b"key", Host::host()).is_err());
     }
-    assert_fails(restore(&[&bytes[..], &[0]].concat(), b"key", X86::host()), "damaged");
-    assert_fails(restore(&bytes, b"other", X86::host()), "another key");
+    assert_fails(restore(&[&bytes[..], &[0]].concat(), b"key", Host::host()), "damaged");
+    assert_fails(restore(&bytes, b"other", Host::host()), "another key");
     assert_fails(restore(&bytes, b"key", X86::baseline()), "another processor");
     assert_fails(restore(&bytes, b"key", tiedown::hexagon::Hexagon), "is for x86_64");
 
@@ -63,7 +63,7 @@ fn other_bytes_are_an_error() {
     other_build[29] ^= 1;
     let sum = cache::digest(&other_build[29..]);
     other_build[13..29].copy_from_slice(&sum);
-    assert_fails(restore(&other_build, b"key", X86::host()), "another build");
+    assert_fails(restore(&other_build, b"key", Host::host()), "another build");
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn a_function_binds_its_symbols_by_name() {
         let bytes = cache::save_function(jit, compiled, b"").unwrap();
         let unnamed = compiled.clone().with_symbol(jit.declare_anonymous().unwrap());
         assert_fails(cache::save_function(jit, &unnamed, b""), "no name leads to");
-        assert_fails(restore(&bytes, b"", X86::host()), "is of a function");
+        assert_fails(restore(&bytes, b"", Host::host()), "is of a function");
 
         let other = Jit::new().unwrap();
         let f = other.declare_host("read", read_state as _).and(other.declare_function("f")).unwrap();
@@ -101,7 +101,7 @@ fn a_function_binds_its_symbols_by_name() {
 fn memory_stays_flat(cycles: i64) {
     let body = || {
         let (module, jit, mut before) =
-            (restore(&saved_module(OptLevel::O2), b"key", X86::host()).unwrap(), Jit::new().unwrap(), 0);
+            (restore(&saved_module(OptLevel::O2), b"key", Host::host()).unwrap(), Jit::new().unwrap(), 0);
         for cycle in 0..cycles {
             let loaded = jit.load_compiled(&module).unwrap();
             assert_eq!(call(&jit, loaded.find("test").unwrap(), cycle), 2 * cycle + 5);

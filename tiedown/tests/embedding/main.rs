@@ -10,6 +10,7 @@ mod data;
 mod errors;
 mod everything;
 mod exits;
+#[cfg(target_arch = "x86_64")]
 mod faults;
 mod invalidation;
 mod lazy;
@@ -26,6 +27,7 @@ mod unwinding;
 use std::process::{Command, Output};
 use std::sync::Arc;
 
+use tiedown::Host;
 use tiedown::mir::builder::{Builder, Value};
 use tiedown::mir::text::parse_module;
 use tiedown::mir::{Module, Signature, Symbol, Type};
@@ -41,11 +43,11 @@ fn unary() -> Signature {
 }
 
 fn checked(level: OptLevel) -> Pipeline {
-    Pipeline::new(Arc::new(X86::host()), Options { level, check: true, ..Options::default() })
+    Pipeline::new(Arc::new(Host::host()), Options { level, check: true, ..Options::default() })
 }
 
 fn parse(text: &str) -> Module {
-    parse_module(text, &[&X86::host()]).unwrap_or_else(|error| panic!("{error}"))
+    parse_module(text, &[&Host::host()]).unwrap_or_else(|error| panic!("{error}"))
 }
 
 fn load(jit: &Jit, level: OptLevel, text: &str) -> Result<Loaded> {
@@ -118,7 +120,11 @@ fn in_own_process(prepare: impl FnOnce(&mut Command), body: impl FnOnce()) -> Ou
         println!("the body has returned");
         std::process::exit(0);
     }
-    let mut command = Command::new(std::env::current_exe().unwrap());
+    // Under an emulator, that must start the program.
+    let mut words =
+        std::env::var_os("TIEDOWN_TEST_RUNNER").into_iter().chain([std::env::current_exe().unwrap().into()]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
     prepare(
         command
             .args([std::thread::current().name().unwrap(), "--exact", "--nocapture", "--include-ignored"])

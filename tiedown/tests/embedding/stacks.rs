@@ -11,7 +11,10 @@ use super::*;
 /// Calls `callee`, and has no unwind information.
 #[unsafe(naked)]
 extern "C" fn opaque(x: i64, callee: extern "C" fn(i64) -> i64) -> i64 {
-    std::arch::naked_asm!("push rbx", "mov rbx, -1", "call rsi", "pop rbx", "ret")
+    #[cfg(target_arch = "x86_64")]
+    std::arch::naked_asm!("push rbx", "mov rbx, -1", "call rsi", "pop rbx", "ret");
+    #[cfg(target_arch = "aarch64")]
+    std::arch::naked_asm!("stp x19, x30, [sp, -16]!", "mov x19, -1", "blr x1", "ldp x19, x30, [sp], 16", "ret");
 }
 
 /// `@test` calls `@native` through `@inner`, and each reads the object afterwards.
@@ -61,6 +64,7 @@ fn another_thread_walks_past_native_code_that_has_no_unwind_information() {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn a_sample_is_right_at_every_instruction() {
     static SAMPLES: Mutex<Vec<Vec<String>>> = Mutex::new(Vec::new());

@@ -59,7 +59,7 @@ pub fn modes() -> impl Iterator<Item = Options> {
 }
 
 pub fn pipeline(options: Options) -> Pipeline {
-    Pipeline::new(tiedown::target("x86_64").unwrap(), options)
+    Pipeline::new(tiedown::target(std::env::consts::ARCH).unwrap(), options)
 }
 
 /// Loads `module` with an empty heap, and calls its function `name`.
@@ -82,12 +82,12 @@ pub fn run(module: &Module, pipeline: &Pipeline, hosts: &[(&str, *const ())], na
 }
 
 pub fn printed(f: &MachineFunction) -> String {
-    print_function(f, None, Some(&*tiedown::target("x86_64").unwrap()))
+    print_function(f, None, Some(&*tiedown::target(std::env::consts::ARCH).unwrap()))
 }
 
 fn rewrite(f: &MachineFunction, passes: &[&str]) -> tiedown::Result<MachineFunction> {
     let options = Options { check: true, ..Options::default() };
-    let pipeline = Pipeline::only(tiedown::target("x86_64")?, options, passes.iter().copied())?;
+    let pipeline = Pipeline::only(tiedown::target(std::env::consts::ARCH)?, options, passes.iter().copied())?;
     Context::new(&pipeline).transform(f, &mut |_, _| {}).cloned()
 }
 
@@ -111,7 +111,7 @@ impl Case {
     }
 
     pub fn module(text: &str) -> Case {
-        let target = tiedown::target("x86_64").unwrap();
+        let target = tiedown::target(std::env::consts::ARCH).unwrap();
         Case::of(parse_module(text, &[&*target]).unwrap_or_else(|error| panic!("{error}")))
     }
 

@@ -199,7 +199,10 @@ fn a_frame_with_no_unwind_information_is_an_error() {
     }
     #[unsafe(naked)]
     extern "C" fn bare() -> bool {
-        std::arch::naked_asm!("push rax", "call {}", "pop rcx", "ret", sym refused)
+        #[cfg(target_arch = "x86_64")]
+        std::arch::naked_asm!("push rax", "call {}", "pop rcx", "ret", sym refused);
+        #[cfg(target_arch = "aarch64")]
+        std::arch::naked_asm!("str x30, [sp, -16]!", "bl {}", "ldr x30, [sp], 16", "ret", sym refused);
     }
     assert!(bare());
     assert_eq!(gc::walk(|stack| stack.frames().count()), 0);
@@ -284,7 +287,7 @@ fn the_recorded_frame_size_is_the_distance_between_frames() {
     let case = case.with_host("measure", measure as _);
     let (f, maps) = case.gives(1, 1).compiled(OptLevel::O2);
     assert!(SIZE.get() > 8000 && maps.table().unwrap().frame.size == Some(SIZE.get() as u32));
-    let mut section = LlvmSection::new(&*tiedown::target("x86_64").unwrap());
+    let mut section = LlvmSection::new(&*tiedown::target(std::env::consts::ARCH).unwrap());
     section.add(f.symbol, &maps).unwrap();
     // LLVM leaves the return address out.
     assert_eq!(section.finish().unwrap().bytes[24..32], (SIZE.get() as u64 - 8).to_le_bytes());

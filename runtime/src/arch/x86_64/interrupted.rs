@@ -32,8 +32,8 @@ impl Interrupted<'_> {
     }
 
     /// Where each callee-saved register is.
-    pub(crate) fn homes(&self) -> [(Register, usize); CALLEE_SAVED.len()] {
-        CALLEE_SAVED.map(|register| (register, (&raw const self.0[index(register)]).expose_provenance()))
+    pub(crate) fn homes(&self) -> impl Iterator<Item = (Register, usize)> {
+        CALLEE_SAVED.into_iter().map(|register| (register, (&raw const self.0[index(register)]).expose_provenance()))
     }
 
     pub(crate) fn jump(&mut self, pc: usize) {
@@ -51,11 +51,11 @@ impl Interrupted<'_> {
         self.jump(super::trampoline as *const () as usize);
     }
 
-    /// Goes on in `routine`, as if that were the callee of the call whose frame has this CFA. `registers` are the
-    /// caller's, in the order of [`CALLEE_SAVED`].
+    /// Goes on in `routine`, as if that were the callee of the call with this CFA and return address. `registers` are
+    /// the caller's, in the order of [`CALLEE_SAVED`].
     pub(crate) fn replace_callee(
         &mut self,
-        cfa: usize,
+        (cfa, _return_address): (usize, usize),
         registers: [usize; CALLEE_SAVED.len()],
         routine: usize,
         argument: usize,

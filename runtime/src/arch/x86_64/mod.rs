@@ -12,19 +12,25 @@ pub(crate) use resume::{FLOAT_RESULTS, INT_RESULTS, Machine};
 use tiedown_codegen::maps::Register;
 use tiedown_codegen::unwind::OnEntry;
 use trampoline::each_register;
+pub(super) use trampoline::homes;
 pub(crate) use trampoline::{WaitingCall, trampoline};
 
 /// The name of the target whose code runs here.
 pub(crate) const TARGET: &str = "x86_64";
 #[cfg(feature = "gdb")]
 pub(crate) const ARCHITECTURE: object::Architecture = object::Architecture::X86_64;
-/// How far code reaches without a stub.
+pub(crate) const VENDOR: gimli::Vendor = gimli::Vendor::Default;
+/// How far code reaches its data.
 pub(crate) const REACH: usize = 1 << 31;
+/// How far a call reaches without a stub.
+pub(crate) const CALL_REACH: usize = REACH;
 
 pub(crate) const STACK_POINTER: Register = 7;
 pub(crate) const RETURN_ADDRESS: Register = 16;
 /// The general registers, the return address and the vector registers.
 pub(crate) const REGISTERS: usize = 33;
+/// A bit for each register.
+pub(crate) type RegisterBits = u64;
 /// `rbx`, `rbp` and `r12` to `r15`.
 pub(crate) const CALLEE_SAVED: [Register; 6] = [3, 6, 12, 13, 14, 15];
 /// Where a pad takes the exception and the selector.
@@ -39,7 +45,7 @@ pub(crate) const ON_ENTRY: OnEntry =
 /// runs either the old instruction or the new one.
 pub(crate) type PatchWord = std::sync::atomic::AtomicU64;
 /// An instruction of one byte that raises `SIGILL`.
-pub(crate) const INVALID: u8 = 0x06;
+pub(crate) const INVALID: [u8; 1] = [0x06];
 /// The bytes of a [`PatchWord`].
 pub(crate) const PATCH: usize = size_of::<PatchWord>();
 
@@ -47,4 +53,18 @@ pub(crate) const PATCH: usize = size_of::<PatchWord>();
 /// zone below the stack pointer, and moves that at most a page past its last access.
 pub(crate) fn is_at_stack_top(address: usize, sp: usize) -> bool {
     (sp.saturating_sub(128)..sp.saturating_add(4096)).contains(&address)
+}
+
+/// A return address as the address of an instruction.
+#[inline]
+pub(crate) fn plain_address(address: usize) -> usize {
+    address
+}
+
+/// Does nothing, since the instruction cache follows stores.
+pub(crate) unsafe fn synchronise(_code: std::ops::Range<usize>) {}
+
+/// The routine that starts each thread-local's descriptor. There is none: code calls `__tls_get_addr`.
+pub(crate) fn thread_resolver() -> usize {
+    0
 }

@@ -14,7 +14,7 @@ pub(crate) const BYTES: usize = 32;
 /// The offset of the symbol's address.
 pub(crate) const ADDRESS: usize = 8;
 /// The offset of the owner.
-pub(super) const OWNER: usize = 24;
+pub(in crate::arch) const OWNER: usize = 24;
 const UNDEFINED: usize = 16;
 const BREAKPOINT: u8 = 0xcc;
 const CALL: u8 = 0xe8;

@@ -6,7 +6,8 @@ use std::mem::offset_of;
 
 use tiedown_codegen::maps::Register;
 
-use super::{STACK_POINTER, stubs};
+use super::STACK_POINTER;
+use crate::arch::waiting::hold;
 
 const GENERAL: usize = 16;
 
@@ -16,11 +17,11 @@ const GENERAL: usize = 16;
 pub(crate) struct WaitingCall {
     vectors: [Cell<[usize; 2]>; 16],
     /// The registers as the caller's stack map knows them.
-    general: [Cell<usize>; GENERAL],
+    pub(in crate::arch) general: [Cell<usize>; GENERAL],
     /// The same as arguments. One register may be a root in both ways, and must move only once.
-    arguments: [Cell<usize>; GENERAL],
+    pub(in crate::arch) arguments: [Cell<usize>; GENERAL],
     /// The return address of the stub's call of the resolver, or zero if the call has returned.
-    in_stub: usize,
+    pub(in crate::arch) in_stub: usize,
     _return_address: usize,
 }
 
@@ -31,56 +32,17 @@ impl WaitingCall {
         resume as *const () as usize + CALL_BYTES
     }
 
-    /// Whether the call is over, and waits only to return. It then has no stub and no arguments.
-    pub(crate) fn has_returned(&self) -> bool {
-        self.in_stub == 0
-    }
-
-    /// The owner of the stub that was called.
-    pub(crate) fn owner(&self) -> *const () {
-        // SAFETY: a stub stays while a call is in it.
-        unsafe { *((self.in_stub & !(stubs::BYTES - 1) | stubs::OWNER) as *const *const ()) }
-    }
-
-    /// The caller's stack pointer, where its stack arguments begin.
-    pub(crate) fn cfa(&self) -> usize {
-        (&raw const *self).expose_provenance() + size_of::<Self>()
-    }
-
     /// Where each of the caller's registers is.
     pub(crate) fn registers(&self) -> impl Iterator<Item = (Register, usize)> {
         let vectors = self.vectors.iter().map(|home| home.as_ptr().expose_provenance());
         homes(&self.general).chain((GENERAL as Register + 1..).zip(vectors))
     }
-
-    /// Where each register is as an argument.
-    pub(crate) fn arguments(&self) -> impl Iterator<Item = (Register, usize)> {
-        homes(&self.arguments)
-    }
 }
 
-fn homes(words: &[Cell<usize>]) -> impl Iterator<Item = (Register, usize)> {
+pub(in crate::arch) fn homes(words: &[Cell<usize>]) -> impl Iterator<Item = (Register, usize)> {
     (0..)
         .zip(words.iter().map(|home| home.as_ptr().expose_provenance()))
         .filter(|&(register, _)| register != STACK_POINTER)
-}
-
-/// Gives the address at which the call starts again.
-extern "C-unwind" fn hold(call: &WaitingCall) -> usize {
-    if call.has_returned() {
-        // SAFETY: only the signal handler makes such a call, and this frame owns nothing.
-        unsafe { crate::gc::divert(call) }
-    }
-    let before = call.general.each_ref().map(Cell::get);
-    call.arguments.iter().zip(before).for_each(|(argument, value)| argument.set(value));
-    // SAFETY: only stubs lead here.
-    unsafe { crate::jit::resolve(call) };
-    for ((register, argument), before) in call.general.iter().zip(&call.arguments).zip(before) {
-        if argument.get() != before {
-            register.set(argument.get());
-        }
-    }
-    call.in_stub & !(stubs::BYTES - 1)
 }
 
 /// Assembles `$line` for each general register, as `\name` with its number in `slot`.
