@@ -15,16 +15,18 @@ pub struct RowText {
 }
 
 impl RowText {
-    /// A row with no operands yet, whose name has `suffix` before the first underscore of `family`.
-    pub const fn new(family: &str, suffix: &str) -> RowText {
+    /// A row with no operands yet, whose name has `size` before the first underscore of `family`.
+    pub const fn new(prefix: &str, family: &str, size: &str, suffix: &str) -> RowText {
         let mut text = RowText { name: [0; _], name_len: 0, specs: [Spec::Block; _], specs_len: 0 };
         let (family, mut stem) = (family.as_bytes(), 0);
         while stem < family.len() && family[stem] != b'_' {
             stem += 1;
         }
+        text.append(prefix.as_bytes());
         text.append(family.split_at(stem).0);
-        text.append(suffix.as_bytes());
+        text.append(size.as_bytes());
         text.append(family.split_at(stem).1);
+        text.append(suffix.as_bytes());
         text
     }
 

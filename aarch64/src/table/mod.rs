@@ -464,7 +464,7 @@ pub(crate) static ROWS: [Row; COUNT] = {
 };
 
 static TEXTS: [RowText; COUNT] = {
-    let (mut texts, mut index) = ([RowText::new("", ""); COUNT], 0);
+    let (mut texts, mut index) = ([RowText::new("", "", "", ""); COUNT], 0);
     while index < COUNT {
         let Row { op, size, args, .. } = ROWS[index];
         let (_, name, family) = &FAMILIES[op as usize];
@@ -474,7 +474,7 @@ static TEXTS: [RowText; COUNT] = {
             (_, true) => ["_8", "_16", "_32", "_64", "_128"][size as usize],
             (_, false) => ["8", "16", "32", "64", "128"][size as usize],
         };
-        texts[index] = RowText::new(name, suffix);
+        texts[index] = RowText::new("", name, suffix, "");
         let mut at = 0;
         while at < args.len() {
             texts[index].push(args[at].spec(size));

@@ -52,7 +52,11 @@ fn run(bench: &Bench, target: &Emulated) -> Result<()> {
     times.print("Compile, ms", &[(LlcO2, O2)]);
     bench.goal(&format!("{title} `-O2` {steps} against `llc -O2`"), Goal::AtMost(goals[0]), executed.mean(O2, LlcO2));
     bench.goal(&format!("{title} `-O2` code size against `llc -O2`"), Goal::AtMost(goals[1]), bytes.mean(O2, LlcO2));
-    bench.goal(&format!("{title} `-O2` compile speed against `llc -O2`"), Goal::AtLeast(goals[2]), times.mean(LlcO2, O2));
+    bench.goal(
+        &format!("{title} `-O2` compile speed against `llc -O2`"),
+        Goal::AtLeast(goals[2]),
+        times.mean(LlcO2, O2),
+    );
     Ok(())
 }
 

@@ -51,7 +51,9 @@ fn other_bytes_are_an_error() {
     for at in 0..bytes.len() {
         let mut changed = bytes.clone();
         changed[at] ^= 1 << (at % 8);
-        assert!(restore(&changed, b"key", Host::host()).is_err() && restore(&bytes[..at], b"key", Host::host()).is_err());
+        assert!(
+            restore(&changed, b"key", Host::host()).is_err() && restore(&bytes[..at], b"key", Host::host()).is_err()
+        );
     }
     assert_fails(restore(&[&bytes[..], &[0]].concat(), b"key", Host::host()), "damaged");
     assert_fails(restore(&bytes, b"other", Host::host()), "another key");

@@ -2,19 +2,16 @@
 //!
 //! A comparison is made again for each branch and `select` that reads it, so it seldom needs a register.
 
+use tiedown_codegen::unsigned;
 use tiedown_mir::{FloatCond, Inst, IntCond, Opcode, Operand, Type};
 
 use super::address::Source;
-use super::zeros::unsigned;
 use super::{Lower, immediate, number_last};
 use crate::table::{Cond, Op, Width, Width::*};
 
-/// How far before its branch an operation with an overflow result may be.
-const FUSING_WINDOW: usize = 8;
-
 impl Lower<'_, '_> {
     pub(super) fn branch(&mut self, condition: Operand, if_true: Operand, if_false: Operand) {
-        let cond = match self.fusable_overflow(condition) {
+        let cond = match self.cx.fusable_overflow(condition) {
             Some(def) => {
                 self.rules.fused = def;
                 self.overflow_flags(def)
@@ -22,15 +19,6 @@ impl Lower<'_, '_> {
             None => self.flags_for(condition),
         };
         self.op(Op::JCC, W32, &[cond.imm(), if_true, if_false]);
-    }
-
-    /// The operation whose overflow `condition` is, if it can move down to the end of the block.
-    fn fusable_overflow(&self, condition: Operand) -> Option<Inst> {
-        let (f, def) = (&*self.cx.f, self.cx.sole_def(condition)?);
-        let &[result, _] = f.defs(def) else { return None };
-        let before = f.insts(self.cx.block()).iter().rev().skip(1).take(FUSING_WINDOW);
-        let mut passable = before.take_while(|&&inst| !f.uses(inst).contains(&result.plain()));
-        passable.any(|&inst| inst == def).then_some(def)
     }
 
     pub(super) fn truth_value(&mut self, d: Operand, comparison: Inst) {

@@ -1,10 +1,10 @@
 //! Integer arithmetic, logic and conversions.
 
+use tiedown_codegen::unsigned;
 use tiedown_mir::{Inst, IntCond, Opcode, Operand, Role, Type};
 
 use super::address::{Address, Folding, Source};
 use super::memory::SIGN_EXTENSIONS;
-use super::zeros::unsigned;
 use super::{Lower, immediate, number_last};
 use crate::table::{Cond, Op, Width, Width::*};
 

@@ -46,8 +46,7 @@ impl Lower<'_, '_> {
 
     /// The width that `value` is sign-extended to as it is loaded, if it is.
     pub(super) fn loaded_signed(&self, value: Operand) -> Option<Width> {
-        let is_load = self.inst_of(value).is_some_and(|def| self.cx.f.opcode(def) == Opcode::LOAD);
-        self.rules.survey.usage(value).loaded_signed().filter(|_| is_load && self.type_of(value) != Type::I1)
+        self.rules.survey.loaded_signed(self.cx.f, value).map(Width::of)
     }
 
     /// Selects an `or` of shifted bytes from consecutive addresses as one load, if it is that.

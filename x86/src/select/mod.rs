@@ -10,17 +10,14 @@ mod integer;
 mod memory;
 mod runtime;
 mod shift;
-mod stores;
-mod survey;
 mod vector;
-mod zeros;
 
 pub(crate) use vector::selects;
 
-use tiedown_codegen::{Rules, Selector};
+use tiedown_codegen::{Rules, Selector, Survey, Zeros};
 use tiedown_mir::{
-    Error, Flags, Inst, IntCond, MachineFunction, Opcode, Operand, OptLevel, PReg, PassContext, Result, Role,
-    StackKind, StackObjectData, Type, VRegData,
+    Error, Flags, Inst, IntCond, MachineFunction, Opcode, Operand, PReg, PassContext, Result, Role, StackKind, Type,
+    VRegData,
 };
 
 use crate::Features;
@@ -28,8 +25,6 @@ use crate::abi::ABI;
 use crate::registers::{RAX, RBP, RSP, SUB32};
 use crate::table::{Op, Width, Width::*};
 use address::Source;
-use survey::Survey;
-use zeros::Zeros;
 
 /// The rules, and what they remember within a function.
 pub(crate) struct Patterns {
@@ -44,17 +39,13 @@ pub(crate) struct Patterns {
 
 impl Patterns {
     pub fn new(features: Features) -> Self {
-        Patterns { features, survey: Survey::default(), zeros: Zeros::default(), fused: Inst::NONE, division: None }
+        Patterns { features, survey: Survey::default(), zeros: Zeros::new(64), fused: Inst::NONE, division: None }
     }
 }
 
 impl Rules for Patterns {
     fn survey(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) {
-        if cx.options.level == OptLevel::O0 {
-            return self.survey.clear();
-        }
-        let (cfg, loops) = cx.analyses.bare_loops(f);
-        self.survey.walk(f, cfg.rpo(), loops);
+        self.survey.walk(f, cx);
     }
 
     fn begin(&mut self, cx: &mut Selector<'_>) -> Result<()> {
@@ -191,7 +182,7 @@ impl Lower<'_, '_> {
             O::FAULTED => self.faulted(d),
             O::PATCHABLE_CONST => self.patchable_const(d, a),
             O::RETURN_ADDRESS => {
-                let arguments = self.empty_object(StackKind::Incoming);
+                let arguments = self.cx.empty_object(StackKind::Incoming);
                 self.load(d, arguments, Operand::Imm(-8), flags);
             }
             O::THREAD_ADDRESS => {
@@ -199,7 +190,7 @@ impl Lower<'_, '_> {
                     return Err(Error::invalid_ir("this is not a thread-local"));
                 };
                 // The sequence holds a call, so the stack must be aligned.
-                self.empty_object(StackKind::Local);
+                self.cx.empty_object(StackKind::Local);
                 let start = self.compute(Op::THREAD_LOCAL, W64, &[Operand::Symbol(symbol, 0)]);
                 self.add(d, start, Operand::Const(Type::I64, offset.into()));
             }
@@ -218,14 +209,10 @@ impl Lower<'_, '_> {
         Ok(())
     }
 
-    fn empty_object(&mut self, kind: StackKind) -> Operand {
-        Operand::Stack(self.cx.f.stack.push(StackObjectData { size: 0, align: ABI.stack_align, kind }), 0)
-    }
-
     /// The first three uses of `inst`.
     #[inline]
     fn uses(&self, inst: Inst) -> [Operand; 3] {
-        first_three(self.cx.f.uses(inst))
+        self.cx.first_uses(inst)
     }
 
     #[inline]
@@ -246,19 +233,18 @@ impl Lower<'_, '_> {
     /// The uses of the def of `value`, if it has this opcode and may be computed again here.
     #[inline(always)]
     fn matching(&self, value: Operand, opcode: Opcode) -> Option<(Operand, Operand)> {
-        self.cx.matching(value, opcode).map(|uses| (uses[0], *uses.get(1).unwrap_or(&Operand::None)))
+        self.cx.pair(value, opcode)
     }
 
     /// The same, if folding the def also saves it.
     #[inline]
     fn sole(&self, value: Operand, opcode: Opcode) -> Option<(Operand, Operand)> {
-        self.matching(value, opcode).filter(|_| self.is_sole(value))
+        self.cx.sole(value, opcode)
     }
 
     #[inline]
     fn is_sole(&self, value: Operand) -> bool {
-        let here = |vreg| self.cx.f[self.cx.f.vregs[vreg].def].block() == self.cx.block();
-        self.cx.use_count(value) == 1 && value.vreg().is_some_and(here)
+        self.cx.is_sole(value)
     }
 
     #[inline]
@@ -326,15 +312,12 @@ impl Lower<'_, '_> {
     /// Whether `value` is made outside a loop that the current block is in.
     #[inline]
     fn is_invariant(&self, value: Operand) -> bool {
-        let (f, survey) = (&*self.cx.f, &self.rules.survey);
-        value.vreg().is_some_and(|vreg| survey.depth(f[f.vregs[vreg].def].block()) < survey.depth(self.cx.block()))
+        self.rules.survey.is_invariant(self.cx, value)
     }
 
     /// Whether `next` is the next value of the loop variable `old`.
     fn steps(&self, old: Operand, next: Operand) -> bool {
-        let (f, Some(old)) = (&*self.cx.f, old.vreg()) else { return false };
-        let def = f.vregs[old].def;
-        f.opcode(def) == Opcode::PHI && f.uses(def).iter().take(8).any(|&entry| entry == next)
+        self.cx.steps(old, next)
     }
 
     /// How likely it is that tying `value` to `d` costs no move, because it dies here or goes round a loop as `d`.
@@ -358,12 +341,6 @@ impl Lower<'_, '_> {
         let (a, b) = if swap { (b, a) } else { (a, b) };
         (a, self.source(b, width))
     }
-}
-
-#[inline(always)]
-fn first_three(operands: &[Operand]) -> [Operand; 3] {
-    let at = |index| *operands.get(index).unwrap_or(&Operand::None);
-    [at(0), at(1), at(2)]
 }
 
 /// The value, if it is a number that fits an immediate.

@@ -15,7 +15,7 @@ use tiedown_mir::{InstDesc, Opcode, RegSet, Role, Scalar, Spec, Traits};
 use crate::abi;
 use crate::registers::*;
 use Width::*;
-use row::Text;
+use tiedown_codegen::RowText;
 use vector::*;
 
 const SRC: Arg = Arg::new(Field::Reg, Kind::Register, Role::empty());
@@ -327,13 +327,12 @@ macro_rules! for_each_row {
 pub(crate) static ROWS: [Row; COUNT_OF_ROWS] =
     for_each_row!(|family, width| Row::new(FAMILIES[family].0, &FAMILIES[family].2, width));
 
-static TEXTS: [Text; COUNT_OF_ROWS] =
-    for_each_row!(|family, width| Text::new(FAMILIES[family].1, &FAMILIES[family].2, width));
+static TEXTS: [RowText; COUNT_OF_ROWS] =
+    for_each_row!(|family, width| row::text(FAMILIES[family].1, &FAMILIES[family].2, width));
 
 pub(crate) static DESCS: [InstDesc; COUNT_OF_ROWS] = for_each_row!(|family, width| {
     let row = FAMILIES[family].0.index(width);
-    let (text, clobbers) = (&TEXTS[row], FAMILIES[family].2.clobbers);
-    InstDesc { name: text.name(), traits: ROWS[row].traits, operands: text.specs(), clobbers }
+    TEXTS[row].desc(ROWS[row].traits, FAMILIES[family].2.clobbers)
 });
 
 impl Op {

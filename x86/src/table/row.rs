@@ -1,5 +1,6 @@
 //! What a row of the instruction table says, and the vocabulary that rows are written in.
 
+use tiedown_codegen::RowText;
 use tiedown_mir::{PReg, RegClass, RegSet, Role, Spec, Traits, Type};
 
 use super::Op;
@@ -306,7 +307,6 @@ impl Family {
     }
 }
 
-const MAX_ARGS: usize = 6;
 /// An operand after `rm`, whose index depends on whether that is an address.
 const LAST: u8 = u8::MAX - 1;
 pub(crate) const ABSENT: u8 = u8::MAX;
@@ -425,54 +425,20 @@ impl Row {
     }
 }
 
-/// The storage that a row's [`InstDesc`](tiedown_mir::InstDesc) borrows.
-#[derive(Clone, Copy)]
-pub(super) struct Text {
-    name: [u8; 24],
-    name_len: usize,
-    specs: [Spec; MAX_ARGS],
-    specs_len: usize,
-}
-
-impl Text {
-    /// The name is the family's, with the width before its first underscore if the family has several. That of a
-    /// vector row has a `V` before it for VEX, and `_Y` after it for 256 bits.
-    pub const fn new(name: &str, family: &Family, width: Width) -> Text {
-        let suffix = match family.sizing {
-            _ if family.len() == 1 || matches!(family.sizing, Sizing::Vector) => "",
-            Sizing::Int | Sizing::Pseudo => ["8", "16", "32", "64"][width as usize],
-            _ => ["", "", "S", "D"][width as usize],
-        };
-        let mut text = Text { name: [0; 24], name_len: 0, specs: [Spec::Block; MAX_ARGS], specs_len: 0 };
-        let (name, mut stem) = (name.as_bytes(), 0);
-        while stem < name.len() && name[stem] != b'_' {
-            stem += 1;
-        }
-        text.append(if matches!(width, Width::V128 | Width::V256) { b"V" } else { b"" });
-        text.append(name.split_at(stem).0);
-        text.append(suffix.as_bytes());
-        text.append(name.split_at(stem).1);
-        text.append(if matches!(width, Width::V256) { b"_Y" } else { b"" });
-        while text.specs_len < family.args.len() {
-            text.specs[text.specs_len] = family.arg(text.specs_len, width).spec(width);
-            text.specs_len += 1;
-        }
-        text
+/// A row's name and operands. The name is the family's, with the width before its first underscore if the family has
+/// several. That of a vector row has a `V` before it for VEX, and `_Y` after it for 256 bits.
+pub(super) const fn text(name: &str, family: &Family, width: Width) -> RowText {
+    let size = match family.sizing {
+        _ if family.len() == 1 || matches!(family.sizing, Sizing::Vector) => "",
+        Sizing::Int | Sizing::Pseudo => ["8", "16", "32", "64"][width as usize],
+        _ => ["", "", "S", "D"][width as usize],
+    };
+    let prefix = if matches!(width, Width::V128 | Width::V256) { "V" } else { "" };
+    let (mut text, mut at) =
+        (RowText::new(prefix, name, size, if matches!(width, Width::V256) { "_Y" } else { "" }), 0);
+    while at < family.args.len() {
+        text.push(family.arg(at, width).spec(width));
+        at += 1;
     }
-
-    const fn append(&mut self, bytes: &[u8]) {
-        self.name.split_at_mut(self.name_len).1.split_at_mut(bytes.len()).0.copy_from_slice(bytes);
-        self.name_len += bytes.len();
-    }
-
-    pub const fn name(&self) -> &str {
-        match str::from_utf8(self.name.split_at(self.name_len).0) {
-            Ok(name) => name,
-            Err(_) => panic!("row names are ASCII"),
-        }
-    }
-
-    pub const fn specs(&self) -> &[Spec] {
-        self.specs.split_at(self.specs_len).0
-    }
+    text
 }
