@@ -40,6 +40,10 @@ struct Manual;
 struct Runtime;
 
 #[cfg(doctest)]
+#[doc = include_str!("../../docs/vectors.md")]
+struct Vectors;
+
+#[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 struct Readme;
 

@@ -113,6 +113,7 @@ impl Generator<'_> {
     }
 
     fn optional_integer(&mut self, ty: Type, depth: usize) -> Option<Value> {
+        const BYTES: Type = Type::I8.vector(16);
         let (width, bytes) = (self.bits(ty), ty.bytes(self.word));
         let wide = Type::int(width << self.choose.within(1..=2)).map(|wide| ty.with_lane(wide));
         Some(match self.choose.within(0..=9) {
@@ -126,10 +127,12 @@ impl Generator<'_> {
                 let uses = [self.expression(from, depth), self.second(from, depth)];
                 self.b.operation(self.choose.pick(&[O::SDOT, O::UDOT, O::USAD]), ty, &uses)
             }
-            3..=5 if ty == Type::I8.vector(16) && self.choose.one_in(2) => {
-                let (table, indices) = (self.expression(ty, depth), self.second(ty, depth));
+            6 if ty.is_vector() => {
+                let (table, indices) = (self.expression(BYTES, depth), self.second(BYTES, depth));
                 let indices = if self.choose.one_in(2) { self.b.and(indices, 0x9f) } else { indices };
-                self.b.swizzle(table, indices)
+                let picked = self.b.swizzle(table, indices);
+                let lanes = self.b.shuffle(picked, picked, &Vec::from_iter((0..ty.lanes()).map(|lane| lane % 16)));
+                if width == 8 { lanes } else { self.b.operation(O::SEXT, ty, &[lanes]) }
             }
             3..=5 if ty.is_vector() => self.promoted(ty, wide?, depth),
             3 if self.has_routines(ty) => {
