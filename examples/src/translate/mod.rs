@@ -76,6 +76,8 @@ pub fn function(
     let function = &vm.program.functions[number];
     let params: &[_] = if let Entry::Loop(_) = entry { &[Type::PTR] } else { &[Type::REF; 1 + MAX_PARAMS] };
     b.start(&function.name, symbol, &Signature::new(params, &[Type::REF]));
+    // Moving an object keeps its tag, so what a check has found holds across calls too.
+    b.set_tag_bits(1);
     let (registers, assumptions, callees) = Default::default();
     let mut t =
         Translator { b, vm, host: vm.tiers.host(), number, function, tier, registers, assumptions, callees, pc: 0 };
