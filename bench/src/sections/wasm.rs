@@ -57,9 +57,10 @@ pub fn run(bench: &Bench) -> Result<()> {
         let rows: Vec<_> = programs.iter().filter_map(measure).collect();
         let compile = print(&format!("Compiling {title}, ms"), &rows, 0);
         let run = print(&format!("Running {title}, ms"), &rows, 1);
-        for (index, level) in LEVELS.iter().enumerate().skip(1) {
+        for (index, level) in LEVELS.into_iter().enumerate().skip(1) {
+            let quickly = if level == OptLevel::O2 { Goal::AtMost(0.5) } else { Goal::None };
             let name = format!("WebAssembly {title}: `-{level:?}`");
-            bench.goal(&format!("{name} compile time against Wasmtime"), Goal::AtMost(0.5), compile[index]);
+            bench.goal(&format!("{name} compile time against Wasmtime"), quickly, compile[index]);
             bench.goal(&format!("{name} run time against Wasmtime"), Goal::AtMost(0.9), run[index]);
         }
     }

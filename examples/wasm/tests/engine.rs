@@ -150,6 +150,7 @@ fn the_cache_is_used_only_when_it_is_whole_and_suits() {
 }
 
 #[test]
+#[ignore = "needs clang and wasi-libc"]
 fn the_command_runs_a_c_program_and_reports_errors() {
     let folder = tempfile::tempdir().unwrap();
     let (source, module) = (folder.path().join("main.c"), folder.path().join("main.wasm"));
