@@ -13,6 +13,7 @@ mod scaling;
 mod shapes;
 mod top_tier;
 mod vectors;
+mod wasm;
 
 use anyhow::Result;
 
@@ -47,6 +48,7 @@ pub const ALL: &[Section] = &[
     Section { name: "aarch64", title: "AArch64", run: emulated::aarch64 },
     Section { name: "jit", title: "The JIT", run: jit::latency },
     Section { name: "runtime", title: "Speculation, other stacks and the code cache", run: runtime::run },
+    Section { name: "wasm", title: "WebAssembly, beside Wasmtime", run: wasm::run },
     Section { name: "pebble", title: "The example language", run: jit::pebble },
     Section { name: "build", title: "Building the library", run: jit::build_times },
     Section { name: "gc", title: "Moving collection", run: gc::run },
