@@ -48,17 +48,20 @@ impl Reader<'_> {
     }
 }
 
-/// The objects that are more than the address of loads and stores.
-fn escaping(f: &MachineFunction) -> Set {
-    let others = (0..f.num_insts()).map(EntityRef::new).flat_map(|inst| match f.opcode(inst) {
-        Opcode::LOAD => &[],
-        Opcode::STORE => &f.uses(inst)[..1],
-        _ => f.uses(inst),
-    });
-    others.fold(0, |set, operand| match operand {
-        Operand::Stack(object, _) if object.index() < Set::BITS as usize => set | 1 << object.index(),
-        _ => set,
-    })
+/// The objects that are loaded or stored, and whose address has no other use.
+fn private_objects(f: &MachineFunction) -> Set {
+    let (mut accessed, mut escaping): (Set, Set) = (0, 0);
+    for inst in (0..f.num_insts()).map(EntityRef::new) {
+        for (index, operand) in f.uses(inst).iter().enumerate() {
+            if let Operand::Stack(object, _) = operand
+                && object.index() < Set::BITS as usize
+            {
+                let is_address = matches!((f.opcode(inst), index), (Opcode::LOAD, 0) | (Opcode::STORE, 1));
+                *if is_address { &mut accessed } else { &mut escaping } |= 1 << object.index();
+            }
+        }
+    }
+    accessed & !escaping
 }
 
 impl Lifetimes {
@@ -76,7 +79,7 @@ impl Lifetimes {
         let mut objects: Vec<_> =
             f.stack.keys().take(Set::BITS as usize).filter(|object| started >> object.index() & 1 != 0).collect();
         // Where locals are yet to leave memory, a small object will too, unless it has the accesses of another.
-        if started & !escaping(f) != 0 {
+        if started & private_objects(f) != 0 {
             objects.retain(|&object| f.stack[object].size > MAX_SPLIT_BYTES);
         }
         objects.sort_by_key(|&object| std::cmp::Reverse(f.stack[object].size));

@@ -238,7 +238,10 @@ fn stack_objects_share_memory_only_when_their_lifetimes_are_apart() {
     let frame_bytes = |order: &str| {
         let marker = |word: &str| {
             let (edge, object) = word.split_once(':').unwrap();
-            format!("call void @llvm.lifetime.{edge}.p0(ptr %{object})\n")
+            match edge {
+                "load" => format!("load i8, ptr %{object}\n"),
+                _ => format!("call void @llvm.lifetime.{edge}.p0(ptr %{object})\n"),
+            }
         };
         let markers: String = order.split(' ').map(marker).collect();
         let objects = "%a = alloca [100 x i8]\n%b = alloca [20 x i8]\n%c = alloca [3 x i8]";
@@ -249,4 +252,5 @@ fn stack_objects_share_memory_only_when_their_lifetimes_are_apart() {
     assert_eq!(frame_bytes("start:a end:a start:b end:b"), 103);
     assert_eq!(frame_bytes("start:b start:a end:b start:c end:a end:c"), 120);
     assert_eq!(frame_bytes("start:a end:a start:b"), 123, "the back edge keeps b alive");
+    assert_eq!(frame_bytes("start:a end:a start:b load:b end:b"), 123, "b is yet to leave memory");
 }

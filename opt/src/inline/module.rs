@@ -6,6 +6,8 @@ use super::{Callees, Candidate, Inliner};
 
 /// Tidying may make an indirect call direct, so a function that changed is searched once more.
 const MAX_ROUNDS: usize = 2;
+/// A function with more instructions, and with several uses, is unlikely to be inlined. The pipeline will tidy it.
+const MAX_TIDIED: usize = 600;
 
 /// By symbol: the index of the function that defines it.
 fn definitions(module: &Module) -> Vec<Option<usize>> {
@@ -93,8 +95,10 @@ pub fn inline_module(
     let mut inliner = Inliner::default();
     for index in order.into_iter().filter(|&index| module.functions[index].stage == Stage::Generic) {
         let mut f = tidy(&module.functions[index])?;
+        let size: usize = f.layout.iter().map(|&block| f.insts(block).len()).sum();
+        let stays = size > MAX_TIDIED && !finished.has_one_use(f.symbol);
         for _ in 0..MAX_ROUNDS {
-            if !inliner.run_with_surveys(&mut f, &finished, &mut |_| Ok(()))? {
+            if !inliner.run_with_surveys(&mut f, &finished, &mut |_| Ok(()))? || stays {
                 break;
             }
             f = tidy(&f)?;
