@@ -123,7 +123,9 @@ fn generate(triple: &str, vectors: &[(usize, &'static str)]) -> [String; 2] {
         let definition = format!("define {callee}({}) {{\n{checks}ret {returned}\n}}\n", params.join(", "));
         if let Err(error) = tiedown::llvm::read(&format!("{header}declare void @check(i1, i32)\n{definition}")) {
             assert!(
-                ["more than two floats", "on the stack"].iter().any(|why| error.to_string().contains(why)),
+                ["more than two floats", "on the stack", "on aarch64"]
+                    .iter()
+                    .any(|why| error.to_string().contains(why)),
                 "{error}\n{definition}"
             );
             continue;

@@ -91,7 +91,7 @@ impl Reader<'_> {
     }
 
     fn returned(&self, result: Ty) -> Returned {
-        let (mut words, mut vectors, mut x87) = (0u32, 0, 0);
+        let (mut words, mut vectors, mut x87) = (0, 0, 0);
         for (part, _) in self.parts_of(result).unwrap_or_default() {
             let Some(machine) = self.types[part].machine else { continue };
             let pieces = if machine.is_vector() { self.vector_pieces(part) } else { Some((machine, 1)) };
@@ -101,7 +101,6 @@ impl Reader<'_> {
                     Target::X86 if piece.is_vector() || piece.is_float() && vectors < 2 => vectors += 1,
                     Target::X86 if piece.is_float() => x87 += 1,
                     Target::AArch64 if piece.is_vector() || piece.is_float() => vectors += 1,
-                    Target::AArch64 if piece == Type::I128 => words = words.next_multiple_of(2) + 2,
                     _ => words += self.b.function().bits(piece).div_ceil(self.target.word_bits()),
                 }
             }
@@ -158,7 +157,9 @@ impl Reader<'_> {
         let pieces = pieces.flat_map(|(piece, count)| std::iter::repeat_n(piece, count as usize));
         // The first may be the address of the result.
         let pieces: Vec<_> = [Type::PTR].into_iter().chain(pieces).take(MAX_ARGUMENTS).map(Param::from).collect();
-        (self.target.words_taken(&pieces) > self.target.argument_words()).then_some(wide)
+        // On AArch64 LLVM also skips registers before one, so there it is always in doubt.
+        (self.target == Target::AArch64 || self.target.words_taken(&pieces) > self.target.argument_words())
+            .then_some(wide)
     }
 
     pub(crate) fn describe_mismatch(&self, mismatch: Mismatch) -> impl Display + use<> {
@@ -167,9 +168,10 @@ impl Reader<'_> {
         } else {
             String::new()
         };
+        let place = if self.target == Target::AArch64 { "on aarch64" } else { "on the stack" };
         from_fn(move |out| match mismatch {
             Mismatch::Vector(_) => write!(out, "passing the vector `{name}`"),
-            Mismatch::WideInteger(_) => write!(out, "passing a `{name}` on the stack"),
+            Mismatch::WideInteger(_) => write!(out, "passing a `{name}` {place}"),
             Mismatch::ThirdFloat => out.write_str("returning more than two floats"),
             Mismatch::WideRegisters => out.write_str("`preserve_allcc` with AVX"),
         })

@@ -45,7 +45,7 @@ fn an_instruction_at_fault_is_named_with_its_line() {
 #[test]
 fn so_is_an_item() {
     for (item, message) in [
-        ("target triple = \"aarch64-linux-gnu\"", "for another target, `aarch64-linux-gnu`"),
+        ("target triple = \"riscv64-linux-gnu\"", "for another target, `riscv64-linux-gnu`"),
         ("target triple = \"x86_64-pc-windows-msvc\"", "for another target"),
         ("module asm \"nop\"", "inline assembly is not supported"),
         ("%list = type { %list* }", "typed pointers"),
