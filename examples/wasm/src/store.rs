@@ -97,6 +97,12 @@ impl Store {
         self.export(instance, name, ExternalKind::Global).map(|(instance, index)| instance.global(index))
     }
 
+    /// The bytes of an exported memory.
+    pub fn memory(&self, instance: Instance, name: &str) -> Result<&[Cell<u8>]> {
+        let (instance, index) = self.export(instance, name, ExternalKind::Memory)?;
+        Ok(instance.memories[index as usize].contents())
+    }
+
     fn explain(&self, trap: &traps::Trap) -> Error {
         self.failure.take().unwrap_or_else(|| {
             let frames = |at| self.instances.iter().find_map(|instance| instance.frames_at(at));
