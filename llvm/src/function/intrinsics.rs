@@ -333,7 +333,12 @@ impl Reader<'_> {
                 if machine.is_ref() { self.b.ptr_add(pointer, offset) } else { self.bitcast(machine, masked) }
             }
             (Direct(opcode), _) => self.b.operation(opcode, machine, args),
-            (MultiplyAdd, &[a, b, c]) if self.body.attributes.fuses => self.b.fmuladd(a, b, c),
+            // Every AArch64 processor can fuse.
+            (MultiplyAdd, &[a, b, c])
+                if self.body.attributes.fuses || self.target == crate::target::Target::AArch64 =>
+            {
+                self.b.fmuladd(a, b, c)
+            }
             (MultiplyAdd, &[a, b, c]) => {
                 let product = self.b.fmul(a, b);
                 self.b.fadd(product, c)
