@@ -108,15 +108,15 @@ pub struct Frames<'a> {
     caller: Option<Site<'a>>,
     /// What leads past native frames, in place of their unwind information.
     exits: Option<Exits>,
-    /// The walk has ended at the native frame that `until` names.
-    is_reached: bool,
+    /// The return address into the native frame that `until` names, once the walk has ended there.
+    pub(super) reached_at: Option<usize>,
 }
 
 impl<'a> Frames<'a> {
     pub(super) fn new(stack: &'a Stack<'_>, until: Until) -> Self {
-        let (rules, addresses, oldest, current, later, is_reached) = Default::default();
+        let (rules, addresses, oldest, current, later, reached_at) = Default::default();
         let (cursor, exits, sites) = (stack.top, stack.exits, [const { None }; _]);
-        Frames { cursor, rules, sites, addresses, oldest, current, until, later, caller: None, exits, is_reached }
+        Frames { cursor, rules, sites, addresses, oldest, current, until, later, caller: None, exits, reached_at }
     }
 
     pub(super) fn cursor(&self) -> &Cursor {
@@ -125,7 +125,7 @@ impl<'a> Frames<'a> {
 
     /// The registers of the native frame at which the walk has ended, if it did so at the one that was asked for.
     pub(super) fn reached(&self) -> Option<&Cursor> {
-        self.is_reached.then_some(&self.cursor)
+        self.reached_at.map(|_| &self.cursor)
     }
 
     /// Moves the cursor to the next JIT frame.
@@ -242,7 +242,7 @@ impl<'a> Frames<'a> {
             } else if beyond_jit && matches!(self.until, Until::Native { .. })
                 || matches!(self.until, Until::Catch) && pc == arch::catching_pc()
             {
-                self.is_reached = true;
+                self.reached_at = Some(pc);
                 return Ok(None);
             } else if let Some(rule) = self.rules.at(&self.cursor)? {
                 if rule.has_pads

@@ -79,7 +79,7 @@ impl<'a> Stack<'a> {
     pub(crate) fn native_caller(&self) -> Option<((usize, usize), [usize; CALLEE_SAVED.len()])> {
         let mut frames = Frames::new(self, Until::Native { passed_below: usize::MAX });
         while frames.advance().ok()?.is_some() {}
-        frames.reached().map(|cursor| ((cursor.sp(), cursor.pc()), cursor.callee_saved()))
+        frames.reached().zip(frames.reached_at).map(|(cursor, pc)| ((cursor.sp(), pc), cursor.callee_saved()))
     }
 
     /// Calls `found` with an address in each JIT frame up to the innermost `traps::catch`. Gives whether there is one.

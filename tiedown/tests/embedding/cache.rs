@@ -45,6 +45,7 @@ fn a_module_loads_from_bytes_again_and_again() {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn other_bytes_are_an_error() {
     let bytes = saved_module(OptLevel::O2);

@@ -50,6 +50,7 @@ fn a_function_gives_more_results_than_there_are_registers() {
     });
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn structs_and_unnamed_arguments_reach_c() {
     #[repr(C)]

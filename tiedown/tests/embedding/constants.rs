@@ -141,6 +141,7 @@ fn compressed_references_are_roots_in_registers_slots_and_arguments() {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn decoding_folds_into_the_address() {
     let text = "function @f(%o: ref, %heap: ptr) -> i64 {

@@ -18,6 +18,7 @@ pub fn hot_path(level: OptLevel, text: &str) -> Vec<String> {
     lines.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).take_while(|line| line != "ret").collect()
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn a_null_check_by_fault_adds_no_instruction() {
     let checked = "function @f(%o: ref) -> i64 {
@@ -34,6 +35,7 @@ fn a_null_check_by_fault_adds_no_instruction() {
     assert!(hot_path(OptLevel::O0, checked).iter().all(|line| !["test", "cmp"].iter().any(|it| line.starts_with(it))));
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn a_fault_deoptimises_with_its_state_and_may_collect() {
     static MOVED: i64 = 2000;
@@ -62,6 +64,7 @@ fn a_fault_deoptimises_with_its_state_and_may_collect() {
     });
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn a_store_that_faults_is_not_forwarded_to_a_load() {
     let text = "data @fixed { i64 5 }

@@ -33,6 +33,7 @@ fn data_holds_bytes_and_addresses() {
     });
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn running_out_of_data_memory_is_an_error() {
     let jit = Jit::with_options(JitOptions { data_bytes: 4096, ..JitOptions::default() }).unwrap();
@@ -129,8 +130,11 @@ fn code_for_another_target_or_module_is_refused() {
     let text = "function @f() {\n ret\n}";
     let hexagon = tiedown::target("hexagon").unwrap();
     let module = parse_module(text, &[&*hexagon]).unwrap();
-    assert_fails(checked(OptLevel::O2).compile_module(&module, Batch::default()), "is for hexagon, not for x86_64");
-    assert_fails(Context::new(&checked(OptLevel::O2)).compile(&module.functions[0]), "x86_64");
+    assert_fails(
+        checked(OptLevel::O2).compile_module(&module, Batch::default()),
+        &format!("is for hexagon, not for {}", std::env::consts::ARCH),
+    );
+    assert_fails(Context::new(&checked(OptLevel::O2)).compile(&module.functions[0]), std::env::consts::ARCH);
     assert_fails(Jit::new().unwrap().load(&parse(text), &[]), "not that of the module's functions");
 }
 

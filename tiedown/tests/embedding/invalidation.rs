@@ -267,6 +267,7 @@ fn a_placed_poll_carries_its_id_and_state() {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn a_call_that_can_be_invalidated_adds_no_instruction() {
     let text = "function @f(%o: ref, %n: i64) -> i64 {

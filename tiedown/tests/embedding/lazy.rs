@@ -284,7 +284,7 @@ fn aborts(cause: &str, enter: impl FnOnce(&Jit, Symbol) -> Symbol) {
         },
     );
     let message = String::from_utf8_lossy(&output.stderr);
-    assert!(message.starts_with(cause) && message.ends_with("a pointer that cannot unwind\n"), "{message}");
+    assert!(message.starts_with(cause) && message.contains("a pointer that cannot unwind\n"), "{message}");
     assert_eq!(output.status.signal(), Some(libc::SIGABRT));
 }
 

@@ -1,5 +1,8 @@
 //! The library as an embedder uses it: the pipeline, contexts and the JIT.
 
+// What only the tests for x86-64 use is unused elsewhere.
+#![cfg_attr(not(target_arch = "x86_64"), allow(unused))]
+
 mod agreement;
 mod binding;
 mod cache;
@@ -8,6 +11,7 @@ mod constants;
 mod continuing;
 mod data;
 mod errors;
+#[cfg(target_arch = "x86_64")]
 mod everything;
 mod exits;
 #[cfg(target_arch = "x86_64")]

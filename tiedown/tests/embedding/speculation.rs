@@ -54,6 +54,7 @@ fn a_return_address_leads_to_its_source_position() {
     });
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn a_null_check_costs_no_instruction() {
     extern "C-unwind" fn raise(code: u16, line: u32) {

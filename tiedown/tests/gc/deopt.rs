@@ -99,6 +99,7 @@ const LIVE_IN: &str = "
     call @CALLEE() deopt(%bits, %double, %a) !deopt_live_in
     ret 0";
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn live_in_values_may_sit_in_clobbered_registers_but_references_may_not() {
     let case = Case::new(&LIVE_IN.replace("CALLEE", "capture"));

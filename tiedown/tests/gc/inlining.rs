@@ -63,7 +63,7 @@ fn at(level: OptLevel) -> tiedown::Pipeline {
 }
 
 fn parse(text: &str) -> Module {
-    parse_module(text, &[]).unwrap_or_else(|error| panic!("{error}"))
+    parse_module(text, &[&tiedown::Host::baseline()]).unwrap_or_else(|error| panic!("{error}"))
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn stored_maps_keep_their_callers_and_llvm_lists_the_outermost_first() {
     let chain = std::iter::successors(maps.table().unwrap().maps().next(), |map| map.caller());
     assert_eq!(chain.map(|map| (map.id, map.deopt_values().len())).collect::<Vec<_>>(), [(30, 1), (10, 2)]);
 
-    let mut section = LlvmSection::new(&*tiedown::target("x86_64").unwrap());
+    let mut section = LlvmSection::new(&*tiedown::target(std::env::consts::ARCH).unwrap());
     section.add(compiled[1].symbol, &maps).unwrap();
     // After the header, the function and the record's own header come locations, each ending in its constant.
     let bytes = section.finish().unwrap().bytes;

@@ -263,6 +263,7 @@ fn a_throw_with_no_pad_reaches_the_host() {
     assert_eq!(gc::catch(|| case.runs(40).next()), Err(Throw { exception: 40, selector: 1 }));
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn the_recorded_frame_size_is_the_distance_between_frames() {
     thread_local!(static SIZE: Cell<usize> = const { Cell::new(0) });

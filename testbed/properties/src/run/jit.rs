@@ -185,7 +185,10 @@ extern "C" fn on_fault(signal: libc::c_int, info: *mut libc::siginfo_t, context:
         libc::signal(signal, libc::SIG_DFL);
     }
     // SAFETY: the kernel passes the interrupted thread's registers.
+    #[cfg(target_arch = "x86_64")]
     let pc = unsafe { (*context).uc_mcontext.gregs[libc::REG_RIP as usize] } as usize;
+    #[cfg(target_arch = "aarch64")]
+    let pc = unsafe { (*context).uc_mcontext.pc } as usize;
     if Function::at(pc).and_then(|function| function.trap_at(pc)) == Some(FENCE_TRAP) {
         // SAFETY: the page is mapped for ever, and only this thread uses it.
         observe(hash_of(unsafe { std::slice::from_raw_parts(fenced(), FENCED_BYTES) }));
