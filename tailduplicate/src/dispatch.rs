@@ -27,8 +27,8 @@ const MIN_HANDLERS: usize = 4;
 /// A way out of a handler gets a copy of the path if it has this share of the handler's runs for each instruction.
 const GOTO_SHARE: f32 = 0.02;
 const SWITCH_SHARE: f32 = 0.04;
-/// Nor does a way to a table jump get one unless it has this share of all dispatches. Among more handlers than that, as
-/// likely as each other, the copies cost more in the instruction cache than their own predictions gain.
+/// Nor does a way to a table jump get one unless it has this share of all dispatches. A copy may be larger than its
+/// handler, so very many equally likely handlers would double in size for runs that each has seldom.
 const LEAST_SWITCH_SHARE: f32 = 1.0 / 96.0;
 /// A join with fewer predecessors lies within one handler.
 const MIN_JOIN: usize = 3;
