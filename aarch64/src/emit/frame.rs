@@ -209,7 +209,7 @@ impl Emit<'_> {
         let below = i64::from(outgoing.next_multiple_of(realign.unwrap_or(1)));
         self.add_number(IP0, SP, outgoing.into());
         self.put(Op::SUBS, D, &[reg(d), reg(IP0), bytes]);
-        self.trap_if(when(Cond::LO), self.trap);
+        self.trap_if(when(Cond::LO), self.f.stack_limit.map(|limit| limit.code).or(self.trap));
         self.put(Op::AND_RI, D, &[reg(d), reg(d), imm(-align)]);
         self.check_stack(d, below);
         self.add_number(IP1, d, -below);
