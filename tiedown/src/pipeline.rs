@@ -131,6 +131,7 @@ const TRANSITIONS: [(&str, Stage); 2] = [("select", Stage::Selected), ("allocate
 /// Orders that the stages alone do not force: the earlier pass, the later one, and the reason.
 const ORDER: &[(&str, &str, &str)] = &[
     ("scalarise", "statepoints", "a vector of references is relocated lane by lane"),
+    ("scalarise", "resolve-freeze", "it freezes the index of a lane"),
     ("place-polls", "statepoints", "a poll is a call that must become a statepoint"),
     ("promote-references", "statepoints", "the references that it makes must be relocated"),
     ("resolve-freeze", "legalise", "it takes back promises that legalising relies on"),
