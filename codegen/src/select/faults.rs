@@ -62,7 +62,7 @@ impl Selector<'_> {
     }
 }
 
-/// Whether `inst` may trap, so that no earlier load can be made after it or in it.
+/// Whether `inst` may trap, so that no earlier trapping load can be made after it or in it.
 #[inline]
 pub(super) fn is_barrier(opcode: Opcode, flags: Flags) -> bool {
     flags.trap.is_some() && opcode != Opcode::STORE

@@ -176,11 +176,17 @@ impl Selector<'_> {
             }
         }
         let (mut stretch, uses, stretches) = (0, &mut state.uses, &mut state.stretches);
+        // The last stretch with a trapping load. Only such a load minds which fault comes first.
+        let mut trapping = 0;
         for &block in order {
             stretch += 1;
             for &inst in f.insts(block) {
                 uses.add(f, f.uses(inst));
-                stretch += u32::from(faults::is_barrier(f.opcode(inst), f[inst].flags));
+                if faults::is_barrier(f.opcode(inst), f[inst].flags) {
+                    let is_load = f.opcode(inst) == Opcode::LOAD;
+                    stretch += u32::from(!is_load || trapping == stretch);
+                    trapping = if is_load { stretch } else { trapping };
+                }
                 stretches[inst] = stretch;
                 stretch += u32::from(f.may_write(inst));
             }
