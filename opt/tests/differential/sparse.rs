@@ -32,6 +32,7 @@ fn expanding(opcode: Opcode, ty: Type, from: Type) -> Legality {
         O::ICMP | O::FCMP | O::FADD | O::FSUB | O::FMUL | O::FDIV | O::FPEXT | O::FPTRUNC => true,
         O::ALLOCA | O::STACK_SAVE | O::STACK_RESTORE | O::FRAME_ADDRESS | O::RETURN_ADDRESS | O::VA_START => true,
         O::GET_PINNED | O::SET_PINNED | O::THREAD_ADDRESS | O::FENCE | O::MEMCPY | O::MEMMOVE | O::MEMSET => true,
+        O::PATCHABLE_CONST | O::FAULTED => true,
         _ => matches!(opcode, O::TRUNC | O::BITCAST | O::PTR_ADD | O::BR_TABLE),
     };
     if kept { Legality::Legal } else { Legality::Expand }
@@ -42,6 +43,7 @@ fn promoting(opcode: Opcode, ty: Type, from: Type) -> Legality {
     use Opcode as O;
     match opcode {
         O::LOAD | O::STORE | O::TRUNC | O::BITCAST | O::FCMP | O::ZEXT | O::SEXT => Legality::Legal,
+        O::PATCHABLE_CONST | O::FAULTED => Legality::Legal,
         O::SELECT if ty == Type::I64 || ty.is_float() => Legality::Expand,
         O::CONCAT if ty != Type::I64 => Legality::Expand,
         _ if is_narrow(ty) || (is_narrow(from) && opcode != O::SELECT) => Legality::Promote,
