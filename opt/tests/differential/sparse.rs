@@ -23,7 +23,7 @@ fn is_narrow(ty: Type) -> bool {
 fn expanding(opcode: Opcode, ty: Type, from: Type) -> Legality {
     use Opcode as O;
     let kept = match opcode {
-        O::SELECT => ty.is_int() || ty.is_pointer(),
+        O::SELECT => ty.is_int() || ty.is_pointer() || ty.is_ref(),
         O::SITOFP => from == Type::I64,
         O::CMPXCHG => !is_narrow(ty),
         O::ZEXT | O::SEXT => from != Type::I1,
