@@ -37,6 +37,7 @@ impl Usage {
 pub struct Survey {
     values: Table<VReg, Usage>,
     depths: Table<Block, u32>,
+    carried_floats: Table<Block, u32>,
     /// The block's new instructions, each after the one that it goes before.
     added: Vec<(Inst, Inst)>,
     insts: Vec<Inst>,
@@ -68,6 +69,12 @@ impl Survey {
         self.depths.get(block).copied().unwrap_or(0)
     }
 
+    /// How many floats and vectors the innermost loop of `block` carries from one trip to the next, if it is in one.
+    #[inline]
+    pub fn carried_floats(&self, block: Block) -> Option<u32> {
+        (self.depth(block) > 0).then(|| self.carried_floats[block])
+    }
+
     /// Surveys `f`. At `-O0` it only forgets the last function.
     pub fn walk(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) {
         if cx.options.level == OptLevel::O0 {
@@ -77,8 +84,16 @@ impl Survey {
         let (cfg, loops) = cx.analyses.bare_loops(f);
         self.values.reset(f.vregs.len(), Usage::NONE);
         self.depths.reset(f.blocks.len(), 0);
+        self.carried_floats.reset(f.blocks.len(), 0);
+        for this in loops.iter() {
+            let types = f.phis(loops.header(this)).iter().map(|&phi| f.vregs[f.result(phi)].ty);
+            self.carried_floats[loops.header(this)] = types.filter(|ty| ty.is_float() || ty.is_vector()).count() as u32;
+        }
         for &block in cfg.rpo() {
             self.depths[block] = loops.depth(block);
+            if let Some(innermost) = loops.innermost(block) {
+                self.carried_floats[block] = self.carried_floats[loops.header(innermost)];
+            }
             for index in 0..f.insts(block).len() {
                 let inst = f.insts(block)[index];
                 match f.opcode(inst) {

@@ -34,3 +34,20 @@ fn a_load_folds_past_whatever_writes_nothing() {
         assert_eq!(text.lines().any(|line| line.contains("SUB64") && line.contains('[')), folds, "{text}");
     }
 }
+
+#[test]
+fn a_loop_reads_a_float_constant_from_memory_only_when_registers_are_short() {
+    for (carried, folds) in [(4, false), (16, true)] {
+        let each = |line: fn(usize) -> String| (0..carried).map(line).collect::<String>();
+        let phis = each(|i| format!("%v{i}:f64 = phi [%start, entry], [%w{i}, top]\n"));
+        let products = each(|i| format!("%w{i} = fmul %v{i}, f64 1.5\n"));
+        let stores = each(|i| format!("store %w{i}, %b, {}\n", 8 * i));
+        let text = selected(&format!(
+            "%start:f64 = load %a\njump top\ntop:\n{phis}{products}%more:i1 = load %a !volatile\n\
+             branch %more, top, out\nout:\n{stores}ret 0"
+        ));
+        let products: Vec<_> = text.lines().filter(|line| line.contains("MUL")).collect();
+        assert_eq!(products.len(), carried, "{text}");
+        assert!(products.iter().all(|line| line.contains('[') == folds), "{text}");
+    }
+}

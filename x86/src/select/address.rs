@@ -6,6 +6,9 @@ use super::{Lower, immediate, number_last};
 use crate::emit::NEAR_OFFSETS;
 use crate::table::Width;
 
+/// A loop that carries more floats than this needs the rest of the 16 registers for its temporaries.
+const MOST_CARRIED: u32 = 12;
+
 /// `base + index * scale + offset`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Address {
@@ -69,8 +72,10 @@ impl Lower<'_, '_> {
                 let [pointer, offset, _] = self.uses(load);
                 Source::Memory(self.address(pointer, offset))
             }
-            // In a loop, allocation keeps a constant in a register if one is free.
-            (Operand::Const(Type::F32 | Type::F64, _), _) if self.rules.survey.depth(self.cx.block()) == 0 => {
+            // A loop with registers to spare leaves the constant to allocation, which keeps it in one.
+            (Operand::Const(Type::F32 | Type::F64, _), _)
+                if self.rules.survey.carried_floats(self.cx.block()).is_none_or(|count| count > MOST_CARRIED) =>
+            {
                 Source::Memory(Address::at(value))
             }
             _ => Source::Value(value),
