@@ -1,16 +1,19 @@
 //! A module, a way to compile it, and what must hold when that is done.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::run::{Trace, compile, execute, interpret, interpret_strictly, round_trip, snapshots};
 use clap::ValueEnum;
 use tiedown::mir::text::{parse_module, print_module};
 use tiedown::mir::verify::verify_module;
-use tiedown::mir::{Module, Stage};
-use tiedown::{Compiled, Context, Error, Result};
+use tiedown::mir::{Module, Stage, Symbol};
+use tiedown::{Compiled, Context, Error, Pipeline, Result};
 
+use crate::changes::after_each_change;
+use crate::run::{Trace, compile, execute, interpret, interpret_strictly, round_trip};
+use crate::stored::through_the_cache;
 use crate::{Failure, Setup};
 
 /// What must hold of a [`Case`].
@@ -39,9 +42,15 @@ pub struct Case {
     pub module: Module,
 }
 
+/// A setup with the symbols that its polls name.
+type Key = (Setup, [Option<Symbol>; 2]);
+
+/// More would make every `fork` slow.
+const MAX_CONTEXTS: usize = 64;
+
 thread_local! {
     /// Contexts last from case to case, so that what one function leaves in a pass's buffers meets the next.
-    static CONTEXTS: RefCell<HashMap<Setup, Context>> = RefCell::default();
+    static CONTEXTS: RefCell<HashMap<Key, (Pipeline, Context)>> = RefCell::default();
 }
 
 /// Turns a panic into an error.
@@ -73,59 +82,62 @@ impl Case {
     /// Makes the check.
     pub fn run(&self) -> Result<()> {
         without_panic(|| {
-            let used = CONTEXTS.with_borrow_mut(|contexts| contexts.remove(&self.setup));
-            let mut cx = used.map_or_else(|| self.new_context(), Ok)?;
-            let outcome = self.run_in(&mut cx);
-            if !self.setup.edits_pipeline() {
-                CONTEXTS.with_borrow_mut(|contexts| contexts.insert(self.setup.clone(), cx));
-            }
+            let polled = |name| self.module.symbols.find(name).filter(|_| self.setup.has("polls"));
+            let key = (self.setup.clone(), ["polling", "collect"].map(polled));
+            let (pipeline, mut cx) = match CONTEXTS.with_borrow_mut(|contexts| contexts.remove(&key)) {
+                Some(used) => used,
+                None => self.setup.pipeline_for(&self.module).map(|it| (it.clone(), Context::new(&it)))?,
+            };
+            let outcome = self.run_in(&pipeline, &mut cx);
+            CONTEXTS.with_borrow_mut(|contexts| {
+                if contexts.len() == MAX_CONTEXTS {
+                    contexts.clear();
+                }
+                contexts.insert(key, (pipeline, cx));
+            });
             outcome
         })
     }
 
-    fn new_context(&self) -> Result<Context> {
-        Ok(Context::new(&self.setup.pipeline_for(&self.module)?))
-    }
-
-    fn run_in(&self, cx: &mut Context) -> Result<()> {
-        let (mut inlined, target) = (self.module.clone(), cx.target().clone());
-        if self.setup.has("O3") {
-            match self.setup.pipeline_for(&inlined)?.inline_module(&mut inlined) {
+    fn run_in(&self, pipeline: &Pipeline, cx: &mut Context) -> Result<()> {
+        let (mut inlined, target) = (Cow::Borrowed(&self.module), pipeline.target());
+        if pipeline.inlines() {
+            match pipeline.inline_module(inlined.to_mut()) {
                 Err(_) if self.check == Check::Survive => return Ok(()),
                 outcome => outcome?,
             }
         }
-        let module = &inlined;
+        let module = &*inlined;
         let expected = || interpret_strictly(&self.module).map_err(|error| error.context("the program is at fault"));
         match self.check {
             Check::Compile => {
-                same_bytes(&compile(cx, module)?, &compile(&mut self.new_context()?, module)?, "in a used context")
+                same_bytes(&compile(cx, module)?, &compile(&mut Context::new(pipeline), module)?, "in a used context")
             }
             Check::Passes => {
                 let expected = expected()?;
-                let generic = |(_, module): &(_, Module)| module.functions.iter().all(|f| f.stage == Stage::Generic);
-                for (pass, module) in snapshots(cx, module)?.into_iter().take_while(generic) {
-                    let outcome = interpret(&module).and_then(|found| compare(&expected, &found));
-                    outcome.map_err(|error| error.context(format!("interpreted after {pass}")))?;
+                let check = |module: &Module| compare(&expected, &interpret(module)?);
+                if pipeline.inlines() {
+                    check(module).map_err(|error| error.context("after inline"))?;
                 }
-                compile(cx, module).map(drop)
+                after_each_change(cx, module, Stage::Generic, check)
             }
             Check::RoundTrip => {
-                for (pass, module) in snapshots(cx, module)? {
-                    round_trip(&module, &target).map_err(|error| error.context(format!("after {pass}")))?;
-                }
-                let once = round_trip(module, &target)?;
-                same_bytes(&compile(cx, &once)?, &compile(cx, &round_trip(&once, &target)?)?, "once read back")
+                let once = round_trip(module, target)?;
+                after_each_change(cx, module, Stage::Allocated, |module| round_trip(module, target).map(drop))?;
+                same_bytes(&compile(cx, &once)?, &compile(cx, &round_trip(&once, target)?)?, "once read back")
             }
             Check::Run => {
-                let expected = expected()?;
-                compare(&expected, &execute(module, &compile(cx, module)?)?)
+                let (expected, mut compiled) = (expected()?, compile(cx, module)?);
+                if self.setup.has("cached") {
+                    compiled = through_the_cache(module, compiled, target)?;
+                }
+                compare(&expected, &execute(module, &compiled)?)
             }
             Check::Survive => {
-                if verify_module(module, Some(&*target)).is_ok() {
-                    round_trip(module, &target)?;
+                if verify_module(module, Some(&**target)).is_ok() {
+                    round_trip(module, target)?;
                     if let Ok(compiled) = compile(cx, module) {
-                        _ = tiedown::elf::write(&*target, module, &compiled);
+                        _ = tiedown::elf::write(&**target, module, &compiled);
                     }
                 }
                 Ok(())

@@ -7,6 +7,12 @@ use arbitrary::Unstructured;
 /// Decisions read from bytes. Once those run out each decision is its first alternative, which is always the simplest.
 pub struct Choices<'a>(Unstructured<'a>);
 
+impl Default for Choices<'_> {
+    fn default() -> Self {
+        Choices::new(&[])
+    }
+}
+
 impl<'a> Choices<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         Choices(Unstructured::new(bytes))

@@ -1,18 +1,24 @@
 //! What must hold whatever Tiedown is given. The tests, the `soak` program and the fuzz targets all call [`Property`].
 
+mod api;
 mod case;
+mod changes;
 mod choices;
 mod generate;
+mod input;
 mod mutate;
 mod narrow;
 pub mod run;
 mod setup;
 mod shuffle;
+mod stored;
 
 pub use case::{Case, Check};
+pub use input::{bytes_from_seed, short_bytes_from_seed};
 pub use setup::Setup;
 
 use choices::Choices;
+use input::Input;
 use tiedown::mir::text::{parse_module, print_module};
 use tiedown::mir::{Module, Target, verify};
 use tiedown::{Context, Error};
@@ -41,15 +47,21 @@ pub enum Property {
     MirText,
     /// The same for the reader of LLVM IR.
     LlvmText,
+    /// A JIT does what a model of it does, for any sequence of calls of its API.
+    Jit,
+    /// Any bytes are refused as stack maps, or can be read to their end.
+    StackMaps,
+    /// Damaged bytes of the code cache are refused, and none make its decoder panic.
+    Cache,
 }
 
 /// A case for which a property does not hold.
 pub struct Failure {
     /// What went wrong.
     pub error: Error,
-    /// The input, unless it is a text that could not be read.
+    /// The input, if it is a module.
     pub case: Option<Case>,
-    /// The input as a file, with the error in comments.
+    /// The input as a file.
     pub text: String,
 }
 
@@ -59,22 +71,26 @@ impl std::fmt::Debug for Failure {
     }
 }
 
-/// Bytes for a property, the same for a seed on every run.
-pub fn bytes_from_seed(seed: u64) -> Vec<u8> {
-    let mut bytes = vec![0; 1 << (9 + seed % 6)];
-    fastrand::Rng::with_seed(seed).fill(&mut bytes);
-    bytes
+/// The program that `bytes` describe.
+pub fn program(bytes: &[u8], target: &dyn Target, references: bool) -> Module {
+    generate::program(Input::new(bytes).program, target, references, false)
 }
 
 /// The program for a seed, which has references if the seed is odd.
 pub fn sample_program(seed: u64, target: &dyn Target) -> Module {
-    generate::program(&mut Choices::new(&bytes_from_seed(seed / 2)), target, seed % 2 == 1, false)
+    program(&bytes_from_seed(seed / 2), target, seed % 2 == 1)
+}
+
+/// Makes a check whose input is no module, and which `text` describes.
+fn check_plain(check: impl FnOnce() -> tiedown::Result<()>, text: impl FnOnce() -> String) -> Result<(), Box<Failure>> {
+    case::without_panic(check).map_err(|error| Box::new(Failure { error, case: None, text: text() }))
 }
 
 impl Property {
     /// Checks the case that `bytes` describe.
     pub fn check(self, bytes: &[u8]) -> Result<(), Box<Failure>> {
-        let choose = &mut Choices::new(bytes);
+        let mut input = Input::new(bytes);
+        let choose = &mut input.setup;
         let (target, check) = match self {
             Property::X86 | Property::Gc => ("x86_64", Check::Run),
             Property::Hexagon => ("hexagon", Check::Run),
@@ -85,47 +101,60 @@ impl Property {
             Property::Mutants | Property::MirText | Property::LlvmText => {
                 (choose.pick(tiedown::TARGETS), Check::Survive)
             }
+            Property::Jit => {
+                let steps = api::steps(bytes);
+                return check_plain(|| api::check(&steps), || steps.iter().map(|step| format!("{step:?}\n")).collect());
+            }
+            Property::StackMaps => {
+                let table = stored::stack_maps_from(input, bytes);
+                return check_plain(|| stored::check_stack_maps(&table), || format!("{table:02x?}"));
+            }
+            Property::Cache => {
+                let [saved, damaged] = stored::cached_from(choose, &mut input.damage);
+                return check_plain(|| stored::check_cached(&saved, &damaged), || format!("{damaged:02x?}"));
+            }
         };
-        let reorder = self == Property::Passes || check == Check::Run && choose.one_in(4);
-        let references = self == Property::Gc || self != Property::X86 && choose.one_in(2);
-        let polls = references && matches!(check, Check::Run | Check::Passes) && choose.one_in(3);
+        let reorder = choose.one_in(4) && check == Check::Run || self == Property::Passes;
+        let references = choose.one_in(2) && self != Property::X86 || self == Property::Gc;
+        let polls = choose.one_in(3) && references && matches!(check, Check::Run | Check::Passes);
         let mut setup = Setup::choose(choose, target, reorder, polls);
-        if self == Property::Allocation && !setup.0.iter().any(|word| word == "few-registers") {
+        if self == Property::Allocation && !setup.has("few-registers") {
             setup.0.push("few-registers".into());
         }
-        // Decisions made after the program's would find the bytes used up.
-        let later = bytes_from_seed(choose.number() as u64);
-        let later = &mut Choices::new(&later);
         let module = match self {
-            Property::MirText | Property::LlvmText => return self.check_text(choose, later, setup, bytes),
+            Property::MirText | Property::LlvmText => return self.check_text(input, setup, references, bytes),
             Property::Mutants => {
-                let mut module = at_any_stage(choose, &setup);
-                let (target, index) = (target_of(&setup), later.within(0..=module.functions.len() - 1));
-                (0..later.within(1..=3)).for_each(|_| {
+                let (target, damage) = (target_of(&setup), &mut input.damage);
+                let mut module = at_any_stage(input.program, damage, &setup, references);
+                let index = damage.within(0..=module.functions.len() - 1);
+                (0..damage.within(1..=3)).for_each(|_| {
                     if verify::verify_function(&module.functions[index], Some(&*target)).is_ok() {
-                        mutate::function(later, &mut module.functions[index], &*target);
+                        mutate::function(damage, &mut module.functions[index], &*target);
                     }
                 });
                 module
             }
-            _ => generate::program(choose, &*target_of(&setup), references, polls),
+            _ => generate::program(input.program, &*target_of(&setup), references, polls),
         };
         Case { check, setup, module }.into_outcome()
     }
 
     fn check_text(
         self,
-        choose: &mut Choices<'_>,
-        later: &mut Choices<'_>,
+        mut input: Input<'_>,
         setup: Setup,
+        references: bool,
         bytes: &[u8],
     ) -> Result<(), Box<Failure>> {
-        let target = target_of(&setup);
+        let (target, damage) = (target_of(&setup), &mut input.damage);
         // A fuzzer's corpus may hold real files, and only those are all UTF-8.
         let text = match std::str::from_utf8(bytes) {
             Ok(text) => text.to_owned(),
-            Err(_) if self == Property::LlvmText => mutate::text(later, choose.pick(LLVM_SAMPLES)),
-            Err(_) => mutate::text(later, &print_module(&at_any_stage(choose, &setup), Some(&*target))),
+            Err(_) if self == Property::LlvmText => mutate::text(damage, input.program.module.pick(LLVM_SAMPLES)),
+            Err(_) => {
+                let text = print_module(&at_any_stage(input.program, damage, &setup, references), Some(&*target));
+                mutate::text(damage, &text)
+            }
         };
         let read = case::without_panic(|| match self {
             Property::LlvmText => Ok(tiedown::llvm::read(&text).ok()),
@@ -134,7 +163,7 @@ impl Property {
         match read {
             Ok(None) => Ok(()),
             Ok(Some(module)) => {
-                let setup = Setup::choose(later, &module.target, false, false);
+                let setup = Setup::choose(damage, &module.target, false, false);
                 Case { check: Check::Survive, setup, module }.into_outcome()
             }
             Err(error) => Err(Box::new(Failure { error, case: None, text })),
@@ -153,13 +182,19 @@ fn target_of(setup: &Setup) -> std::sync::Arc<dyn Target> {
 }
 
 /// A program as it is written, or as it is after some pass.
-fn at_any_stage(choose: &mut Choices<'_>, setup: &Setup) -> Module {
-    let (pass, references) = (choose.one_in(2).then(|| choose.within(0..=255)), choose.one_in(2));
-    let module = generate::program(choose, &*target_of(setup), references, false);
-    let later = pass.and_then(|pass| {
-        let snapshots =
-            case::without_panic(|| crate::run::snapshots(&mut Context::new(&setup.pipeline_for(&module)?), &module));
-        snapshots.ok().map(|mut snapshots| snapshots.swap_remove(pass % snapshots.len()).1)
+fn at_any_stage(program: input::Program<'_>, choose: &mut Choices<'_>, setup: &Setup, references: bool) -> Module {
+    let module = generate::program(program, &*target_of(setup), references, false);
+    let later = choose.one_in(2).then(|| {
+        case::without_panic(|| {
+            let mut pipeline = setup.pipeline_for(&module)?;
+            let last = choose.pick_any(pipeline.passes()).unwrap_or_default();
+            pipeline.stop_after(last)?;
+            let mut cx = Context::new(&pipeline);
+            module.functions.iter().map(|f| cx.transform(f, &mut |_, _| {}).cloned()).collect()
+        })
     });
-    later.unwrap_or(module)
+    match later {
+        Some(Ok(functions)) => Module { functions, ..module },
+        _ => module,
+    }
 }

@@ -1,4 +1,4 @@
-//! Damage to texts and to functions, of the kinds that get furthest before something notices.
+//! Damage to bytes, to texts and to functions, of the kinds that get furthest before something notices.
 
 use tiedown::mir::entities::EntityRef;
 use tiedown::mir::{
@@ -7,6 +7,24 @@ use tiedown::mir::{
 };
 
 use crate::choices::Choices;
+
+/// `bytes` with a few of them changed, added or dropped.
+pub fn bytes(choose: &mut Choices<'_>, mut bytes: Vec<u8>) -> Vec<u8> {
+    for _ in 0..choose.count(2, 8) {
+        let Some(last) = bytes.len().checked_sub(1) else { break };
+        let (at, number) = (choose.within(0..=last), choose.number());
+        match choose.within(0..=7) {
+            0 | 1 => bytes[at] ^= 1 << (number & 7),
+            2 | 3 => bytes[at] = number as u8,
+            4 => bytes.insert(at, number as u8),
+            5 => _ = bytes.remove(at),
+            // In LEB128 this makes the number there huge.
+            6 => drop(bytes.splice(at..at, std::iter::repeat_n(0xff, number as usize % 10))),
+            _ => bytes.truncate(at),
+        }
+    }
+    bytes
+}
 
 /// `text` with a few words and lines dropped, repeated, exchanged or replaced.
 pub fn text(choose: &mut Choices<'_>, text: &str) -> String {

@@ -1,5 +1,6 @@
 //! How a case is compiled.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tiedown::mir::{Module, Target};
@@ -30,19 +31,19 @@ impl Setup {
             ("duplicate-every-tail", optimises && choose.one_in(3)),
             ("bare", optimises && choose.one_in(4)),
             ("narrow", choose.one_in(4)),
-            ("shuffle", choose.one_in(4)),
+            (choose.pick(&["shuffle", "reverse"]), choose.one_in(3)),
             ("polls", polls),
+            ("cached", target == "x86_64" && choose.one_in(8)),
         ];
         let mut setup = Setup(switches.into_iter().filter(|(_, on)| *on).map(|(word, _)| word.to_owned()).collect());
-        for _ in 0..if reorder && optimises { choose.within(0..=8) } else { 0 } {
-            let Ok(pipeline) = setup.pipeline() else { break };
+        let edits = if reorder && optimises { choose.within(0..=8) } else { 0 };
+        let Some(mut pipeline) = (edits > 0).then(|| setup.pipeline().ok()).flatten() else { return setup };
+        for _ in 0..edits {
             let passes: Vec<_> = pipeline.passes().collect();
             let (pass, anchor) = (choose.pick(&passes), choose.pick(&passes));
-            setup.0.push(if choose.one_in(4) { format!("-{pass}") } else { format!("{pass}<{anchor}") });
+            let word = if choose.one_in(4) { format!("-{pass}") } else { format!("{pass}<{anchor}") };
             // The pipeline knows which orders are legal.
-            if setup.pipeline().is_err() {
-                setup.0.pop();
-            }
+            setup.0.extend(edit(&mut pipeline, &word).is_ok().then_some(word));
         }
         setup
     }
@@ -87,27 +88,26 @@ impl Setup {
             ..Options::default()
         };
         let mut pipeline = Pipeline::new(self.target()?, options);
-        for word in &self.0 {
-            if let Some((pass, anchor)) = word.split_once('<') {
-                pipeline.move_before(pass, anchor)?;
-            } else if let Some(pass) = word.strip_prefix('-') {
-                pipeline.disable(pass)?;
-            } else if word == "bare" {
-                // Selection then meets the shapes that the generic passes would tidy away.
-                let required: Vec<_> = Pipeline::host(OptLevel::O0).passes().collect();
-                let generic: Vec<_> = pipeline.passes().take_while(|&pass| pass != "select").collect();
-                generic.iter().filter(|pass| !required.contains(pass)).try_for_each(|pass| pipeline.disable(pass))?;
-            } else if word == "narrow" {
-                pipeline.insert_after("select", Narrow::default)?;
-            } else if word == "shuffle" {
-                let last = pipeline.passes().last().unwrap_or_default();
-                pipeline.insert_after(last, || Shuffle)?;
-            }
-        }
+        self.0.iter().try_for_each(|word| edit(&mut pipeline, word))?;
         Ok(pipeline)
     }
+}
 
-    pub(crate) fn edits_pipeline(&self) -> bool {
-        self.0.iter().any(|word| word.starts_with('-') || word.contains('<') || word == "polls")
+/// Does to the pipeline what a word of a setup asks for, if anything.
+fn edit(pipeline: &mut Pipeline, word: &str) -> Result<()> {
+    let last = pipeline.passes().last().unwrap_or_default();
+    match word {
+        _ if let Some((pass, anchor)) = word.split_once('<') => pipeline.move_before(pass, anchor),
+        _ if let Some(pass) = word.strip_prefix('-') => pipeline.disable(pass),
+        // Selection then meets the shapes that the generic passes would tidy away.
+        "bare" => {
+            let required: Vec<_> = Pipeline::host(OptLevel::O0).passes().collect();
+            let generic: BTreeSet<_> = pipeline.passes().take_while(|&pass| pass != "select").collect();
+            generic.iter().filter(|pass| !required.contains(pass)).try_for_each(|pass| pipeline.disable(pass))
+        }
+        "narrow" => pipeline.insert_after("select", Narrow::default),
+        "shuffle" => pipeline.insert_after(last, || Shuffle::Some),
+        "reverse" => pipeline.insert_after(last, || Shuffle::Reverse),
+        _ => Ok(()),
     }
 }

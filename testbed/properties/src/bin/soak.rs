@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use tiedown_properties::{Case, Property, bytes_from_seed};
+use tiedown_properties::{Case, Property, bytes_from_seed, short_bytes_from_seed};
 
 #[derive(Parser)]
 enum Command {
@@ -23,6 +23,9 @@ enum Command {
         /// How long to go on at most.
         #[arg(long, default_value_t = 60)]
         seconds: u64,
+        /// Makes the small cases that a fuzzer starts from.
+        #[arg(long)]
+        short: bool,
         /// How many failures of each kind to reduce and write.
         #[arg(long, default_value_t = 1)]
         keep: usize,
@@ -34,6 +37,8 @@ enum Command {
     Replay { files: Vec<PathBuf> },
     /// Checks a property on each file in a folder of a fuzzer's inputs.
     Corpus { property: Property, folder: PathBuf },
+    /// Fills a folder with inputs for a fuzzer to start from.
+    Seeds { folder: PathBuf },
     /// Prints a smaller file that fails as this one does.
     Reduce { file: PathBuf },
 }
@@ -54,6 +59,7 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
             }
         }
         Command::Corpus { property, folder } => {
+            std::panic::set_hook(Box::new(|_| {}));
             for entry in std::fs::read_dir(folder)? {
                 let file = entry?.path();
                 if let Err(failure) = property.check(&std::fs::read(&file)?) {
@@ -62,18 +68,25 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
                 }
             }
         }
+        Command::Seeds { folder } => {
+            std::fs::create_dir_all(&folder)?;
+            (0..200).try_for_each(|seed| {
+                std::fs::write(folder.join(format!("seed-{seed}")), short_bytes_from_seed(seed))
+            })?;
+        }
         Command::Reduce { file } => {
             let case = read(&file)?;
             std::panic::set_hook(Box::new(|_| {}));
             let error = case.run().err().ok_or("the case does not fail")?;
             print!("{}", reduced_text(case, error));
         }
-        Command::Run { property, seed, cases, seconds, keep, out } => {
+        Command::Run { property, seed, cases, seconds, short, keep, out } => {
             std::panic::set_hook(Box::new(|_| {}));
+            let bytes = if short { short_bytes_from_seed } else { bytes_from_seed };
             let (end, mut count) = (Instant::now() + Duration::from_secs(seconds), 0);
             for seed in (seed..seed.saturating_add(cases)).take_while(|_| Instant::now() < end) {
                 count += 1;
-                let Err(failure) = property.check(&bytes_from_seed(seed)) else { continue };
+                let Err(failure) = property.check(&bytes(seed)) else { continue };
                 let seen = failures.entry(Case::kind_of(&failure.error)).or_default();
                 *seen += 1;
                 if *seen <= keep {

@@ -5,6 +5,7 @@ use tiedown::mir::{Block, IntCond, Symbol, Type};
 
 use super::Generator;
 use super::expressions::is_number;
+use crate::input;
 
 /// The graph being built.
 struct Graph {
@@ -18,7 +19,7 @@ struct Graph {
     next: usize,
 }
 
-impl Generator<'_> {
+impl<'a> Generator<'a> {
     pub(super) fn any_block(&mut self) -> Block {
         if self.choose.one_in(8) { self.b.cold_block() } else { self.b.block() }
     }
@@ -35,8 +36,8 @@ impl Generator<'_> {
     }
 
     /// Builds the rest of the function, from the end of its entry block.
-    pub(super) fn graph(&mut self, symbol: Symbol) {
-        let blocks = (0..=self.choose.count(5, 16)).map(|_| self.any_block()).collect();
+    pub(super) fn graph(&mut self, symbol: Symbol, mut parts: Vec<input::Block<'a>>) {
+        let blocks = parts.iter_mut().map(|part| self.deciding_by(&mut part.terminator, Self::any_block)).collect();
         let (mut graph, fuel) = (
             Graph { symbol, blocks, fuel: self.b.variable(Type::I32), latches: Vec::new(), next: 0 },
             self.choose.within(0..=6),
@@ -44,12 +45,15 @@ impl Generator<'_> {
         self.b.set(graph.fuel, fuel as i64);
         self.terminator(&mut graph);
         self.scope.repeats = fuel + 1;
-        let (everywhere, size) = (self.scope.recent.len().min(12), self.choose.pick(&[2, 4, 1, 9]));
-        for block in graph.blocks.clone() {
+        let everywhere = self.scope.recent.len().min(12);
+        for (block, part) in graph.blocks.clone().into_iter().zip(parts) {
             graph.next += 1;
             self.scope.recent.truncate(everywhere);
             self.b.switch_to(block);
-            self.statements(size);
+            for mut statement in part.statements {
+                self.deciding_by(&mut statement, Self::any_statement);
+            }
+            self.choose = part.terminator;
             if graph.next == graph.blocks.len() || self.choose.one_in(12) {
                 self.leave()
             } else {

@@ -306,13 +306,11 @@ impl Generator<'_> {
     }
 
     pub(super) fn observe_regions(&mut self) {
-        for region in self.regions.clone() {
-            self.observe(region.into());
-            self.observe(Operand::Symbol(region, 16));
-        }
-        if let Some(symbol) = self.thread_region {
-            let region = self.b.thread_address(symbol);
-            self.observe(region);
+        let own = self.thread_region.map(|symbol| self.b.thread_address(symbol));
+        let signature = Signature::new(&[Type::PTR, Type::I32], &[]);
+        for region in self.regions.iter().map(|&region| Value::from(region)).chain(own) {
+            let args = [region, self.b.constant(Type::I32, i64::from(REGION_BYTES))];
+            self.b.call_with(Call::new(self.hosts.observe_bytes, &signature, &args).leaf());
         }
     }
 }

@@ -24,6 +24,7 @@ use tiedown::mir::{
 };
 
 use crate::choices::Choices;
+use crate::input;
 use memory::REGION_BYTES;
 use statements::Statement;
 
@@ -41,6 +42,7 @@ struct Callee {
 #[derive(Clone, Copy)]
 struct Hosts {
     observe: Symbol,
+    observe_bytes: Symbol,
     new: Symbol,
     collect: Symbol,
     inspect: Symbol,
@@ -75,6 +77,7 @@ struct Scope {
 }
 
 struct Generator<'a> {
+    /// The part of the input that decides what is being made now.
     choose: Choices<'a>,
     /// The program has references, safepoints and deopt state.
     references: bool,
@@ -89,7 +92,7 @@ struct Generator<'a> {
     hosts: Hosts,
     /// The types of this program's arithmetic.
     types: Vec<Type>,
-    statements: Vec<Statement>,
+    statements: Vec<Option<Statement>>,
     regions: Vec<Symbol>,
     constants: Symbol,
     /// A thread-local region.
@@ -104,13 +107,15 @@ struct Generator<'a> {
 const SCALARS: [Type; 8] = [Type::I32, Type::I64, Type::I1, Type::I8, Type::I16, Type::F64, Type::F32, Type::I128];
 
 /// A program for `target`, with `references` or without, that stays valid if it is compiled with `polls`.
-pub fn program(choose: &mut Choices<'_>, target: &dyn Target, references: bool, polls: bool) -> Module {
+pub fn program(input: input::Program<'_>, target: &dyn Target, references: bool, polls: bool) -> Module {
+    let input::Program { module: mut choose, mut functions, test } = input;
     let (word, has_jit) = (target.abi().word, target.name() == "x86_64");
     let mut module = Module::new(target.name(), word);
     let heap = declare(&mut module, "heap", SymbolKind::Data, Linkage::Import);
     let mut import = |name| declare(&mut module, name, SymbolKind::Function, Linkage::Import);
     let hosts = Hosts {
         observe: import("observe"),
+        observe_bytes: import("observe_bytes"),
         new: import("new"),
         collect: import("collect"),
         inspect: import("inspect"),
@@ -138,7 +143,7 @@ pub fn program(choose: &mut Choices<'_>, target: &dyn Target, references: bool, 
         region("polling", SymbolKind::Data, false);
     }
     let thread_region = (has_jit && threads).then(|| region("own", SymbolKind::ThreadData, true));
-    let mut types: Vec<_> = SCALARS.into_iter().filter(|&ty| ty == Type::I32 || choose.one_in(2)).collect();
+    let mut types: Vec<_> = SCALARS.into_iter().filter(|&ty| ty == Type::I32 || !choose.one_in(2)).collect();
     if choose.one_in(3) {
         for _ in 0..choose.within(1..=3) {
             let lane = choose.pick(&types);
@@ -146,12 +151,9 @@ pub fn program(choose: &mut Choices<'_>, target: &dyn Target, references: bool, 
             types.push(lane.vector(choose.pick(&[most / 2, most, 2, 4, 3, 1, 8, 16, 7, 12]).min(most) as u16));
         }
     }
-    let pins = choose.one_in(12);
-    let (statements, b) = (statements::subset(choose, references), Builder::new(word));
+    let (pins, dooms) = (choose.one_in(12), choose.one_in(2) && has_jit && references);
+    let (statements, b) = (statements::subset(&mut choose, references), Builder::new(word));
     let (callees, scope) = Default::default();
-    // The functions often use the bytes up, and arguments that were all alike would test little.
-    let for_arguments = crate::bytes_from_seed(choose.number() as u64);
-    let choose = std::mem::replace(choose, Choices::new(&[]));
     let mut generator = Generator {
         choose,
         references,
@@ -172,11 +174,12 @@ pub fn program(choose: &mut Choices<'_>, target: &dyn Target, references: bool, 
         callees,
         scope,
     };
-    for index in 0..generator.choose.within(1..=4) {
-        generator.function(&format!("f{index}"));
+    let doomed = (dooms && functions.len() > 1).then(|| functions.pop()).flatten();
+    for (index, function) in functions.into_iter().enumerate() {
+        generator.function(&format!("f{index}"), function, |signature, _| signature);
     }
-    generator.choose = Choices::new(&for_arguments);
-    let doomed = (has_jit && references && generator.choose.one_in(3)).then(|| generator.doomed_function()).flatten();
+    let doomed = doomed.and_then(|function| generator.doomed_function(function));
+    generator.choose = test;
     generator.test_function(doomed);
     generator.module
 }
@@ -192,7 +195,15 @@ fn declare(module: &mut Module, name: &str, kind: SymbolKind, linkage: Linkage) 
     module.symbols.declare(SymbolData::new(name, kind, linkage)).expect("each name is new")
 }
 
-impl Generator<'_> {
+impl<'a> Generator<'a> {
+    /// Does `work` with the decisions of another part of the input.
+    fn deciding_by<T>(&mut self, part: &mut Choices<'a>, work: impl FnOnce(&mut Self) -> T) -> T {
+        std::mem::swap(&mut self.choose, part);
+        let result = work(self);
+        std::mem::swap(&mut self.choose, part);
+        result
+    }
+
     /// A type for arithmetic.
     fn number_type(&mut self) -> Type {
         self.choose.pick(&self.types)
@@ -255,12 +266,15 @@ impl Generator<'_> {
         self.scope.variables.push((ty, variable));
     }
 
-    fn function(&mut self, name: &str) {
-        let signature = self.signature();
-        self.function_with(name, signature);
-    }
-
-    fn function_with(&mut self, name: &str, signature: Signature) {
+    /// Adds a function, whose signature `adjust` may change.
+    fn function(
+        &mut self,
+        name: &str,
+        input: input::Function<'a>,
+        adjust: impl FnOnce(Signature, &mut Choices<'a>) -> Signature,
+    ) {
+        self.choose = input.head;
+        let signature = adjust(self.signature(), &mut self.choose);
         let linkage = self.choose.pick(&[Linkage::Local, Linkage::Export, Linkage::Weak]);
         let symbol = self.start(name, linkage, signature.clone());
         for (index, param) in signature.params.iter().enumerate() {
@@ -271,15 +285,17 @@ impl Generator<'_> {
         }
         self.make_stack_regions();
         self.need_an_object();
-        for _ in 0..self.choose.count(6, 36) + 1 {
-            let ty = self.any_type();
-            let value = self.expression(ty, 1);
-            self.add_variable(value);
+        for mut variable in input.variables {
+            self.deciding_by(&mut variable, |this| {
+                let ty = this.any_type();
+                let value = this.expression(ty, 1);
+                this.add_variable(value);
+            });
         }
         self.make_derived_variables();
         self.make_partial_variables();
         self.read_unnamed_arguments();
-        self.graph(symbol);
+        self.graph(symbol, input.blocks);
         self.finish();
         self.callees.push(Callee { symbol, signature, cost: self.scope.cost, collects: self.scope.collects });
     }

@@ -1,10 +1,10 @@
 //! Objects, derived pointers and deopt state.
 
-use crate::run::HASH_FACTOR;
 use tiedown::mir::builder::{Call, Value, Variable};
 use tiedown::mir::{IntCond, Opcode, Signature, Type};
 
 use super::Generator;
+use crate::run::{HASH_FACTOR, MAX_TYPED_VALUES, types_as_id};
 
 /// A variable for a derived pointer, and one for its distance from its object.
 #[derive(Clone, Copy)]
@@ -176,7 +176,7 @@ impl Generator<'_> {
     /// Some values with their hash, for a call that collects.
     pub(super) fn deopt_state(&mut self) -> (Vec<Value>, Value) {
         let (mut values, mut hash) = (Vec::new(), self.b.constant(Type::I64, 0));
-        for _ in 0..self.choose.count(4, 24) {
+        for _ in 0..self.choose.count(4, if self.has_jit { 24 } else { MAX_TYPED_VALUES }) {
             // An `i128` is recorded as two values.
             let ty = Some(self.any_type().lane()).filter(|&ty| ty != Type::I128).unwrap_or(Type::I64);
             let value = self.expression(ty, 1);
@@ -194,7 +194,8 @@ impl Generator<'_> {
     pub(super) fn inspect(&mut self) {
         let (values, hash) = self.deopt_state();
         let (signature, args) = (Signature::new(&[Type::I64], &[]), [hash]);
-        let call = Call::new(self.hosts.inspect, &signature, &args).deopt(&values);
+        let id = if self.has_jit { 0 } else { types_as_id(values.iter().map(|&value| self.b.type_of(value))) };
+        let call = Call::new(self.hosts.inspect, &signature, &args).deopt(&values).id(id);
         self.b.call_with(if self.choose.one_in(6) { call.gc_transition() } else { call });
     }
 }

@@ -4,12 +4,13 @@ use tiedown::mir::builder::{Call, Value};
 use tiedown::mir::{Conv, Flags, IntCond, Linkage, Opcode, Signature, Symbol, SymbolKind, Type};
 
 use super::{Callee, Generator, declare};
+use crate::input;
 use crate::run::COMPRESSION_SHIFT;
 
 /// Where an object's plain data starts.
 const DATA: i32 = 16;
 
-impl Generator<'_> {
+impl<'a> Generator<'a> {
     pub(super) fn import(&mut self, name: &str, kind: SymbolKind) -> Symbol {
         declare(&mut self.module, name, kind, Linkage::Import)
     }
@@ -149,11 +150,12 @@ impl Generator<'_> {
     }
 
     /// Adds a function that is invalidated as it is about to return. It may be called only once.
-    pub(super) fn doomed_function(&mut self) -> Option<Callee> {
-        let conv = self.choose.pick(&[Conv::C, Conv::Tail, Conv::PreserveNone]);
-        let signature = Signature { results: vec![Type::I64], conv, variadic: false, ..self.signature() };
+    pub(super) fn doomed_function(&mut self, input: input::Function<'a>) -> Option<Callee> {
         self.is_doomed = true;
-        self.function_with("doomed", signature);
+        self.function("doomed", input, |signature, choose| {
+            let conv = choose.pick(&[Conv::C, Conv::Tail, Conv::PreserveNone]);
+            Signature { results: vec![Type::I64], conv, variadic: false, ..signature }
+        });
         self.is_doomed = false;
         self.callees.pop()
     }

@@ -47,8 +47,8 @@ pub(super) enum Statement {
     Optimisable,
 }
 
-/// The statements of one program, each as often as it is to be likely.
-pub(super) fn subset(choose: &mut Choices<'_>, references: bool) -> Vec<Statement> {
+/// Each statement as often as it is to be likely. One that this program lacks leaves a gap, so the others keep their bytes.
+pub(super) fn subset(choose: &mut Choices<'_>, references: bool) -> Vec<Option<Statement>> {
     use Statement::*;
     let plain =
         [(Assign, 8), (Rotate, 2), (Observe, 3), (Store, 4), (Atomic, 1), (Bulk, 1), (DynamicRegion, 1), (Call, 3)];
@@ -77,28 +77,33 @@ pub(super) fn subset(choose: &mut Choices<'_>, references: bool) -> Vec<Statemen
         (Continue, 2),
         (Compressed, 2),
     ]);
-    let mut all = vec![Assign; 2];
+    let mut all =
+        vec![Some(Assign), Some(Assign), choose.one_in(16).then_some(Trap), choose.one_in(6).then_some(Fault)];
     for (statement, weight) in plain.into_iter().chain(control).chain(objects.filter(|_| references)) {
-        all.extend(std::iter::repeat_n(statement, weight * choose.pick(&[0, 1, 1, 2])));
+        all.extend(std::iter::repeat_n((!choose.one_in(3)).then_some(statement), weight));
     }
-    all.extend(references.then_some(Collect));
-    all.extend(choose.one_in(16).then_some(Trap));
-    all.extend(choose.one_in(6).then_some(Fault));
+    all.extend(references.then_some(Some(Collect)));
     all
 }
 
 impl Generator<'_> {
     /// Up to `most` statements.
     pub(super) fn statements(&mut self, most: usize) {
-        self.scope.nesting += 1;
-        for _ in 0..self.choose.within(0..=most) {
-            self.spend(1);
-            if self.choose.one_in(8) {
-                self.b.set_position(SourcePos(self.choose.within(0..=9) as u32));
+        (0..self.choose.within(0..=most)).for_each(|_| self.any_statement());
+    }
+
+    pub(super) fn any_statement(&mut self) {
+        let statement = loop {
+            if let Some(statement) = self.choose.pick(&self.statements) {
+                break statement;
             }
-            let statement = self.choose.pick(&self.statements);
-            self.statement(statement);
+        };
+        self.spend(1);
+        if self.choose.one_in(8) {
+            self.b.set_position(SourcePos(self.choose.within(0..=9) as u32));
         }
+        self.scope.nesting += 1;
+        self.statement(statement);
         self.scope.nesting -= 1;
     }
 
@@ -257,20 +262,30 @@ impl Generator<'_> {
 
     /// Two short arms that assign one variable. A load keeps them from becoming a select, but not from predication.
     fn either(&mut self) {
-        let ((ty, variable), condition) = (self.choose.pick(&self.scope.variables), self.condition_for(Type::I1, 1));
-        let (arms, next) = ([self.b.block(), self.b.block()], self.b.block());
-        let address = self.address(8, true, 0);
+        let is_own = self.choose.one_in(2);
+        let (ty, variable) =
+            if is_own { (Type::I32, self.b.variable(Type::I32)) } else { self.choose.pick(&self.scope.variables) };
+        let (condition, address) = (self.condition_for(Type::I1, 1), self.address(8, true, 0));
+        let (arms, next, loading) = ([self.b.block(), self.b.block()], self.b.block(), self.choose.within(0..=2));
         self.branch(condition, arms[0], arms[1]);
-        for arm in arms {
+        for (index, arm) in arms.into_iter().enumerate() {
             self.arm(arm, next, |this| {
-                let value = match is_number(ty) && ty.bytes(this.word) <= 8 && this.choose.one_in(2) {
-                    true => this.b.with(Flags::aligned(8)).load(ty, address.base, address.offset),
-                    false => this.expression(ty, 0),
+                let value = match is_number(ty) && ty.bytes(this.word) <= 8 {
+                    true if index == loading => this.b.with(Flags::aligned(8)).load(ty, address.base, address.offset),
+                    true if !this.choose.one_in(3) => {
+                        let (opcode, a, b) = (this.integer_binary(), this.expression(ty, 0), this.second(ty, 0));
+                        this.b.binary(opcode, a, b)
+                    }
+                    _ => this.expression(ty, 0),
                 };
                 this.b.set(variable, value);
             });
         }
         self.b.switch_to(next);
+        if is_own {
+            let value = self.b.get(variable);
+            self.observe(value);
+        }
     }
 
     /// Runs `body` three times, in a loop that adds nothing else.

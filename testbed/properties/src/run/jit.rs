@@ -63,6 +63,7 @@ fn run(module: &Module, compiled: &[Compiled]) -> Result<()> {
     jit.set_compression(gc::Compression { base, shift: COMPRESSION_SHIFT })?;
     let hosts = [
         ("observe", observe as *const ()),
+        ("observe_bytes", observe_bytes as *const ()),
         ("new", new as *const ()),
         ("collect", collect as *const ()),
         ("inspect", inspect as *const ()),
@@ -111,6 +112,11 @@ fn exit(status: i32) -> ! {
 
 extern "C-unwind" fn observe(number: u64) {
     write_line(format_args!("{number:x}"));
+}
+
+extern "C-unwind" fn observe_bytes(start: *const u8, len: u32) {
+    // SAFETY: a program's pointers lead to enough memory, or else only this child process is harmed.
+    observe(hash_of(unsafe { std::slice::from_raw_parts(start, len as usize) }));
 }
 
 extern "C-unwind" fn observe_ends(first: u32, _: u32, _: u32, _: u32, _: u32, _: u32, _: u32, _: u32, last: u32) {
@@ -190,8 +196,7 @@ extern "C" fn on_fault(signal: libc::c_int, info: *mut libc::siginfo_t, context:
     #[cfg(target_arch = "aarch64")]
     let pc = unsafe { (*context).uc_mcontext.pc } as usize;
     if Function::at(pc).and_then(|function| function.trap_at(pc)) == Some(FENCE_TRAP) {
-        // SAFETY: the page is mapped for ever, and only this thread uses it.
-        observe(hash_of(unsafe { std::slice::from_raw_parts(fenced(), FENCED_BYTES) }));
+        observe_bytes(fenced(), FENCED_BYTES as u32);
     }
 }
 

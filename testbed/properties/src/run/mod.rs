@@ -5,9 +5,10 @@
 //! | Function | What it does |
 //! |---|---|
 //! | `@observe(i64)` | Records the number. |
+//! | `@observe_bytes(ptr, i32)` | Records the hash of that many bytes. |
 //! | `@new() -> ref` | Collects, then makes a zeroed object of [`OBJECT_BYTES`], whose first word is a reference. |
 //! | `@collect()` | Moves every object and overwrites its old place. |
-//! | `@inspect(i64)` | Collects, and except under qemu checks the number against the call's deopt values: see [`HASH_FACTOR`]. |
+//! | `@inspect(i64)` | Collects, and checks the number against the call's deopt values: see [`HASH_FACTOR`] and [`types_as_id`]. |
 //! | `@throw(i32)` | Throws, with that selector, unless it is zero. |
 //! | `@take_signed`, `@take_unsigned` | Take nine integers, and record the first and the last as C would read them at 32 bits. |
 //!
@@ -67,6 +68,16 @@ pub const MAX_OBJECTS: usize = 2048;
 /// offset 16 from it, and anything else as its low 64 bits.
 pub const HASH_FACTOR: u64 = 31;
 
+/// How many types [`types_as_id`] has room for.
+pub const MAX_TYPED_VALUES: usize = 21;
+
+/// The id that a call of `@inspect` needs under qemu, since `.llvm_stackmaps` has no types. Each deopt value has an octal
+/// digit, the last one the lowest: 1 to 5 for 1, 8, 16, 32 and 64 bits, and 6 for a pointer.
+pub fn types_as_id(types: impl Iterator<Item = Type>) -> u64 {
+    let digit = |ty: Type| if ty.is_pointer() { 6 } else { ty.lane_bits(Type::I64).ilog2().max(2) - 1 };
+    types.fold(0, |id, ty| id << 3 | u64::from(digit(ty)))
+}
+
 /// What a test program did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Trace {
@@ -97,6 +108,12 @@ fn interpret_with(mut interpreter: Interpreter<'_>, module: &Module) -> Result<T
         let [value] = args else { return Err(MISUSE) };
         record.borrow_mut().push(value.address());
         if value.ty() == Type::I64 { Ok(Vec::new()) } else { Err(MISUSE) }
+    });
+    let record = observed.clone();
+    interpreter.define("observe_bytes", move |memory, args| {
+        let [start, len] = args else { return Err(MISUSE) };
+        record.borrow_mut().push(hash_of(memory.bytes(start.address(), len.address())?));
+        Ok(Vec::new())
     });
     for (name, signed) in [("take_signed", true), ("take_unsigned", false)] {
         let record = observed.clone();

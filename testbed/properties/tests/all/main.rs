@@ -8,7 +8,7 @@ mod views;
 
 use tiedown::mir::text::parse_module;
 use tiedown::mir::{Module, Opcode};
-use tiedown_properties::{Case, Property, bytes_from_seed};
+use tiedown_properties::{Case, Property, bytes_from_seed, short_bytes_from_seed};
 
 macro_rules! properties {
     ($($(#[$meta:meta])* $name:ident: $property:ident, $seeds:literal;)*) => {$(
@@ -16,8 +16,9 @@ macro_rules! properties {
         $(#[$meta])*
         fn $name() {
             for seed in 0..$seeds {
-                if let Err(failure) = Property::$property.check(&bytes_from_seed(seed)) {
-                    panic!("seed {seed}: {failure:?}");
+                let short = (seed % 2 == 0).then(|| ("short ", short_bytes_from_seed(seed)));
+                for (kind, bytes) in short.into_iter().chain([("", bytes_from_seed(seed))]) {
+                    Property::$property.check(&bytes).unwrap_or_else(|failure| panic!("{kind}seed {seed}: {failure:?}"));
                 }
             }
         }
@@ -37,6 +38,9 @@ properties! {
     what_the_verifier_accepts_compiles: Mutants, 150;
     damaged_mir_is_no_panic: MirText, 200;
     damaged_llvm_ir_is_no_panic: LlvmText, 600;
+    a_jit_agrees_with_its_model: Jit, 300;
+    damaged_stack_maps_are_refused_or_read_whole: StackMaps, 2000;
+    damaged_cached_code_is_refused: Cache, 1000;
 }
 
 #[test]
