@@ -31,9 +31,9 @@ impl Setup {
             ("duplicate-every-tail", optimises && choose.one_in(3)),
             ("bare", optimises && choose.one_in(4)),
             ("narrow", choose.one_in(4)),
-            (choose.pick(&["shuffle", "reverse"]), choose.one_in(3)),
+            (choose.pick(&["shuffle", "arms-first"]), choose.one_in(3)),
             ("polls", polls),
-            ("cached", target == "x86_64" && choose.one_in(8)),
+            ("cached", target == std::env::consts::ARCH && choose.one_in(8)),
         ];
         let mut setup = Setup(switches.into_iter().filter(|(_, on)| *on).map(|(word, _)| word.to_owned()).collect());
         let edits = if reorder && optimises { choose.within(0..=8) } else { 0 };
@@ -106,8 +106,8 @@ fn edit(pipeline: &mut Pipeline, word: &str) -> Result<()> {
             generic.iter().filter(|pass| !required.contains(pass)).try_for_each(|pass| pipeline.disable(pass))
         }
         "narrow" => pipeline.insert_after("select", Narrow::default),
-        "shuffle" => pipeline.insert_after(last, || Shuffle::Some),
-        "reverse" => pipeline.insert_after(last, || Shuffle::Reverse),
+        "shuffle" => pipeline.insert_after(last, || Shuffle::Swap),
+        "arms-first" => pipeline.insert_after(last, || Shuffle::ArmsFirst),
         _ => Ok(()),
     }
 }

@@ -1,14 +1,13 @@
 //! A pass that puts the blocks in any order, since the standard layout shows an emitter few of the legal ones.
 
 use tiedown::Result;
-use tiedown::mir::{Changed, MachineFunction, Pass, PassContext, Stage};
+use tiedown::mir::{Changed, FastSet, MachineFunction, Pass, PassContext, Stage};
 
-#[derive(Clone, Copy, PartialEq)]
 pub enum Shuffle {
     /// Swaps some of the blocks.
-    Some,
-    /// Puts every block before those that lead to it.
-    Reverse,
+    Swap,
+    /// Puts one side of each branch before the branch.
+    ArmsFirst,
 }
 
 impl Pass for Shuffle {
@@ -20,15 +19,18 @@ impl Pass for Shuffle {
         &[Stage::Allocated]
     }
 
-    fn run(&mut self, f: &mut MachineFunction, _: &mut PassContext<'_>) -> Result<Changed> {
-        let blocks = &mut f.layout[1..];
-        if *self == Shuffle::Reverse {
-            blocks.reverse();
-            return Ok(Changed::ControlFlow);
-        }
-        let mut random = fastrand::Rng::with_seed(blocks.len() as u64);
-        for _ in 0..blocks.len().div_ceil(3) {
-            blocks.swap(random.usize(..blocks.len()), random.usize(..blocks.len()));
+    fn run(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) -> Result<Changed> {
+        let (count, mut random) = (f.layout.len() - 1, fastrand::Rng::with_seed(f.layout.len() as u64 - 1));
+        match self {
+            Shuffle::Swap => {
+                (0..count.div_ceil(3)).for_each(|_| f.layout.swap(random.usize(1..=count), random.usize(1..=count)))
+            }
+            Shuffle::ArmsFirst => {
+                let cfg = cx.analyses.cfg(f);
+                let branches = f.layout.iter().map(|&block| cfg.succs(block)).filter(|sides| sides.len() == 2);
+                let early: FastSet<_> = branches.map(|sides| sides[random.usize(..2)]).collect();
+                f.layout[1..].sort_by_key(|block| !early.contains(block));
+            }
         }
         Ok(Changed::ControlFlow)
     }

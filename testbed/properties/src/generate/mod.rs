@@ -109,7 +109,7 @@ const SCALARS: [Type; 8] = [Type::I32, Type::I64, Type::I1, Type::I8, Type::I16,
 /// A program for `target`, with `references` or without, that stays valid if it is compiled with `polls`.
 pub fn program(input: input::Program<'_>, target: &dyn Target, references: bool, polls: bool) -> Module {
     let input::Program { module: mut choose, mut functions, test } = input;
-    let (word, has_jit) = (target.abi().word, target.name() == "x86_64");
+    let (word, has_jit) = (target.abi().word, target.name() == std::env::consts::ARCH);
     let mut module = Module::new(target.name(), word);
     let heap = declare(&mut module, "heap", SymbolKind::Data, Linkage::Import);
     let mut import = |name| declare(&mut module, name, SymbolKind::Function, Linkage::Import);

@@ -1,10 +1,11 @@
 //! What blocks do: assignments, effects, and small structured branches and loops.
 
-use tiedown::mir::builder::{Call, Value};
+use tiedown::mir::builder::{Call, Value, Variable};
 use tiedown::mir::{Block, Flags, IntCond, Opcode, Signature, SourcePos, TrapCode, Type};
 
 use super::Generator;
 use super::expressions::is_number;
+use super::memory::Address;
 use crate::choices::Choices;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -123,6 +124,7 @@ impl Generator<'_> {
             Statement::Call => self.call(),
             Statement::Throw => self.perhaps_throw(None),
             Statement::Diamond if nests => self.diamond(),
+            Statement::Either if self.choose.one_in(2) => self.either_again(),
             Statement::Either => self.either(),
             Statement::Loop if nests && self.can_afford(40) => self.counted_loop(),
             Statement::While if nests && self.can_afford(40) => self.while_loop(),
@@ -262,30 +264,50 @@ impl Generator<'_> {
 
     /// Two short arms that assign one variable. A load keeps them from becoming a select, but not from predication.
     fn either(&mut self) {
-        let is_own = self.choose.one_in(2);
-        let (ty, variable) =
-            if is_own { (Type::I32, self.b.variable(Type::I32)) } else { self.choose.pick(&self.scope.variables) };
-        let (condition, address) = (self.condition_for(Type::I1, 1), self.address(8, true, 0));
-        let (arms, next, loading) = ([self.b.block(), self.b.block()], self.b.block(), self.choose.within(0..=2));
+        let ((ty, variable), condition) = (self.choose.pick(&self.scope.variables), self.condition_for(Type::I1, 1));
+        let may_load = is_number(ty) && ty.bytes(self.word) <= 8;
+        self.assign_either(condition, variable, |this, _, address| match may_load && this.choose.one_in(2) {
+            true => this.b.with(Flags::aligned(8)).load(ty, address.base, address.offset),
+            false => this.expression(ty, 0),
+        });
+    }
+
+    /// Several of those in a row, each of whose conditions is still reading the variable when an arm could write it.
+    fn either_again(&mut self) {
+        let ([x, y], variable) = ([(); 2].map(|()| self.expression(Type::I32, 0)), self.b.variable(Type::I32));
+        let (mut value, mut hash) = (x, y);
+        for _ in 0..4 {
+            let mixed = self.b.xor(hash, value);
+            let scaled = self.b.mul(mixed, 31);
+            hash = self.b.add(scaled, value);
+            let (bit, loading) = (self.b.and(hash, 32), self.choose.within(0..=1));
+            let condition = self.b.icmp(IntCond::Ne, bit, 0);
+            self.assign_either(condition, variable, |this, arm, address| match arm == loading {
+                true => this.b.with(Flags::aligned(8)).load(Type::I32, address.base, address.offset),
+                false => this.b.add(x, this.choose.within(1..=99) as i64),
+            });
+            value = self.b.get(variable);
+        }
+        let last = self.b.add(hash, value);
+        self.observe(last);
+    }
+
+    /// `value` gets the arm's number, and an address that it may load from.
+    fn assign_either(
+        &mut self,
+        condition: Value,
+        variable: Variable,
+        value: impl Fn(&mut Self, usize, Address) -> Value,
+    ) {
+        let (arms, next, address) = ([self.b.block(), self.b.block()], self.b.block(), self.address(8, true, 0));
         self.branch(condition, arms[0], arms[1]);
         for (index, arm) in arms.into_iter().enumerate() {
             self.arm(arm, next, |this| {
-                let value = match is_number(ty) && ty.bytes(this.word) <= 8 {
-                    true if index == loading => this.b.with(Flags::aligned(8)).load(ty, address.base, address.offset),
-                    true if !this.choose.one_in(3) => {
-                        let (opcode, a, b) = (this.integer_binary(), this.expression(ty, 0), this.second(ty, 0));
-                        this.b.binary(opcode, a, b)
-                    }
-                    _ => this.expression(ty, 0),
-                };
+                let value = value(this, index, address);
                 this.b.set(variable, value);
             });
         }
         self.b.switch_to(next);
-        if is_own {
-            let value = self.b.get(variable);
-            self.observe(value);
-        }
     }
 
     /// Runs `body` three times, in a loop that adds nothing else.

@@ -71,7 +71,8 @@ pub const HASH_FACTOR: u64 = 31;
 /// How many types [`types_as_id`] has room for.
 pub const MAX_TYPED_VALUES: usize = 21;
 
-/// The id that a call of `@inspect` needs under qemu, since `.llvm_stackmaps` has no types. Each deopt value has an octal
+/// The id that a call of `@inspect` needs to be checked under qemu, since `.llvm_stackmaps` has no types.
+/// Each deopt value has an octal
 /// digit, the last one the lowest: 1 to 5 for 1, 8, 16, 32 and 64 bits, and 6 for a pointer.
 pub fn types_as_id(types: impl Iterator<Item = Type>) -> u64 {
     let digit = |ty: Type| if ty.is_pointer() { 6 } else { ty.lane_bits(Type::I64).ilog2().max(2) - 1 };
@@ -188,7 +189,11 @@ pub fn compile(cx: &mut Context, module: &Module) -> Result<Vec<Compiled>> {
 /// Runs a compiled program in a process of its own, so that wrong code cannot take the caller down. For another processor
 /// this needs clang-19, lld-19 and qemu, and for AArch64 its C library.
 pub fn execute(module: &Module, compiled: &[Compiled]) -> Result<Trace> {
-    if module.target == "x86_64" { jit::execute(module, compiled) } else { qemu::execute(module, compiled) }
+    if module.target == std::env::consts::ARCH {
+        jit::execute(module, compiled)
+    } else {
+        qemu::execute(module, compiled)
+    }
 }
 
 /// The module as it is after each pass of the context. Its functions must all be at one stage.

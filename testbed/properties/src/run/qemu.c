@@ -52,7 +52,7 @@ void inspect_body(uintptr_t first, uintptr_t second, Entry *entry) {
   // The values of the calls that this one was inlined into come first. The id starts the record.
   const Location *last = record.at + LEADING_CONSTANTS + record.at[2].offset - 1;
   uint64_t types = ((const uint64_t *)record.at)[-2], expected = sizeof first == 8 ? first : (uint64_t)second << 32 | first;
-  if (hash_values(&frame, &record, last, types) != expected) fail("the deopt values are wrong");
+  if (types && hash_values(&frame, &record, last, types) != expected) fail("the deopt values are wrong");
 }
 
 ENTRY(throw) {
