@@ -325,7 +325,14 @@ impl Pipeline {
             let after = (!step.after.is_empty()).then(|| step.after.iter().filter_map(latest).collect());
             Instance { pass: (step.make)(), is_standard: step.is_standard, after, changed: false }
         };
-        self.steps.iter().enumerate().map(instance).collect()
+        let mut instances: Vec<_> = self.steps.iter().enumerate().map(instance).collect();
+        // A pass that was put after `legalise` may make what the target cannot select, so that runs again.
+        let [legalise, select] = ["legalise", "select"].map(|wanted| self.passes().position(|name| name == wanted));
+        if let Some((legalise, select)) = legalise.zip(select).filter(|&(legalise, select)| legalise + 1 < select) {
+            let (pass, after) = ((self.steps[legalise].make)(), Some((legalise + 1..select).collect()));
+            instances.insert(select, Instance { pass, is_standard: true, after, changed: false });
+        }
+        instances
     }
 
     fn position(&self, name: &str) -> Result<usize> {
