@@ -43,7 +43,12 @@ impl Key {
             Operand::Reg(reg) => reg.vreg.as_u32(),
             _ => return None,
         };
-        Key::new(op.opcode, op.ty, a, b, u64::from(small) << 1 | u64::from(op.flags.unchecked))
+        // A shift by a number that is in range promises nothing, and rewrites make theirs without the flag.
+        let is_idle = || {
+            matches!(op.opcode, Opcode::SHL | Opcode::LSHR | Opcode::ASHR)
+                && matches!(b, Operand::Const(ty, amount) if (0..ty.lane_bits(Type::I32).into()).contains(&amount))
+        };
+        Key::new(op.opcode, op.ty, a, b, u64::from(small) << 1 | u64::from(op.flags.unchecked && !is_idle()))
     }
 
     #[inline(always)]
