@@ -76,6 +76,10 @@ impl Target for AArch64 {
         (self.features.lse && !Features::host().lse).then_some("lse")
     }
 
+    fn extensions(&self) -> String {
+        format!("{:?}", self.features)
+    }
+
     fn abi(&self) -> &'static Abi {
         &abi::ABI
     }

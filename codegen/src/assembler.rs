@@ -4,6 +4,8 @@
 //! draft in the other lists of [`Code`]. [`Assembler::finish`] grows the branches that do not reach, adds padding, and
 //! corrects all of those offsets.
 
+mod windows;
+
 use tiedown_mir::code::{PatchKind, PatchSite};
 use tiedown_mir::constants::ConstantBytes;
 use tiedown_mir::entities::{EntityRef, Table};
@@ -81,6 +83,7 @@ struct Piece {
 enum Datum {
     Constant(ConstantBytes, u8),
     Table(JumpTable),
+    WordTable(JumpTable),
     Patchable(u64, Type),
 }
 
@@ -94,6 +97,9 @@ pub struct Assembler {
     data: Vec<(Mark, Datum)>,
     constants: FastMap<(ConstantBytes, u8), Mark>,
     tables: Table<JumpTable, Option<Mark>>,
+    /// The size of an entry of each [`Datum::WordTable`].
+    entry_bytes: Table<JumpTable, u8>,
+    windows: windows::Windows,
     draft: Vec<u8>,
 }
 
@@ -106,6 +112,7 @@ impl Assembler {
         self.fixups.clear();
         self.data.clear();
         self.constants.clear();
+        self.windows.clear();
     }
 
     /// A mark that is not bound yet.
@@ -174,6 +181,18 @@ impl Assembler {
         *self.tables[table].insert(mark)
     }
 
+    /// The same where every instruction has four bytes. Each entry is how many instructions its block lies before the
+    /// table, in [as few bytes](Self::entry_bytes) as hold them all.
+    pub fn word_table(&mut self, table: JumpTable) -> Mark {
+        let mark = self.tables[table].unwrap_or_else(|| self.datum(Datum::WordTable(table)));
+        *self.tables[table].insert(mark)
+    }
+
+    /// The size of the entries of a [`word_table`](Self::word_table), after [`finish`](Self::finish).
+    pub fn entry_bytes(&self, table: JumpTable) -> u32 {
+        self.entry_bytes[table].into()
+    }
+
     fn datum(&mut self, datum: Datum) -> Mark {
         let mark = self.new_mark();
         self.data.push((mark, datum));
@@ -233,6 +252,9 @@ impl Assembler {
         self.correct(code.relocs.iter_mut().map(|reloc| &mut reloc.offset));
         self.correct(code.unwind.iter_mut().map(|(offset, _)| offset));
         self.correct(code.traps.iter_mut().map(|(offset, _)| offset));
+        if !code.traps.is_empty() {
+            self.list_continuations(code);
+        }
         self.correct(code.positions.iter_mut().map(|(offset, _)| offset));
         self.correct(code.calls.iter_mut().flat_map(|call| [&mut call.start, &mut call.end]));
         for call in code.calls.iter_mut().filter(|call| f.opcode(call.inst) == tiedown_mir::Opcode::INVOKE) {
@@ -298,7 +320,7 @@ impl Assembler {
         for &(mark, datum) in &self.data {
             let align = match datum {
                 Datum::Constant(_, bytes) => u32::from(bytes),
-                Datum::Table(_) => 4,
+                Datum::Table(_) | Datum::WordTable(_) => 4,
                 Datum::Patchable(..) => 8,
             };
             let start = (code.bytes.len() as u32).next_multiple_of(align);
@@ -314,6 +336,16 @@ impl Assembler {
                 Datum::Table(table) => {
                     let entries = f.tables[table].iter().map(|block| self.marks[block.index()].0.wrapping_sub(start));
                     code.bytes.extend(entries.flat_map(u32::to_le_bytes));
+                }
+                Datum::WordTable(table) => {
+                    let entries =
+                        f.tables[table].iter().map(|block| start.wrapping_sub(self.marks[block.index()].0) / 4);
+                    let bytes = entries.clone().max().unwrap_or(0).max(1).ilog2() as usize / 8 + 1;
+                    let bytes = bytes.next_power_of_two();
+                    code.bytes.extend(entries.flat_map(|entry| entry.to_le_bytes().into_iter().take(bytes)));
+                    code.bytes.resize(code.bytes.len().next_multiple_of(4), 0);
+                    self.entry_bytes.grow(f.tables.len(), 0);
+                    self.entry_bytes[table] = bytes as u8;
                 }
             }
         }

@@ -2,13 +2,14 @@
 
 use std::cell::Cell;
 
-use tiedown_codegen::{Encoding, Fixup, Mark, Relaxable};
-use tiedown_mir::{Block, Operand, PReg, TrapCode};
+use tiedown_codegen::{Assembler, Encoding, Fixup, Mark, Relaxable, popped_bytes};
+use tiedown_mir::{Block, Code, JumpTable, Opcode, Operand, PReg, TrapCode};
 
 use super::{Emit, Trap, encoded, imm, reg};
-use crate::encode::branch::{ADR, B, NOP, inverse, reach, with_distance};
-use crate::registers::{IP1, number};
-use crate::table::{Cond, Extend, Op, Row, Size::*};
+use crate::encode::access::Access;
+use crate::encode::branch::{ADR, B, NOP, RET, inverse, reach, with_distance};
+use crate::registers::{IP0, IP1, number};
+use crate::table::{Cond, Extend, Op, Row, Shift, Size, Size::*};
 
 /// The kinds of fixup: one word, or the `movz` and `movk` that follow an `adr`.
 const NEAR: u32 = 0;
@@ -57,7 +58,29 @@ pub(super) fn when(cond: Cond) -> u32 {
     encoded(Op::B_COND.row(D), &[cond.imm()])
 }
 
+/// The load of an entry of a jump table, whose address is in `x16`.
+fn table_load(size: Size, index: PReg) -> u32 {
+    Access::new(Op::LDR, size, IP1).indexed(IP0, index, Extend::NONE, true)
+}
+
+/// Turns the load of a byte at `load` into that of an entry of `table`.
+pub(super) fn size_load(assembler: &Assembler, load: Mark, table: JumpTable, code: &mut Code) {
+    let sized = table_load(Size::of_bytes(assembler.entry_bytes(table)), IP0) ^ table_load(Size::B, IP0);
+    let offset = assembler.offset(load).expect("the mark is bound") as usize;
+    code.bytes[offset..].iter_mut().zip(sized.to_le_bytes()).for_each(|(byte, bits)| *byte |= bits);
+}
+
 impl Emit<'_> {
+    pub(super) fn jump_through_table(&mut self, index: PReg, table: JumpTable) {
+        let start = self.asm.word_table(table);
+        self.address_of(IP0, start);
+        let load = self.here();
+        self.table_loads.push((load, table));
+        self.word(table_load(Size::B, index));
+        self.put(Op::SUB_SHIFTED, D, &[reg(IP0), reg(IP0), reg(IP1), Shift::Lsl.imm(), imm(2)]);
+        self.put(Op::BR, D, &[reg(IP0)]);
+    }
+
     /// Emits a word that holds its distance from `target`.
     #[inline]
     pub(super) fn referring(&mut self, word: u32, target: Mark) {
@@ -80,8 +103,14 @@ impl Emit<'_> {
     /// Goes to `target`, unless it comes next.
     #[inline]
     pub(super) fn jump(&mut self, target: Block) {
-        if Some(target) != self.next {
-            self.referring(B, target.into());
+        if Some(target) == self.next {
+            return;
+        }
+        let only_returns = self.f.opcode(self.f.insts(target)[0]) == Opcode::RET;
+        if only_returns && popped_bytes(self.target, &self.f.signature) == 0 {
+            self.word(RET)
+        } else {
+            self.referring(B, target.into())
         }
     }
 
@@ -116,7 +145,7 @@ impl Emit<'_> {
         };
         // Where neither comes next, the likelier one gets the path with one branch.
         let swap = Some(if_true) == self.next || (Some(if_false) != self.next && false_weight > true_weight);
-        let word = encoded(row, operands);
+        let word = self.branch_cond.take().map_or_else(|| encoded(row, operands), when);
         let (word, taken, other) = if swap { (inverse(word), if_false, if_true) } else { (word, if_true, if_false) };
         if taken != other {
             self.jump_if(word, taken.into());

@@ -78,7 +78,7 @@ impl Emit<'_> {
         }
     }
 
-    fn vector_constant(&mut self, into: PReg, constant: Operand) {
+    pub(super) fn vector_constant(&mut self, into: PReg, constant: Operand) {
         let (ty, to, mut bytes) = (self.f.type_of(constant), reg(into), [0; 16]);
         let len = ty.bytes(self.f.word) as usize;
         if let Some(known) = self.f.constant_bytes(constant) {

@@ -6,13 +6,14 @@
 
 use arrayvec::ArrayVec;
 use tiedown_mir::code::{Frame, Unwind};
-use tiedown_mir::{MachineFunction, Operand, PReg, StackKind, VmField};
+use tiedown_mir::{MachineFunction, Opcode, Operand, PReg, StackKind, VmField};
 
 use super::access::{Placed, whole};
 use super::branch::when;
 use super::{Emit, imm, reg};
 use crate::abi::{ABI, convention};
 use crate::encode::access::{Access, Mode};
+use crate::encode::branch;
 use crate::registers::{FP, GENERAL, IP0, IP1, SP, XZR};
 use crate::table::{Cond, Extend, Op, Size::*};
 
@@ -182,6 +183,25 @@ impl Emit<'_> {
         }
         self.add_number(IP1, FP, 16 - i64::from(self.code.frame.size));
         self.put(Op::AND_RI, D, &[reg(SP), reg(IP1), imm(-i64::from(self.code.frame.realign.unwrap_or(16)))]);
+    }
+
+    /// Ends the block with a branch to an earlier epilogue that goes on as this one does, if that is much shorter.
+    pub(super) fn share_epilogue(&mut self) -> bool {
+        const MOST_SAVED_IN_PLACE: usize = 2;
+        let then = match *self.rest {
+            _ if !self.optimises || self.code.frame.saved.len() <= MOST_SAVED_IN_PLACE => return false,
+            [last] if self.f.opcode(last) == Opcode::RET => None,
+            [last] if self.f.opcode(last) == Opcode::JUMP => self.f.uses(last)[0].as_block(),
+            _ => return false,
+        };
+        let Some(&(_, earlier)) = self.epilogues.iter().find(|epilogue| epilogue.0 == then) else {
+            let here = self.here();
+            _ = self.epilogues.try_push((then, here));
+            return false;
+        };
+        self.referring(branch::B, earlier);
+        self.taken |= 1;
+        true
     }
 
     pub(super) fn epilogue(&mut self) {

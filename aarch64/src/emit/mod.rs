@@ -6,20 +6,23 @@ mod access;
 mod branch;
 mod call;
 mod copy;
+mod faults;
+mod flags;
 mod frame;
 mod pseudo;
 
+use arrayvec::ArrayVec;
 use tiedown_codegen::{Assembler, FrameStyle, Mark, find_unsettled_pads, lay_out_frame};
 use tiedown_mir::code::{Reloc, Via};
 use tiedown_mir::{
-    Block, Code, Emitter, Error, Inst, MachineFunction, Opcode, Operand, OptLevel, PReg, PassContext, Result, Role,
-    SourcePos, Stage, Symbol, Symbols, Target, Traits, TrapCode,
+    Block, Code, Emitter, Error, Inst, JumpTable, MachineFunction, Opcode, Operand, OptLevel, PReg, PassContext,
+    Result, Role, SourcePos, Stage, Symbol, Symbols, Target, Traits, TrapCode,
 };
 
 use crate::encode::branch::{NOP, UDF};
 use crate::encode::encode;
 use crate::registers::{LR, SUB32};
-use crate::table::{Kind, Op, ROWS, Row, Size};
+use crate::table::{Cond, Kind, Op, ROWS, Row, Size};
 use branch::Branches;
 
 /// The buffers that are kept between functions.
@@ -28,6 +31,7 @@ pub(crate) struct AArch64Emitter {
     assembler: Assembler,
     pads: Vec<(Block, Option<u32>)>,
     traps: Vec<Trap>,
+    table_loads: Vec<(Mark, JumpTable)>,
 }
 
 /// A trap that is reached by a branch, and emitted after the last block.
@@ -46,6 +50,8 @@ struct Emit<'a> {
     code: &'a mut Code,
     asm: &'a mut Assembler,
     traps: &'a mut Vec<Trap>,
+    /// The loads from jump tables, whose size is not known until the code has been laid out.
+    table_loads: &'a mut Vec<(Mark, JumpTable)>,
     optimises: bool,
     /// Its constants and labels may be more than 1 MiB from an instruction.
     is_huge: bool,
@@ -56,6 +62,10 @@ struct Emit<'a> {
     taken: u32,
     /// The comparison whose answer the flags hold.
     compared: Option<(u32, &'a [Operand])>,
+    /// What the block's branch is to ask, if a subtraction has changed that.
+    branch_cond: Option<Cond>,
+    /// The first few epilogues, each with the block that it jumps to unless it returns.
+    epilogues: ArrayVec<(Option<Block>, Mark), 4>,
     /// Whether the unwind information describes the frame. `None` if later code can rely on nothing.
     framed: Option<bool>,
     /// The trap code and position of the instruction at hand.
@@ -82,18 +92,22 @@ impl Emitter for AArch64Emitter {
             code.align = 1 << f.blocks[f.entry()].align_log2.max(2);
             self.assembler.begin(f);
             self.traps.clear();
+            self.table_loads.clear();
             let mut emit = Emit {
                 f,
                 target: cx.target,
                 code,
                 asm: &mut self.assembler,
                 traps: &mut self.traps,
+                table_loads: &mut self.table_loads,
                 optimises: cx.options.level != OptLevel::O0,
                 is_huge,
                 next: None,
                 rest: &[],
                 taken: 0,
                 compared: None,
+                branch_cond: None,
+                epilogues: ArrayVec::new(),
                 framed: Some(false),
                 trap: None,
                 pos: SourcePos::default(),
@@ -102,6 +116,9 @@ impl Emitter for AArch64Emitter {
             let branches = Branches::default();
             self.assembler.finish(f, code, &branches);
             if !branches.fell_short.get() {
+                self.table_loads
+                    .iter()
+                    .for_each(|&(load, table)| branch::size_load(&self.assembler, load, table, code));
                 return Ok(());
             }
             code.clear();
@@ -133,31 +150,15 @@ impl<'a> Emit<'a> {
         }
         for (index, &block) in f.layout.iter().enumerate() {
             self.next = f.layout.get(index + 1).copied();
-            let falls_in = || f.uses(f.terminator(f.layout[index - 1])).iter().any(|to| to.as_block() == Some(block));
-            if f.blocks[block].align_log2 > 2 && index > 0 && !falls_in() {
-                let align = 1 << f.blocks[block].align_log2.min(4);
-                self.asm.align(self.code, align, 0, align);
-            }
             self.asm.bind(block.into(), self.code);
             self.describe_frame(f.blocks[block].framed);
-            (self.rest, self.taken, self.compared, self.trap) = (f.insts(block), 0, None, None);
             if let Ok(found) = pads.binary_search_by_key(&block, |&(pad, _)| pad) {
+                self.trap = None;
                 self.settle_stack(pads[found].1);
             }
-            while let Some((&inst, rest)) = self.rest.split_first() {
-                let is_taken = self.taken & 1 != 0;
-                (self.rest, self.taken, self.trap) = (rest, self.taken >> 1, f[inst].flags.trap);
-                if !is_taken {
-                    self.move_to(f[inst].pos);
-                    self.inst(inst).map_err(|error| error.at(f, inst))?;
-                }
-                if let Some((_, compared)) = self.compared
-                    && f.defs(inst).iter().any(|def| compared.iter().any(|read| read.preg() == def.preg()))
-                {
-                    self.compared = None;
-                }
-            }
+            self.insts(f.insts(block), false)?;
         }
+        self.repeat_windows()?;
         for index in 0..self.traps.len() {
             let Trap { mark, code, pos, framed } = self.traps[index];
             self.describe_frame(framed);
@@ -165,6 +166,29 @@ impl<'a> Emit<'a> {
             self.move_to(pos);
             self.trap = code;
             self.faulting(UDF);
+        }
+        Ok(())
+    }
+
+    /// Emits instructions that follow each other in a block, perhaps as they run `after_fault`.
+    #[inline(always)]
+    fn insts(&mut self, insts: &'a [Inst], after_fault: bool) -> Result<()> {
+        let f = self.f;
+        (self.rest, self.taken, self.compared) = (insts, 0, None);
+        while let Some((&inst, rest)) = self.rest.split_first() {
+            let is_taken = self.taken & 1 != 0;
+            (self.rest, self.taken, self.trap) = (rest, self.taken >> 1, f[inst].flags.trap);
+            if after_fault && faults::continues(f, inst) {
+                self.skip_access(inst);
+            } else if !is_taken {
+                self.move_to(f[inst].pos);
+                self.inst(inst).map_err(|error| error.at(f, inst))?;
+            }
+            if let Some((_, compared)) = self.compared
+                && f.defs(inst).iter().any(|def| compared.iter().any(|read| read.preg() == def.preg()))
+            {
+                self.compared = None;
+            }
         }
         Ok(())
     }
@@ -193,6 +217,7 @@ impl<'a> Emit<'a> {
             (Opcode::CALL | Opcode::INVOKE | Opcode::TAIL_CALL, _) => return self.call(inst),
             (Opcode::RET, _) => self.ret(),
             (Opcode::PROLOGUE, _) => self.prologue(),
+            (Opcode::EPILOGUE, _) if self.share_epilogue() => {}
             (Opcode::EPILOGUE, _) => self.epilogue(),
             (Opcode::TRAP, _) => self.faulting(UDF),
             // A return address or a label must not lie past the function's end.
@@ -207,17 +232,12 @@ impl<'a> Emit<'a> {
     fn instruction(&mut self, inst: Inst, row: &'static Row, operands: &'a [Operand]) {
         match row.kind {
             Kind::Plain if matches!(row.op, Op::ADD_RI | Op::SUB_RI) && self.step_into_access(inst) => {}
+            Kind::Plain if self.set_flags_for_later(row, operands) => {}
             Kind::Plain => self.put_row(row, operands),
-            Kind::Comparison => {
-                let word = encoded(row, operands);
-                if self.compared.is_none_or(|known| known.0 != word) {
-                    self.word(word);
-                }
-                self.compared = Some((word, operands));
-            }
+            Kind::Comparison => self.compare(row, operands),
             Kind::Access => self.access(inst, row, operands),
             Kind::Branch => self.branch(row, operands),
-            Kind::Pseudo => self.pseudo(row, operands),
+            Kind::Pseudo => self.pseudo(inst, row, operands),
         }
     }
 

@@ -1,19 +1,18 @@
 //! The instructions that become several.
 
 use tiedown_mir::code::Via;
-use tiedown_mir::{Operand, PReg, RmwOp, Scalar, Type};
+use tiedown_mir::{Inst, Operand, PReg, RmwOp, Scalar, Type};
 
 use super::branch::when;
 use super::copy::load_word;
 use super::{Emit, encoded, imm, reg};
-use crate::encode::access::Access;
 use crate::encode::branch::{ADRP, BLR, inverse};
 use crate::registers::{IP0, IP1, number, x};
 use crate::reloc;
 use crate::table::{Cond, Extend, Op, Row, Size, Size::*};
 
 impl Emit<'_> {
-    pub(super) fn pseudo(&mut self, row: &Row, operands: &[Operand]) {
+    pub(super) fn pseudo(&mut self, inst: Inst, row: &Row, operands: &[Operand]) {
         let (size, numbered) = (row.size, |number: i64| PReg(number as u8));
         match (row.op, operands) {
             (Op::TRAP_ZERO, _) => self.trap_if(encoded(Op::CBZ.row(size), operands), self.trap),
@@ -49,11 +48,17 @@ impl Emit<'_> {
                 self.asm.bind(done, self.code);
             }
             (Op::JUMP_TABLE, &[Operand::Phys(index, _), Operand::Table(table)]) => {
-                let table = self.asm.table(table);
-                self.address_of(IP0, table);
-                self.word(Access::new(Op::LDRS_X, S, IP1).indexed(IP0, index, Extend::NONE, true));
-                self.put(Op::ADD, D, &[reg(IP0), reg(IP0), reg(IP1)]);
-                self.put(Op::BR, D, &[reg(IP0)]);
+                self.jump_through_table(index, table)
+            }
+            (Op::B_FAULTED, &[Operand::Block(faulted, _), Operand::Block(otherwise, _)]) => {
+                self.close_window(inst, None, faulted.into());
+                self.jump(otherwise);
+            }
+            (Op::SET_FAULTED, &[Operand::Phys(d, _)]) => {
+                self.number(d, 0);
+                let after = self.here();
+                self.compared = None;
+                self.close_window(inst, Some(d), after);
             }
             (Op::ALLOCA, &[Operand::Phys(d, _), bytes, Operand::Imm(align_log2)]) => self.alloca(d, bytes, align_log2),
             (Op::GET_PINNED | Op::GET_FRAME, &[Operand::Phys(d, _), Operand::Imm(from)]) => {

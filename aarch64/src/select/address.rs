@@ -15,7 +15,7 @@ pub(super) struct Address {
 }
 
 impl Address {
-    fn at(base: Operand, offset: i64) -> Address {
+    pub fn at(base: Operand, offset: i64) -> Address {
         Address { parts: [Operand::Address { scale: 1, offset: offset as i32 }, base, Operand::None], extended: None }
     }
 }
@@ -66,7 +66,8 @@ impl Lower<'_, '_> {
 
     /// Two registers in place of one pay only if the sum is then never made.
     fn is_worth_indexing(&self, sum: Operand) -> bool {
-        self.cx.is_sole(sum) || !(self.rules.survey.usage(sum).escapes || self.rules.survey.is_invariant(self.cx, sum))
+        let (survey, usage) = (&self.rules.survey, self.rules.survey.usage(sum));
+        !usage.is_displaced && (self.cx.is_sole(sum) || !(usage.escapes || survey.is_invariant(self.cx, sum)))
     }
 
     fn indexed(&mut self, base: Operand, mut index: Operand, size: Size) -> Address {

@@ -119,7 +119,9 @@ impl Lower<'_, '_> {
                 (Opcode::AND, Some(width)) if self.size(d) >= S => {
                     return self.extract(d, self.low_field(a, width), false);
                 }
-                _ if logical(bits, size).is_some() => return self.op(with_number, size, &[d, a, imm(bits as i64)]),
+                _ if let Some(mask) = self.holdable_mask(opcode, a, (bits, number), size) => {
+                    return self.op(with_number, size, &[d, a, imm(mask as i64)]);
+                }
                 (Opcode::AND, _) if bits <= ones(32) && logical(bits, S).is_some() => {
                     return self.define(d, with_number, S, &[a, imm(bits as i64)]);
                 }
@@ -137,6 +139,15 @@ impl Lower<'_, '_> {
             Some(b) => self.with_last(inverted, d, a, b, Shift::Ror),
             None => self.with_last(plain, d, a, b, Shift::Ror),
         }
+    }
+
+    /// A mask that an instruction can hold, and that does to `a` what the number does. It is given with zeros above it,
+    /// and with its sign.
+    fn holdable_mask(&mut self, opcode: Opcode, a: Operand, (bits, signed): (u64, i64), size: Size) -> Option<u64> {
+        let holdable = |mask: u64| Some(mask & ones(size.bits())).filter(|&mask| logical(mask, size).is_some());
+        // It makes no difference what an `and` keeps of the zeros above a value.
+        let mut kept_zeros = || if opcode == Opcode::AND { holdable(bits | !ones(self.bits(a))) } else { None };
+        holdable(bits).or_else(|| holdable(signed as u64)).or_else(&mut kept_zeros)
     }
 
     /// Emits the first operation, or the second if it can shift `b`.
@@ -242,6 +253,14 @@ impl Lower<'_, '_> {
         };
         match opcode {
             Opcode::SHL => self.shift_left(d, a, amount),
+            Opcode::LSHR | Opcode::ASHR
+                if self.cx.use_count(a) == 1
+                    && let Some((source, Extend { from, signed })) = self.extension(a)
+                    && amount < from.bits()
+                    && (opcode == Opcode::ASHR || !signed) =>
+            {
+                self.extract(d, Field { source, from: amount, width: from.bits() - amount, at: 0 }, signed)
+            }
             Opcode::LSHR | Opcode::ASHR => {
                 let inner = self.shifted_by(a, Opcode::SHL).filter(|&(_, left)| left <= amount && self.cx.is_sole(a));
                 let (source, left) = inner.unwrap_or((a, 0));

@@ -8,7 +8,7 @@ use tiedown_mir::{FloatCond, Inst, IntCond, Opcode, Operand, Type};
 use super::integer::with_number;
 use super::{Lower, ZERO, imm, number_last, or_zero};
 use crate::encode::immediates::{logical, ones};
-use crate::table::{Cond, Op, Shift, Size, Size::*};
+use crate::table::{Cond, Extend, Op, Shift, Size, Size::*};
 
 /// The most conditional comparisons in a row.
 const MAX_CHAIN: u32 = 6;
@@ -34,6 +34,11 @@ impl Lower<'_, '_> {
         let cond = if let Some(def) = self.cx.fusable_overflow(condition) {
             self.rules.fused = def;
             self.overflow_flags(def)
+        } else if let Some(def) = self.cx.fusable_state(condition)
+            && self.cx.f.opcode(def) == Opcode::FAULTED
+        {
+            self.rules.fused = def;
+            return self.op(Op::B_FAULTED, D, &[if_true, if_false]);
         } else if let Some(test) = self.as_test(condition) {
             let (zero, other) = if test.inverted { (if_true, if_false) } else { (if_false, if_true) };
             match test.size() {
@@ -163,6 +168,11 @@ impl Lower<'_, '_> {
         match (test.size(), self.cx.pair(test.value, Opcode::AND).filter(|_| self.cx.use_count(test.value) == 1)) {
             ((size, true), Some((a, b))) => self.op(Op::TST, size, &[a, b]),
             ((size, true), None) => self.op(Op::CMP_RI, size, &[test.value, imm(0)]),
+            // An addition may be able to take this over.
+            ((size, false), _) if test.mask == 1 << (size.bits() - 1) => {
+                self.op(Op::CMP_RI, size, &[test.value, imm(0)]);
+                return Cond::MI.inverse_if(test.inverted);
+            }
             ((size, false), _) => self.op(Op::TST_RI, size, &[test.value, imm(test.mask as i64)]),
         }
         Cond::NE.inverse_if(test.inverted)
@@ -229,12 +239,25 @@ impl Lower<'_, '_> {
     }
 
     fn compare_integers(&mut self, a: Operand, b: Operand, cond: IntCond) -> Cond {
-        let size = self.size(a);
+        let mut size = self.size(a);
         let folds = self.shifted(a, Shift::Asr).is_some() || self.extended(a).is_some();
         let swap = number_last(a, b).0 != a || folds && b.number().is_none();
-        let (a, b, cond) = if swap { (b, a, cond.swapped()) } else { (a, b, cond) };
-        if let Some((op, number)) = with_number([Op::CMP_RI, Op::CMN_RI], b) {
+        let (mut a, mut b, cond) = if swap { (b, a, cond.swapped()) } else { (a, b, cond) };
+        // The low half needs no extending, and more numbers fit beside it.
+        if let Some(number) = b.number().filter(|&number| size == D && !cond.is_signed() && number >> 32 == 0) {
+            let low = self.extension(a).filter(|(_, extend)| *extend == Extend { from: S, signed: false });
+            if let Some(low) = low.map(|(low, _)| low).or_else(|| (self.bits(a) <= 32).then_some(a)) {
+                (a, b, size) = (low, self.cx.f.constant(Type::I32, number), S);
+            }
+        }
+        let held = |number| with_number([Op::CMP_RI, Op::CMN_RI], number);
+        if let Some((op, number)) = held(b) {
             self.op(op, size, &[a, number]);
+        } else if let Some((other, step)) = Cond::from(cond).with_neighbour()
+            && let Some((op, number)) = b.number().and_then(|number| held(imm(number.checked_add(step)?)))
+        {
+            self.op(op, size, &[a, number]);
+            return other;
         } else if let Some([b, extend, amount]) = self.extended(b) {
             self.op(Op::CMP_EXTENDED, size, &[a, b, extend, amount]);
         } else if let Some([b, shift, amount]) = self.shifted(b, Shift::Asr) {

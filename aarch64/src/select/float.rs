@@ -17,6 +17,8 @@ impl Lower<'_, '_> {
         match opcode {
             O::FADD => self.op(Op::FADD, size, &[d, a, b]),
             O::FSUB => self.op(Op::FSUB, size, &[d, a, b]),
+            O::FMUL if let Some((a, _)) = self.cx.sole(a, O::FNEG) => self.op(Op::FNMUL, size, &[d, a, b]),
+            O::FMUL if let Some((b, _)) = self.cx.sole(b, O::FNEG) => self.op(Op::FNMUL, size, &[d, a, b]),
             O::FMUL => self.op(Op::FMUL, size, &[d, a, b]),
             O::FDIV => self.op(Op::FDIV, size, &[d, a, b]),
             O::FMINIMUM => self.op(Op::FMIN, size, &[d, a, b]),

@@ -75,20 +75,33 @@ impl Lower<'_, '_> {
     fn multiply_add(&mut self, d: Operand, a: Operand, b: Operand, addend: Operand, subtract: bool) {
         let size = self.size(d).wide();
         let pick = |add, sub| if subtract { sub } else { add };
-        if size == D
-            && let Some((x, extend @ Extend { from: S, signed })) = self.extension(a)
-        {
-            let fits = |number: i64| if signed { i32::try_from(number).is_ok() } else { u32::try_from(number).is_ok() };
-            let y = match b.number() {
-                Some(number) => fits(number).then(|| self.cx.f.constant(Type::I32, number)),
-                None => self.extension(b).filter(|other| other.1 == extend).map(|other| other.0),
-            };
-            if let Some(y) = y {
+        for (a, b) in [(a, b), (b, a)] {
+            if size == D
+                && let Some((x, Extend { from: S, signed })) = self.extension(a)
+                && let Some(y) = self.low_half(b, signed)
+            {
                 let op = if signed { pick(Op::SMADDL, Op::SMSUBL) } else { pick(Op::UMADDL, Op::UMSUBL) };
                 return self.op(op, D, &[d, x, y, addend]);
             }
         }
         self.op(pick(Op::MADD, Op::MSUB), size, &[d, a, b, addend]);
+    }
+
+    /// An operand whose low 32 bits give `value` when they are extended in this way.
+    fn low_half(&mut self, value: Operand, signed: bool) -> Option<Operand> {
+        if let Some(number) = value.number() {
+            let fits = if signed { i32::try_from(number).is_ok() } else { u32::try_from(number).is_ok() };
+            return fits.then(|| self.cx.f.constant(Type::I32, number));
+        }
+        match self.extension(value) {
+            Some((low, extend))
+                if extend == (Extend { from: S, signed }) && !self.rules.survey.is_invariant(self.cx, value) =>
+            {
+                Some(low)
+            }
+            _ if signed && self.cx.pair(value, Opcode::SEXT).is_some() => Some(value),
+            _ => (self.bits(value) + u32::from(signed) <= 32).then_some(value),
+        }
     }
 
     fn long_product(&mut self, signed: bool, a: Operand, b: Operand) -> Operand {
@@ -135,6 +148,10 @@ impl Lower<'_, '_> {
     /// Defines `d` as `a` if `keep` holds between `a` and `b`, and as `b` otherwise.
     pub(super) fn extreme(&mut self, keep: Cond, d: Operand, a: Operand, b: Operand) {
         let (size, (a, b)) = (self.size(d), number_last(a, b));
+        if b.number() == Some(0) && matches!(keep, Cond::GT | Cond::LT) {
+            let (op, a) = (if keep == Cond::GT { Op::BIC_SHIFTED } else { Op::AND_SHIFTED }, self.cx.in_register(a));
+            return self.op(op, size, &[d, a, a, Shift::Asr.imm(), imm(size.bits() - 1)]);
+        }
         let (a, b) = (self.cx.in_register(a), self.cx.in_register(or_zero(b)));
         self.op(Op::CMP, size, &[a, b]);
         self.op(Op::CSEL, size, &[d, a, b, keep.imm()]);

@@ -82,6 +82,16 @@ impl Lower<'_, '_> {
             return;
         }
         let address = self.address(pointer, offset, size);
+        // A pair of zero registers needs no vector.
+        if size == Q
+            && value.number() == Some(0)
+            && !flags.is_pinned()
+            && let [Operand::Address { offset: offset @ -512..504, .. }, base, Operand::None] = address.parts
+            && offset % 8 == 0
+        {
+            let halves = [offset, offset + 8].map(|offset| Address::at(base, offset.into()));
+            return halves.into_iter().for_each(|half| self.access([Op::STR; 2], D, ZERO, half, Flags::NONE));
+        }
         // A store that crosses into an unmapped page may write its first bytes before it faults.
         if flags.trap.is_some() && !flags.volatile && flags.align_log2 < size as u8 {
             let (ty, ops) = match size {

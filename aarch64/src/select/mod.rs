@@ -14,11 +14,12 @@ mod vector;
 use arrayvec::ArrayVec;
 use tiedown_codegen::{Rules, Selector, Survey, Zeros};
 use tiedown_mir::{
-    Error, Flags, Inst, MachineFunction, Opcode, Operand, PReg, PassContext, Result, Role, StackKind, Type,
+    CallSite, Error, Flags, Inst, MachineFunction, Opcode, Operand, OptLevel, PReg, PassContext, Result, Role,
+    StackKind, StackObjectData, Type,
 };
 
 use crate::Features;
-use crate::abi::ABI;
+use crate::abi::{ABI, convention};
 use crate::registers::{FP, SP, XZR};
 use crate::table::{Cond, Op, Size, Size::*};
 
@@ -29,7 +30,7 @@ pub(crate) struct Patterns {
     features: Features,
     survey: Survey,
     zeros: Zeros,
-    /// An operation with an overflow result, which its branch has emitted.
+    /// An operation whose result is a branch's condition, and which that branch has emitted.
     fused: Inst,
     /// The division that was selected last, and what it became.
     division: Option<(Inst, Inst)>,
@@ -44,6 +45,10 @@ impl Patterns {
 impl Rules for Patterns {
     fn survey(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) {
         f.wide_vectors = f.contains_vectors();
+        if cx.options.level != OptLevel::O0 && wants_base_pointer(f) {
+            // Only an over-aligned frame has one.
+            f.stack.push(StackObjectData { size: 0, align: 2 * ABI.stack_align, kind: StackKind::Local });
+        }
         self.survey.walk(f, cx);
     }
 
@@ -60,6 +65,13 @@ impl Rules for Patterns {
     fn bulk_access(&self) -> (Type, usize) {
         (Type::I64.vector(2), 8)
     }
+}
+
+/// Whether a dynamic frame is likely to outgrow the 256 bytes that an access reaches below the frame pointer.
+fn wants_base_pointer(f: &MachineFunction) -> bool {
+    const MANY_VALUES: usize = 512;
+    let keeps_it = |site: &CallSite| convention(site.conv).preserved.contains(ABI.base_pointer);
+    f.contains(Opcode::ALLOCA) && f.vregs.len() > MANY_VALUES && f.sites.values().all(keeps_it)
 }
 
 /// The selection of one instruction.
@@ -137,7 +149,8 @@ impl Lower<'_, '_> {
             O::PATCHABLE_CONST => {
                 self.op(Op::LDR_PATCHED, self.size(d).wide(), &[d, a, imm(self.type_of(d).scalar() as u8)])
             }
-            O::FAULTED => return Err(Error::unsupported("AArch64 has no faults that continue, and so no `faulted`")),
+            O::FAULTED if self.rules.fused == self.inst => {}
+            O::FAULTED => self.op(Op::SET_FAULTED, D, &[d]),
             O::GET_PINNED => self.op(Op::GET_PINNED, D, &[d, pinned(a)?]),
             O::SET_PINNED => self.op(Op::SET_PINNED, D, &[a, pinned(b)?]),
             O::RETURN_ADDRESS => {

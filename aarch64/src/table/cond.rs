@@ -39,6 +39,21 @@ impl Cond {
         Operand::Imm(self.0 as i64)
     }
 
+    /// The condition that says the same of integers if the number that they are compared with takes this step.
+    pub const fn with_neighbour(self) -> Option<(Cond, i64)> {
+        Some(match self {
+            Cond::LT => (Cond::LE, -1),
+            Cond::GE => (Cond::GT, -1),
+            Cond::LO => (Cond::LS, -1),
+            Cond::HS => (Cond::HI, -1),
+            Cond::LE => (Cond::LT, 1),
+            Cond::GT => (Cond::GE, 1),
+            Cond::LS => (Cond::LO, 1),
+            Cond::HI => (Cond::HS, 1),
+            _ => return None,
+        })
+    }
+
     /// Flags under which it holds, as a conditional comparison takes them.
     pub const fn satisfying(self) -> Operand {
         const N: i64 = 8;

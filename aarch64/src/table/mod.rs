@@ -411,7 +411,11 @@ table! {
     RMW_LOOP = pseudo(B, &[made(Int).role(Role::EARLY), used(X), used(Int), other(Spec::Imm(0, 6)), ORDER]).reads().writes();
     /// `old = address, expected, new, order`, likewise.
     CAS_LOOP = pseudo(B, &[made(Int).role(Role::EARLY), used(X), used(Int), used(Int), ORDER]).reads().writes().sets_flags();
-    /// A jump through 32-bit offsets.
+    /// `if_faulted, otherwise`. It is at most a jump to the second.
+    B_FAULTED = pseudo(D, &[BLOCK, BLOCK]).writes().sets_flags().with(Traits::TERMINATOR);
+    /// The same as a value. It is unique so that it stays in the block of its accesses.
+    SET_FAULTED = pseudo(D, &[made(W)]).writes().sets_flags().with(Traits::UNIQUE);
+    /// A jump through a table of distances.
     JUMP_TABLE = pseudo(D, &[used(X), other(Spec::Table)]).with(Traits::TERMINATOR);
     /// `memory = bytes, log2 of the alignment`.
     ALLOCA = pseudo(D, &[made(X), used(X), other(Spec::Imm(0, 16))]).writes().sets_flags().with(Traits::FRAME);

@@ -50,6 +50,17 @@ impl Selector<'_> {
         passable.any(|&inst| inst == def).then_some(def)
     }
 
+    /// The `faulted` or `patchable_const` that a branch's `condition` is, if it can move down to the end of the block.
+    #[inline]
+    pub fn fusable_state(&self, condition: Operand) -> Option<Inst> {
+        let (f, def) = (&*self.f, self.f.vregs[condition.vreg()?].def);
+        if def == Inst::NONE || !matches!(f.opcode(def), Opcode::FAULTED | Opcode::PATCHABLE_CONST) {
+            return None;
+        }
+        let mut between = f.insts(self.block).iter().rev().skip(1).take_while(|&&inst| inst != def);
+        (self.is_sole(condition) && !between.any(|&inst| f.effects(inst).must_stay())).then_some(def)
+    }
+
     /// The address of a new stack object of no size.
     pub fn empty_object(&mut self, kind: StackKind) -> Operand {
         Operand::Stack(self.f.stack.push(StackObjectData { size: 0, align: self.target.abi().stack_align, kind }), 0)

@@ -17,18 +17,22 @@ pub struct Usage {
     pub escapes: bool,
     /// A phi reads it.
     pub feeds_phi: bool,
-    /// The most bits that it is extended to.
+    /// An address adds a number to it.
+    pub is_displaced: bool,
+    /// The most bits that it is sign-extended to, or [`ZERO_EXTENDED`].
     extended: u8,
-    zero_extended: bool,
 }
 
+/// Some user extends the value with zeros.
+const ZERO_EXTENDED: u8 = u8::MAX;
+
 impl Usage {
-    const NONE: Usage = Usage { last: Inst::NONE, escapes: false, feeds_phi: false, extended: 0, zero_extended: false };
+    const NONE: Usage = Usage { last: Inst::NONE, escapes: false, feeds_phi: false, is_displaced: false, extended: 0 };
     const ANY: Usage = Usage { escapes: true, ..Usage::NONE };
 
     /// The type that a load of the value sign-extends it to, so that no later instruction has to.
     pub(super) fn loaded_signed(self) -> Option<Type> {
-        (self.extended > 0 && !self.zero_extended).then_some(if self.extended > 32 { Type::I64 } else { Type::I32 })
+        (1..ZERO_EXTENDED).contains(&self.extended).then_some(if self.extended > 32 { Type::I64 } else { Type::I32 })
     }
 }
 
@@ -125,20 +129,27 @@ impl Survey {
             }
         };
         match (f.opcode(inst), f.uses(inst)) {
-            (Opcode::LOAD, &[pointer, _]) | (Opcode::PTR_ADD, &[pointer, Operand::Const(..)]) => {
-                note(pointer, false, false)
+            (Opcode::LOAD, &[pointer, offset]) | (Opcode::PTR_ADD, &[pointer, offset @ Operand::Const(..)]) => {
+                self.note_address(inst, pointer, offset)
             }
-            (Opcode::STORE, &[value, pointer, _]) => {
+            (Opcode::STORE, &[value, pointer, offset]) => {
                 note(value, true, false);
-                note(pointer, false, false);
+                self.note_address(inst, pointer, offset);
             }
             (opcode @ (Opcode::ZEXT | Opcode::SEXT), &[value @ Operand::Reg(reg)]) => {
                 note(value, true, false);
                 let (usage, bits) = (&mut self.values[reg.vreg], f.bits(f.vregs[f.result(inst)].ty.lane()));
-                usage.zero_extended |= opcode == Opcode::ZEXT;
-                usage.extended = usage.extended.max(bits as u8);
+                usage.extended = usage.extended.max(if opcode == Opcode::ZEXT { ZERO_EXTENDED } else { bits as u8 });
             }
             (opcode, uses) => uses.iter().for_each(|&value| note(value, true, opcode == Opcode::PHI)),
+        }
+    }
+
+    #[inline(always)]
+    fn note_address(&mut self, inst: Inst, pointer: Operand, offset: Operand) {
+        if let Some(vreg) = pointer.vreg() {
+            let usage = &mut self.values[vreg];
+            (usage.last, usage.is_displaced) = (inst, usage.is_displaced | !matches!(offset, Operand::Imm(0)));
         }
     }
 

@@ -85,6 +85,7 @@ impl Zeros {
             O::TRUNC if ty == Type::I1 => 1,
             O::TRUNC if uses[0].vreg().is_some() => of(0),
             O::AND => of(1).min(of(0)).min(computed),
+            O::UMIN if ty == Type::I32 => of(1).min(of(0)).min(computed),
             O::OR | O::XOR => of(1).max(of(0)).min(computed),
             O::LSHR => of(0).min(own).saturating_sub(uses[1].number().map_or(0, |amount| amount as u8 & (own - 1))),
             O::SHL if let Some(amount) = uses[1].number() => (of(0) + (amount as u8 & (own - 1))).min(computed),

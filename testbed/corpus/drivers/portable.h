@@ -7,5 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#undef __aarch64__
 #undef __x86_64__
 #undef __SSE2__

@@ -1,6 +1,6 @@
 //! Faults that continue, patchable constants and compressed references.
 
-use tiedown_mir::{Inst, Opcode, Operand, Scalar, Type};
+use tiedown_mir::{Opcode, Operand, Scalar, Type};
 
 use super::Lower;
 use crate::table::{Op, Width::*};
@@ -9,17 +9,9 @@ impl Lower<'_, '_> {
     /// Selects a branch that needs no test, because a fault or a patch decides it. Tells whether this is one.
     #[inline]
     pub(super) fn branch_from_outside(&mut self, condition: Operand, if_true: Operand, if_false: Operand) -> bool {
-        let f = &*self.cx.f;
-        let is_outside = |&def: &Inst| matches!(f.opcode(def), Opcode::FAULTED | Opcode::PATCHABLE_CONST);
-        let Some(def) = self.inst_of(condition).filter(is_outside).filter(|_| self.is_sole(condition)) else {
-            return false;
-        };
-        let mut between = f.insts(self.cx.block()).iter().rev().skip(1).take_while(|&&inst| inst != def);
-        if between.any(|&inst| f.effects(inst).must_stay()) {
-            return false;
-        }
+        let Some(def) = self.cx.fusable_state(condition) else { return false };
         self.rules.fused = def;
-        match *f.uses(def) {
+        match *self.cx.f.uses(def) {
             [id] => self.op(Op::JMP_PATCHED, W32, &[id, if_true, if_false]),
             _ => self.op(Op::JMP_FAULTED, W32, &[if_true, if_false]),
         }
