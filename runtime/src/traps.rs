@@ -162,6 +162,22 @@ pub unsafe fn handle(signal: c_int, info: *mut c_void, context: *mut c_void) -> 
     }
 }
 
+/// For a signal handler of yours: if the thread is in JIT code, it goes on in `routine` as if the instruction that
+/// faulted had called that with its own address. If this gives true, return.
+///
+/// `routine` may collect, and must throw or panic. The function that faulted has no roots, since it cannot go on.
+///
+/// # Safety
+/// `context` is the third argument of a running handler that has `SA_SIGINFO`, for a signal that an instruction raised.
+/// `routine` does not return.
+pub unsafe fn call_from_fault(context: *mut c_void, routine: unsafe extern "C-unwind" fn(usize)) -> bool {
+    // SAFETY: as the caller promises. A function stays loaded while a thread is in it.
+    unsafe {
+        let mut thread = Interrupted::new(context);
+        Body::at(thread.pc()).map(|_| thread.call(routine as usize)).is_some()
+    }
+}
+
 /// Has the thread drop its innermost JIT frames and start the panic, if there is a [`catch`] for it. The thread was in
 /// JIT code, so it holds no lock of the allocator's or of this crate's.
 #[inline(never)]

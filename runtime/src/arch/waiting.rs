@@ -4,9 +4,40 @@ use std::cell::Cell;
 
 use tiedown_codegen::maps::Register;
 
-use super::{WaitingCall, homes, stubs};
+use super::{CALL_BYTES, FIRST_VECTOR, GENERAL, VECTORS, holds_values, resume_call, stubs};
+
+/// The frame of the [`trampoline`](super::trampoline()).
+#[derive(Debug)]
+#[repr(C)]
+pub(crate) struct WaitingCall {
+    vectors: [Cell<[usize; 2]>; VECTORS],
+    /// The registers as the caller's stack map knows them.
+    pub(super) general: [Cell<usize>; GENERAL],
+    /// The same as arguments. One register may be a root in both ways, and must move only once.
+    pub(super) arguments: [Cell<usize>; GENERAL],
+    /// An address in the stub that was called, or zero if the call has returned.
+    pub(super) in_stub: usize,
+    _return_address: usize,
+}
+
+fn homes(words: &[Cell<usize>]) -> impl Iterator<Item = (Register, usize)> {
+    (0..)
+        .zip(words.iter().map(|home| home.as_ptr().expose_provenance()))
+        .filter(|&(register, _)| holds_values(register))
+}
 
 impl WaitingCall {
+    /// The return address of a frame that is a `WaitingCall`.
+    pub(crate) fn pc() -> usize {
+        resume_call as *const () as usize + CALL_BYTES
+    }
+
+    /// Where each of the caller's registers is.
+    pub(crate) fn registers(&self) -> impl Iterator<Item = (Register, usize)> {
+        let vectors = self.vectors.iter().map(|home| home.as_ptr().expose_provenance());
+        homes(&self.general).chain((FIRST_VECTOR..).zip(vectors))
+    }
+
     /// Whether the call is over, and waits only to return. It then has no stub and no arguments.
     pub(crate) fn has_returned(&self) -> bool {
         self.in_stub == 0

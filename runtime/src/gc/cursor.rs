@@ -171,6 +171,11 @@ impl Cursor {
         self.step(cfa, frame.saved().map(|(register, offset)| (register, cfa.wrapping_add_signed(offset as isize))));
     }
 
+    /// Says where the link register of a frame that was interrupted is.
+    pub(super) fn set_link_home(&mut self, home: usize) {
+        self.homes[usize::from(arch::RETURN_ADDRESS)] = home;
+    }
+
     /// Says where a register is, and whether only an unwinder would take it from there. Gives where it was.
     pub(super) fn set_pinned_home(&mut self, register: Register, home: usize, only_unwinding: bool) -> usize {
         self.pinned_within.0 = self.pinned_within.0 & !(1 << register) | RegisterBits::from(only_unwinding) << register;

@@ -269,7 +269,12 @@ impl<'a> Frames<'a> {
             Some(table) => Stop::Call { body, table, map },
             None => {
                 let rule = native::decode(&self.cursor, body.unwind_entries())?;
-                Stop::Fault { body, rule: rule.ok_or_else(|| Error::internal("a JIT function has no return address"))? }
+                let rule = rule.ok_or_else(|| Error::internal("a JIT function has no return address"))?;
+                if rule.return_address(&self.cursor, rule.cfa(&self.cursor)) == 0 {
+                    let why = "a signal handler has overwritten its link register: use `traps::call_from_fault`";
+                    return Err(native::fault(&self.cursor, why));
+                }
+                Stop::Fault { body, rule }
             }
         };
         Ok(Some(Site { return_address, start, stop }))

@@ -41,6 +41,8 @@ pub(super) struct Rule {
     cfa: Spot,
     /// Its offset from the CFA, unless it is still in the link register.
     return_address: Option<i32>,
+    /// The offset of the caller's link register, if that did not hold the return address.
+    link: Option<i32>,
     saved: [Option<Spot>; CALLEE_SAVED.len()],
     /// The function may have something to do when it is unwound.
     pub(super) has_pads: bool,
@@ -63,6 +65,9 @@ impl Rule {
     pub(super) fn leave(&self, cursor: &mut Cursor) {
         let (cfa, saved) = self.locate(cursor);
         cursor.step_to(self.return_address(cursor, cfa), cfa, saved);
+        if let Some(offset) = self.link {
+            cursor.set_link_home(cfa.wrapping_add_signed(offset as isize));
+        }
     }
 
     /// The CFA, and the address of each saved register.
@@ -117,7 +122,7 @@ impl Rules {
     }
 }
 
-fn fault(cursor: &Cursor, why: &str) -> Error {
+pub(super) fn fault(cursor: &Cursor, why: &str) -> Error {
     Error::unsupported(format!("cannot walk past the frame at {:#x}: {why}", cursor.pc()))
 }
 
@@ -161,7 +166,12 @@ pub(super) fn decode(cursor: &Cursor, entries: Option<(&[u8], usize)>) -> Result
     };
     let unusual = || fault("its unwind information has a form that compilers do not write");
     let is_pushed = arch::ON_ENTRY.return_address_bytes != 0;
-    let return_address = match row.register(gimli::Register(RETURN_ADDRESS)) {
+    let column = entry.cie().return_address_register();
+    let link = match row.register(gimli::Register(RETURN_ADDRESS)).filter(|_| column.0 != RETURN_ADDRESS) {
+        Some(RegisterRule::Offset(offset)) => offset.try_into().ok(),
+        _ => None,
+    };
+    let return_address = match row.register(column) {
         None | Some(RegisterRule::SameValue) if !is_pushed => None,
         None | Some(RegisterRule::Undefined) => return Ok(None),
         Some(RegisterRule::Offset(offset)) => Some(offset.try_into().map_err(|_| unusual())?),
@@ -183,5 +193,12 @@ pub(super) fn decode(cursor: &Cursor, entries: Option<(&[u8], usize)>) -> Result
     }
     // Other compilers use the size of a pointer for the factor.
     let like_ours = entry.cie().data_alignment_factor() == unwind::DATA_FACTOR.into() && entry.personality().is_some();
-    Ok(Some(Rule { cfa: cfa.ok_or_else(unusual)?, return_address, saved, has_pads: entry.lsda().is_some(), like_ours }))
+    Ok(Some(Rule {
+        cfa: cfa.ok_or_else(unusual)?,
+        return_address,
+        link,
+        saved,
+        has_pads: entry.lsda().is_some(),
+        like_ours,
+    }))
 }

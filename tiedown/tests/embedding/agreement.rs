@@ -192,7 +192,8 @@ fn code_for_extensions_that_the_processor_lacks_is_refused() {
         *command = emulator;
     };
     alone(on_an_old_processor, || {
-        let (jit, modern) = (Jit::new().unwrap(), Arc::new(X86::with_features(tiedown::x86::Features::V3)));
+        let (jit, modern) =
+            (Jit::new().unwrap(), Arc::new(tiedown::x86::X86::with_features(tiedown::x86::Features::V3)));
         let (f, _) = Compiler::new(&jit, &Pipeline::host(OptLevel::O2)).add(|b, x| b.clz(x));
         let defined = Compiler::new(&jit, &Pipeline::new(modern, Options::default())).try_define(f, |b, x| b.clz(x));
         assert_fails(defined, "for a processor with lzcnt, which this one lacks");

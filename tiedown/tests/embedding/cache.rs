@@ -45,7 +45,6 @@ fn a_module_loads_from_bytes_again_and_again() {
     }
 }
 
-#[cfg(target_arch = "x86_64")]
 #[test]
 fn other_bytes_are_an_error() {
     let bytes = saved_module(OptLevel::O2);
@@ -58,8 +57,8 @@ fn other_bytes_are_an_error() {
     }
     assert_fails(restore(&[&bytes[..], &[0]].concat(), b"key", Host::host()), "damaged");
     assert_fails(restore(&bytes, b"other", Host::host()), "another key");
-    assert_fails(restore(&bytes, b"key", X86::baseline()), "another processor");
-    assert_fails(restore(&bytes, b"key", tiedown::hexagon::Hexagon), "is for x86_64");
+    assert_fails(restore(&bytes, b"key", Host::baseline()), "another processor");
+    assert_fails(restore(&bytes, b"key", tiedown::hexagon::Hexagon), &format!("is for {}", std::env::consts::ARCH));
 
     // The digest follows 13 bytes of name and version, and the build follows that.
     let mut other_build = bytes;

@@ -50,7 +50,6 @@ fn a_function_gives_more_results_than_there_are_registers() {
     });
 }
 
-#[cfg(target_arch = "x86_64")]
 #[test]
 fn structs_and_unnamed_arguments_reach_c() {
     #[repr(C)]
@@ -62,7 +61,9 @@ fn structs_and_unnamed_arguments_reach_c() {
         let (digits, print) =
             (jit.declare_host("digits", digits as *const ()).unwrap(), jit.declare_import("sprintf").unwrap());
         let format = jit.declare_host("format", c"%ld %.1f".as_ptr().cast()).unwrap();
-        let by_value = Param { ty: Type::PTR, passing: Passing::ByVal { size: 24, align: 8 } };
+        // AArch64 passes the address of a large struct.
+        let by_value =
+            Param { ty: Type::PTR, passing: by_processor(Passing::ByVal { size: 24, align: 8 }, Passing::Value) };
         let (f, _) = compiler.add(|b, text| {
             let (triple, text) = (b.stack_object(24, 8), b.bitcast(Type::PTR, text));
             (0..3).for_each(|n| b.store(b.constant(Type::I64, i64::from(n) + 4), triple, 8 * n));

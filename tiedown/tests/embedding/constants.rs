@@ -50,7 +50,7 @@ fn constants_jumps_and_tail_calls_are_patched_while_threads_run_them() {
                     );
                 }
             });
-            let results = Vec::from_iter((0..4000).map(|round: usize| {
+            let results = Vec::from_iter((0..repeats(4000) as usize).map(|round| {
                 let [pattern, jump, callee] = [0, 1, 2].map(|bit| round >> bit & 1);
                 jit.set_constant(&function, u64::MAX, PATTERNS[pattern]).unwrap();
                 jit.set_constant(&function, 2, jump as u64).unwrap();
@@ -141,7 +141,6 @@ fn compressed_references_are_roots_in_registers_slots_and_arguments() {
     }
 }
 
-#[cfg(target_arch = "x86_64")]
 #[test]
 fn decoding_folds_into_the_address() {
     let text = "function @f(%o: ref, %heap: ptr) -> i64 {
@@ -151,7 +150,9 @@ fn decoding_folds_into_the_address() {
         ret %v
     }";
     let lines = hot_path(OptLevel::O2, text);
-    assert!(lines.len() == 2 && lines[1].starts_with("mov rax, [rsi+") && lines[1].ends_with("*8+0x10]"), "{lines:?}");
+    // An address on AArch64 has an index or an offset, and not both.
+    let (count, start, end) = by_processor((2, "mov rax, [rsi+", "*8+0x10]"), (3, "add x", " 3"));
+    assert!(lines.len() == count && lines[1].starts_with(start) && lines[1].ends_with(end), "{lines:?}");
     assert_fails(load(&Jit::new().unwrap(), OptLevel::O2, text), "set_compression");
     assert_fails(compressing_jit().0.set_compression(Compression { base: 0, shift: 3 }), "in another way");
 }

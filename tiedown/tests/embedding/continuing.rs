@@ -14,11 +14,13 @@ pub fn hot_path(level: OptLevel, text: &str) -> Vec<String> {
     let (module, mut cx) = (parse(text), Context::new(&checked(level)));
     cx.compile(&module.functions[0]).unwrap_or_else(|error| panic!("{error}"));
     let listing = cx.assembly(&module.symbols).unwrap();
-    let lines = listing.lines().filter(|line| line.starts_with(' ')).map(|line| line.split('#').next().unwrap());
+    let lines = listing
+        .lines()
+        .filter(|line| line.starts_with(' '))
+        .map(|line| line.split(by_processor("#", "//")).next().unwrap());
     lines.map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).take_while(|line| line != "ret").collect()
 }
 
-#[cfg(target_arch = "x86_64")]
 #[test]
 fn a_null_check_by_fault_adds_no_instruction() {
     let checked = "function @f(%o: ref) -> i64 {
@@ -31,11 +33,14 @@ fn a_null_check_by_fault_adds_no_instruction() {
         %r:i64 = call @handler() deopt(%o)
         ret %r
     }";
-    assert_eq!(hot_path(OptLevel::O2, checked), ["mov rax, [rdi+8]"]);
-    assert!(hot_path(OptLevel::O0, checked).iter().all(|line| !["test", "cmp"].iter().any(|it| line.starts_with(it))));
+    assert_eq!(hot_path(OptLevel::O2, checked), [by_processor("mov rax, [rdi+8]", "ldr x0, [x0, #0x8]")]);
+    assert!(
+        hot_path(OptLevel::O0, checked)
+            .iter()
+            .all(|line| !["test", "cmp", "tst", "cb", "tb"].iter().any(|it| line.starts_with(it)))
+    );
 }
 
-#[cfg(target_arch = "x86_64")]
 #[test]
 fn a_fault_deoptimises_with_its_state_and_may_collect() {
     static MOVED: i64 = 2000;
@@ -64,7 +69,6 @@ fn a_fault_deoptimises_with_its_state_and_may_collect() {
     });
 }
 
-#[cfg(target_arch = "x86_64")]
 #[test]
 fn a_store_that_faults_is_not_forwarded_to_a_load() {
     let text = "data @fixed { i64 5 }

@@ -33,13 +33,12 @@ fn data_holds_bytes_and_addresses() {
     });
 }
 
-#[cfg(target_arch = "x86_64")]
 #[test]
 fn running_out_of_data_memory_is_an_error() {
     let jit = Jit::with_options(JitOptions { data_bytes: 4096, ..JitOptions::default() }).unwrap();
     assert_fails(jit.declare_data("big", Layout::new::<[u8; 4097]>(), Storage::Writable), "@big: out of data memory");
     jit.declare_data("big", Layout::new::<[u8; 4096]>(), Storage::Writable).unwrap();
-    assert_fails(Jit::with_options(JitOptions { code_bytes: usize::MAX, ..JitOptions::default() }), "under 2 GiB");
+    assert_fails(Jit::with_options(JitOptions { data_bytes: usize::MAX, ..JitOptions::default() }), "under 2 GiB");
 }
 
 #[test]

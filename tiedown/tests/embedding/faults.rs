@@ -1,7 +1,7 @@
 //! Throws and walks from a faulting instruction, and pinned registers on the way out.
 
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 
 use tiedown::gc::{self, Throw};
 
@@ -15,7 +15,7 @@ thread_local! {
 
 tiedown::runtime_function! {
     /// Throws 77, or 99 if a collection fails.
-    fn raise() -> Result<(), Throw> {
+    fn raise(_address: usize) -> Result<(), Throw> {
         // SAFETY: the programs only read their one object.
         let collect = || gc::walk(|stack| unsafe { stack.relocate(|_| &raw const MOVED as usize) });
         let failed = COLLECTS.get() && collect().is_err();
@@ -23,45 +23,9 @@ tiedown::runtime_function! {
     }
 }
 
-#[unsafe(naked)]
-extern "C-unwind" fn aligned_raise() {
-    std::arch::naked_asm!(
-        ".cfi_startproc",
-        "push rbp",
-        ".cfi_def_cfa_offset 16",
-        ".cfi_offset rbp, -16",
-        "mov rbp, rsp",
-        ".cfi_def_cfa_register rbp",
-        "and rsp, -16",
-        "call {}",
-        "ud2",
-        ".cfi_endproc",
-        sym raise
-    )
-}
-
 /// Makes every fault in JIT code appear to have called [`raise`].
 fn catch_faults() {
-    extern "C" fn on_fault(signal: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
-        // SAFETY: the kernel passes the interrupted registers.
-        unsafe {
-            let registers = &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs;
-            let pc = registers[libc::REG_RIP as usize] as usize;
-            if Function::at(pc).is_none() {
-                libc::signal(signal, libc::SIG_DFL);
-                return;
-            }
-            registers[libc::REG_RSP as usize] -= 8;
-            *(registers[libc::REG_RSP as usize] as *mut usize) = pc + 1;
-            registers[libc::REG_RIP as usize] = aligned_raise as *const () as i64;
-        }
-    }
-    // SAFETY: the handler passes on whatever is not in JIT code.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        (action.sa_sigaction, action.sa_flags) = (on_fault as *const () as usize, libc::SA_SIGINFO);
-        libc::sigaction(libc::SIGSEGV, &action, std::ptr::null_mut());
-    }
+    call_on_fault!([libc::SIGSEGV], raise);
 }
 
 fn load_with_hosts(level: OptLevel, text: &str) -> (Jit, Symbol) {
@@ -202,10 +166,13 @@ fn a_pad_that_pins_a_register_sees_its_latest_value() {
     alone(|_| {}, pads_that_pin_see_the_latest_value);
 }
 
-/// Keeps six values of this type across its call of `@inner`, and then has `read` make a number of each.
+/// How many general registers a C call preserves.
+const KEPT: i64 = if cfg!(target_arch = "x86_64") { 6 } else { 10 };
+
+/// Keeps that many values of this type across its call of `@inner`, and then has `read` make a number of each.
 fn crowded(ty: &str, read: &str) -> String {
     let lines = |line: &str| {
-        (1..=6).map(|n| line.replace('N', &n.to_string()).replace('M', &(n - 1).to_string())).collect::<String>()
+        (1..=KEPT).map(|n| line.replace('N', &n.to_string()).replace('M', &(n - 1).to_string())).collect::<String>()
     };
     format!(
         "function @test(%x: i64) -> i64 {{
@@ -218,7 +185,7 @@ fn crowded(ty: &str, read: &str) -> String {
          pad:
              %s0:i64 = bitcast %e
              {}
-             ret %s6
+             ret %s{KEPT}
          }}",
         lines(&format!("%vN:{ty} = load %base !volatile\n")),
         lines(&format!("{read}\n %sN = add %sM, %wN\n")),
@@ -233,7 +200,7 @@ fn a_pad_that_does_not_pin_a_register_gets_its_own_value_back() {
             TIERS.into_iter().flat_map(|level| [FAILURES[0], FAILURES[2]].map(|failure| (level, failure)))
         {
             let (jit, test) = load_with_hosts(level, &pinning(failure, &crowded("i64", "%wN = copy %vN")));
-            assert_eq!(call(&jit, test, &1000i64 as *const i64 as i64), 6077, "{level:?} {failure}");
+            assert_eq!(call(&jit, test, &1000i64 as *const i64 as i64), 1000 * KEPT + 77, "{level:?} {failure}");
         }
     };
     alone(|_| {}, body);

@@ -267,9 +267,8 @@ fn a_placed_poll_carries_its_id_and_state() {
     }
 }
 
-#[cfg(target_arch = "x86_64")]
 #[test]
-fn a_call_that_can_be_invalidated_adds_no_instruction() {
+fn a_call_that_can_be_invalidated_adds_at_most_a_no_op() {
     let text = "function @f(%o: ref, %n: i64) -> i64 {
     entry:
         jump head
@@ -286,7 +285,9 @@ fn a_call_that_can_be_invalidated_adds_no_instruction() {
         let [plain, marked] = ["", "!invalidatable"].map(|mark| {
             Context::new(&checked(level)).compile(&parse(&text.replace("MARK", mark)).functions[0]).unwrap().clone()
         });
-        assert_eq!(plain.code.bytes, marked.code.bytes);
+        // AArch64 can replace only a `nop` while it runs. There is one at the entry too.
+        assert_eq!(marked.code.bytes.len(), plain.code.bytes.len() + by_processor(0, 8));
+        assert!(by_processor(plain.code.bytes == marked.code.bytes, true));
         assert_eq!((plain.invalidation_points.len(), marked.invalidation_points.len()), (0, 1));
     }
 }

@@ -1,8 +1,5 @@
 //! The library as an embedder uses it: the pipeline, contexts and the JIT.
 
-// What only the tests for x86-64 use is unused elsewhere.
-#![cfg_attr(not(target_arch = "x86_64"), allow(unused))]
-
 mod agreement;
 mod binding;
 mod cache;
@@ -11,10 +8,8 @@ mod constants;
 mod continuing;
 mod data;
 mod errors;
-#[cfg(target_arch = "x86_64")]
 mod everything;
 mod exits;
-#[cfg(target_arch = "x86_64")]
 mod faults;
 mod invalidation;
 mod lazy;
@@ -35,10 +30,22 @@ use tiedown::Host;
 use tiedown::mir::builder::{Builder, Value};
 use tiedown::mir::text::parse_module;
 use tiedown::mir::{Module, Signature, Symbol, Type};
-use tiedown::x86::X86;
 use tiedown::{Batch, Context, Function, Jit, Loaded, OptLevel, Options, Pipeline, Result};
 
 const TIERS: [OptLevel; 2] = [OptLevel::O0, OptLevel::O2];
+
+/// What starts this program, if that is an emulator.
+const RUNNER: &str = "TIEDOWN_TEST_RUNNER";
+
+/// How often a long test repeats itself: less under an emulator.
+fn repeats(count: i64) -> i64 {
+    if std::env::var_os(RUNNER).is_some() { count / 20 } else { count }
+}
+
+/// The first for x86-64, and the second for AArch64.
+fn by_processor<T>(x86_64: T, aarch64: T) -> T {
+    if cfg!(target_arch = "x86_64") { x86_64 } else { aarch64 }
+}
 
 type Unary = extern "C-unwind" fn(i64) -> i64;
 
@@ -124,9 +131,7 @@ fn in_own_process(prepare: impl FnOnce(&mut Command), body: impl FnOnce()) -> Ou
         println!("the body has returned");
         std::process::exit(0);
     }
-    // Under an emulator, that must start the program.
-    let mut words =
-        std::env::var_os("TIEDOWN_TEST_RUNNER").into_iter().chain([std::env::current_exe().unwrap().into()]);
+    let mut words = std::env::var_os(RUNNER).into_iter().chain([std::env::current_exe().unwrap().into()]);
     let mut command = Command::new(words.next().unwrap());
     command.args(words);
     prepare(
@@ -150,6 +155,29 @@ fn resident_bytes() -> usize {
     let sizes = status.lines().filter_map(|line| line.strip_prefix("RssAnon:").or(line.strip_prefix("RssShmem:")));
     sizes.map(|size| size.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10).sum()
 }
+
+/// Makes each of these signals in JIT code appear to be a call of `$routine`.
+macro_rules! call_on_fault {
+    ($signals:expr, $routine:ident) => {{
+        extern "C" fn on_fault(signal: libc::c_int, _: *mut libc::siginfo_t, context: *mut libc::c_void) {
+            // SAFETY: this is the handler, and the routine does not return.
+            unsafe {
+                if !tiedown::traps::call_from_fault(context, $routine) {
+                    libc::signal(signal, libc::SIG_DFL);
+                }
+            }
+        }
+        for signal in $signals {
+            // SAFETY: the handler passes on whatever is not in JIT code.
+            unsafe {
+                let mut action: libc::sigaction = std::mem::zeroed();
+                (action.sa_sigaction, action.sa_flags) = (on_fault as *const () as usize, libc::SA_SIGINFO);
+                libc::sigaction(signal, &action, std::ptr::null_mut());
+            }
+        }
+    }};
+}
+use call_on_fault;
 
 /// Defines `symbol` as a function with this signature whose results are zero.
 fn define_with(jit: &Jit, symbol: Symbol, signature: &Signature, body: impl FnOnce(&mut Builder)) -> Result<Function> {

@@ -231,7 +231,6 @@ fn llvms_unwinder_crosses_jit_frames() {
     let body = || {
         super::unwinding::a_panic_crosses_frames_of_every_size_also_in_reused_slots();
         super::unwinding::unwinding_restores_the_registers_of_a_jit_caller();
-        #[cfg(target_arch = "x86_64")]
         super::faults::pads_that_pin_see_the_latest_value();
         super::lazy::a_collection_in_a_callback_updates_every_waiting_thread();
         let jit = Jit::new().unwrap();

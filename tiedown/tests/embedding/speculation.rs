@@ -1,7 +1,5 @@
 //! Patchpoints, faulting accesses and source positions.
 
-use std::ffi::{c_int, c_void};
-
 use tiedown::mir::builder::Call;
 use tiedown::mir::{SourcePos, TrapCode};
 
@@ -54,60 +52,40 @@ fn a_return_address_leads_to_its_source_position() {
     });
 }
 
-#[cfg(target_arch = "x86_64")]
 #[test]
 fn a_null_check_costs_no_instruction() {
-    extern "C-unwind" fn raise(code: u16, line: u32) {
+    extern "C-unwind" fn raise(address: usize) {
+        let function = Function::at(address).unwrap();
+        let (code, line) = (function.trap_at(address).unwrap(), function.position_at(address).unwrap().0);
         std::panic::resume_unwind(Box::new(format!("trap {code} on line {line}")));
     }
-    /// Makes the faulting instruction appear to have called `raise`.
-    extern "C" fn on_fault(signal: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
-        // SAFETY: the kernel passes the interrupted registers. The function makes calls, so its stack is aligned.
-        unsafe {
-            let registers = &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext.gregs;
-            let pc = registers[libc::REG_RIP as usize] as usize;
-            let Some((code, pos)) = Function::at(pc).and_then(|f| f.trap_at(pc).zip(f.position_at(pc))) else {
-                libc::signal(signal, libc::SIG_DFL);
-                return;
-            };
-            let top = (registers[libc::REG_RSP as usize] as *mut usize).sub(1);
-            *top = pc + 1;
-            registers[libc::REG_RSP as usize] = top as i64;
-            registers[libc::REG_RIP as usize] = raise as *const () as i64;
-            (registers[libc::REG_RDI as usize], registers[libc::REG_RSI as usize]) = (code.get().into(), pos.0.into());
-        }
-    }
-    for signal in [libc::SIGSEGV, libc::SIGILL, libc::SIGFPE] {
-        // SAFETY: the handler passes on whatever is not a JIT trap.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            (action.sa_sigaction, action.sa_flags) = (on_fault as *const () as usize, libc::SA_SIGINFO);
-            libc::sigaction(signal, &action, std::ptr::null_mut());
-        }
-    }
-    in_each_tier(|jit, compiler| {
-        let code = |code| TrapCode::new(code).unwrap();
-        let (same, _) = compiler.add(|_, x| x);
-        let (f, _) = compiler.add(|b, x| {
-            let address = b.call(same, &unary(), &[x]).value();
-            let address = b.bitcast(Type::PTR, address);
-            b.set_position(SourcePos(10));
-            let value = b.trapping_load(Type::I64, address, 0, code(1));
-            b.set_position(SourcePos(20));
-            let negative = b.icmp(tiedown::mir::IntCond::Slt, value, 0);
-            b.trap_if(negative, code(2));
-            b.set_position(SourcePos(30));
-            let (flags, hundred) =
-                (tiedown::mir::Flags { trap: Some(code(3)), ..Default::default() }, b.constant(Type::I64, 100));
-            let quotient = b.with(flags).udiv(hundred, value);
-            b.call(same, &unary(), &[quotient]).value()
+    let body = || {
+        call_on_fault!([libc::SIGSEGV, libc::SIGILL, libc::SIGFPE], raise);
+        in_each_tier(|jit, compiler| {
+            let code = |code| TrapCode::new(code).unwrap();
+            let (same, _) = compiler.add(|_, x| x);
+            let (f, _) = compiler.add(|b, x| {
+                let address = b.call(same, &unary(), &[x]).value();
+                let address = b.bitcast(Type::PTR, address);
+                b.set_position(SourcePos(10));
+                let value = b.trapping_load(Type::I64, address, 0, code(1));
+                b.set_position(SourcePos(20));
+                let negative = b.icmp(tiedown::mir::IntCond::Slt, value, 0);
+                b.trap_if(negative, code(2));
+                b.set_position(SourcePos(30));
+                let (flags, hundred) =
+                    (tiedown::mir::Flags { trap: Some(code(3)), ..Default::default() }, b.constant(Type::I64, 100));
+                let quotient = b.with(flags).udiv(hundred, value);
+                b.call(same, &unary(), &[quotient]).value()
+            });
+            let with = |value: i64| call(jit, f, &raw const value as i64);
+            assert_eq!(with(4), 25);
+            assert_eq!(panic_of(|| call(jit, f, 0)), "trap 1 on line 10");
+            assert_eq!(panic_of(|| with(-1)), "trap 2 on line 20");
+            assert_eq!(panic_of(|| with(0)), "trap 3 on line 30");
         });
-        let with = |value: i64| call(jit, f, &raw const value as i64);
-        assert_eq!(with(4), 25);
-        assert_eq!(panic_of(|| call(jit, f, 0)), "trap 1 on line 10");
-        assert_eq!(panic_of(|| with(-1)), "trap 2 on line 20");
-        assert_eq!(panic_of(|| with(0)), "trap 3 on line 30");
-    });
+    };
+    alone(|_| {}, body);
 }
 
 #[test]

@@ -1,8 +1,6 @@
 //! Walks along entry and exit frames, and from signals.
 
-use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tiedown::gc::{self, Anchor};
 
@@ -64,9 +62,13 @@ fn another_thread_walks_past_native_code_that_has_no_unwind_information() {
     }
 }
 
+/// Only x86-64 lets a program step through itself.
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn a_sample_is_right_at_every_instruction() {
+    use std::ffi::{c_int, c_void};
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
     static SAMPLES: Mutex<Vec<Vec<String>>> = Mutex::new(Vec::new());
     static STEPS: AtomicUsize = AtomicUsize::new(0);
     extern "C" fn on_step(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {

@@ -47,8 +47,9 @@ fn a_million_cycles_hold_memory_flat() {
     let mut compilers = TIERS.map(|level| Compiler::new(&jit, &Pipeline::host(level)));
     let (helper, _) = compilers[0].add(|b, x| b.add(x, 1));
     let (mut highest, mut compiled, mut after_warming) = (0, None, (0, 0, 0));
-    for cycle in 0..1_000_000 {
-        if cycle == 100_000 {
+    let cycles = repeats(1_000_000);
+    for cycle in 0..cycles {
+        if cycle == (cycles / 10).max(20_000) {
             after_warming = (LIVE.get(), jit.code_bytes(), highest);
         }
         let (f, calls) = (jit.declare_function(&format!("f{cycle:07}")).unwrap(), cycle / 200 % 25);
@@ -108,7 +109,7 @@ fn threads_compile_call_patch_and_free_together() {
                     }
                 }
                 let (_done, mut compiler) = (Done(writing), Compiler::new(jit, &Pipeline::host(TIERS[writer % 2])));
-                for step in 0..3000 {
+                for step in 0..repeats(3000) {
                     let (seed, leaf) = (step * 3 + writer as i64, leaves[(step as usize * 5 + writer) % 6]);
                     match step % 7 {
                         0 => jit.free(leaf).unwrap(),

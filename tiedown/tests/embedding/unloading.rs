@@ -144,8 +144,12 @@ fn a_final_function_is_called_directly_and_stays_for_its_callers() {
         let (caller, function) = compiler.add(|b, x| b.call(callee, &unary(), &[x]).value());
         // SAFETY: the handle keeps the code.
         let bytes = unsafe { std::slice::from_raw_parts(function.start() as *const u8, function.size()) };
-        let call_from = |at: usize| [&[0xe8], &(code.start().wrapping_sub(at + 5) as u32).to_le_bytes()[..]].concat();
-        assert!(bytes.windows(5).zip(function.start()..).any(|(found, at)| found == call_from(at)));
+        let call_from = |at: usize| {
+            let distance = code.start().wrapping_sub(at) as u32;
+            let (call, bl) = (distance.wrapping_sub(5).to_le_bytes(), 0x9400_0000 | distance << 4 >> 6);
+            by_processor([&[0xe8], &call[..]].concat(), bl.to_le_bytes().to_vec())
+        };
+        assert!((0..bytes.len()).any(|at| bytes[at..].starts_with(&call_from(function.start() + at))));
         assert_fails(compiler.try_define(callee, |_, x| x), "is final");
         assert_fails(jit.free(callee), "is final");
         drop(code);

@@ -99,13 +99,18 @@ const LIVE_IN: &str = "
     call @CALLEE() deopt(%bits, %double, %a) !deopt_live_in
     ret 0";
 
-#[cfg(target_arch = "x86_64")]
 #[test]
 fn live_in_values_may_sit_in_clobbered_registers_but_references_may_not() {
     let case = Case::new(&LIVE_IN.replace("CALLEE", "capture"));
     let (_, maps) = case.compiled(OptLevel::O2);
     let map = maps.table().unwrap().maps().last().unwrap();
-    let clobbered = |at| !matches!(at, Location::Stored(Place::Memory(_) | Place::Register(3 | 6 | 12..=15)));
+    let clobbered = |at| match at {
+        Location::Stored(Place::Register(register)) if cfg!(target_arch = "x86_64") => {
+            !matches!(register, 3 | 6 | 12..=15)
+        }
+        Location::Stored(Place::Register(register)) => !matches!(register, 19..=29 | 72..=79),
+        at => !matches!(at, Location::Stored(_)),
+    };
     assert_eq!(map.deopt_values().map(|value| clobbered(value.location)).collect::<Vec<_>>(), [true, true, false]);
     case.runs(0).for_each(drop);
     let values = captured();

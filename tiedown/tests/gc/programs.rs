@@ -22,8 +22,13 @@ fn output(command: &mut Command) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// Reads LLVM IR that suits either processor as this one's.
+fn for_host(text: &str) -> tiedown::Result<Module> {
+    tiedown::llvm::read(&text.replace("x86_64-pc-linux-gnu", &format!("{}-pc-linux-gnu", std::env::consts::ARCH)))
+}
+
 fn read(path: &Path) -> Module {
-    tiedown::llvm::read(&std::fs::read_to_string(path).unwrap()).unwrap_or_else(|error| panic!("{path:?}: {error}"))
+    for_host(&std::fs::read_to_string(path).unwrap()).unwrap_or_else(|error| panic!("{path:?}: {error}"))
 }
 
 /// What the program gives at scale 1 when LLVM compiles it.
@@ -273,7 +278,7 @@ fn a_comdat_keeps_the_maps_of_the_copy_that_the_linker_takes() {
 #[test]
 fn a_safepoint_may_return_a_struct_in_memory() {
     let text = std::fs::read_to_string(testbed("programs/slots.ll")).unwrap();
-    let module = tiedown::llvm::read(&text.replace("ptr addrspace(1) }", "ptr addrspace(1), [3 x i64] }")).unwrap();
+    let module = for_host(&text.replace("ptr addrspace(1) }", "ptr addrspace(1), [9 x i64] }")).unwrap();
     assert_eq!(module.functions[0].signature.params.len(), 2);
     modes().for_each(|options| assert_eq!(run_in_jit(&module, options), answer("slots.ll")));
 }
@@ -281,7 +286,8 @@ fn a_safepoint_may_return_a_struct_in_memory() {
 #[test]
 fn a_statepoint_with_no_root_has_a_record() {
     let text = "declare void @g()\ndefine void @f() gc \"statepoint-example\" {\ncall void @g()\nret void\n}";
-    let (module, pipeline) = (tiedown::llvm::read(text).unwrap(), pipeline(Options::default()));
+    let (module, pipeline) =
+        (for_host(&format!("target triple = \"x86_64-pc-linux-gnu\"\n{text}")).unwrap(), pipeline(Options::default()));
     let f = &pipeline.compile_module(&module, Batch::default()).unwrap()[0];
     let mut section = tiedown::statepoint::LlvmSection::new(&**pipeline.target());
     section.add(f.symbol, &f.stack_maps).unwrap();
@@ -290,7 +296,7 @@ fn a_statepoint_with_no_root_has_a_record() {
 
 #[test]
 fn explicit_statepoints_get_the_same_treatment() {
-    Case::of(tiedown::llvm::read(EXPLICIT).unwrap()).roots("0 1 2 3").gives(0, 13 + 10 + 10 + 25);
+    Case::of(for_host(EXPLICIT).unwrap()).roots("0 1 2 3").gives(0, 13 + 10 + 10 + 25);
     assert_eq!(collector::counts().survivors, 3);
 }
 

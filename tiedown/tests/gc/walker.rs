@@ -263,7 +263,6 @@ fn a_throw_with_no_pad_reaches_the_host() {
     assert_eq!(gc::catch(|| case.runs(40).next()), Err(Throw { exception: 40, selector: 1 }));
 }
 
-#[cfg(target_arch = "x86_64")]
 #[test]
 fn the_recorded_frame_size_is_the_distance_between_frames() {
     thread_local!(static SIZE: Cell<usize> = const { Cell::new(0) });
@@ -290,6 +289,7 @@ fn the_recorded_frame_size_is_the_distance_between_frames() {
     assert!(SIZE.get() > 8000 && maps.table().unwrap().frame.size == Some(SIZE.get() as u32));
     let mut section = LlvmSection::new(&*tiedown::target(std::env::consts::ARCH).unwrap());
     section.add(f.symbol, &maps).unwrap();
-    // LLVM leaves the return address out.
-    assert_eq!(section.finish().unwrap().bytes[24..32], (SIZE.get() as u64 - 8).to_le_bytes());
+    // LLVM leaves out a return address that the call pushed.
+    let pushed = if cfg!(target_arch = "x86_64") { 8 } else { 0 };
+    assert_eq!(section.finish().unwrap().bytes[24..32], (SIZE.get() as u64 - pushed).to_le_bytes());
 }

@@ -56,7 +56,31 @@ impl Interrupted<'_> {
         self.0.pc = pc;
     }
 
-    /// Turns a call that has returned into a [`WaitingCall`](super::WaitingCall).
+    /// Goes on in `routine`, as if the instruction had called it with its own address.
+    ///
+    /// # Safety
+    /// The thread is in JIT code, which never goes on.
+    pub(crate) unsafe fn call(&mut self, routine: usize) {
+        /// The function may have no frame, and its own return address in `x30`. So this one's comes in `x17`.
+        #[unsafe(naked)]
+        unsafe extern "C-unwind" fn keeping_link() {
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                ".cfi_return_column 17",
+                "stp x17, x30, [sp, -16]!",
+                ".cfi_def_cfa_offset 16",
+                ".cfi_offset 17, -16",
+                ".cfi_offset 30, -8",
+                "blr x16",
+                "udf 0",
+                ".cfi_endproc",
+            )
+        }
+        (self.0.general[0], self.0.general[16], self.0.general[17]) = (self.pc(), routine, self.pc() + 1);
+        self.jump(keeping_link as *const () as usize);
+    }
+
+    /// Turns a call that has returned into a [`WaitingCall`](crate::arch::WaitingCall).
     ///
     /// # Safety
     /// The thread is at the call's return address, and has run nothing since.

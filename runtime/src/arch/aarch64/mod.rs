@@ -14,8 +14,8 @@ pub(crate) use resume::{FLOAT_RESULTS, INT_RESULTS, Machine};
 use tiedown_codegen::maps::Register;
 use tiedown_codegen::unwind::OnEntry;
 use trampoline::each_register;
-pub(super) use trampoline::homes;
-pub(crate) use trampoline::{WaitingCall, thread_resolver, trampoline};
+pub(super) use trampoline::resume_call;
+pub(crate) use trampoline::{thread_resolver, trampoline};
 
 /// The name of the target whose code runs here.
 pub(crate) const TARGET: &str = "aarch64";
@@ -29,8 +29,13 @@ pub(crate) const CALL_REACH: usize = 1 << 27;
 
 pub(crate) const STACK_POINTER: Register = 31;
 pub(crate) const RETURN_ADDRESS: Register = 30;
-const FIRST_VECTOR: Register = 64;
+pub(super) const FIRST_VECTOR: Register = 64;
 pub(crate) const REGISTERS: usize = 96;
+/// How many general registers the trampoline has room for.
+pub(super) const GENERAL: usize = 30;
+pub(super) const VECTORS: usize = 32;
+/// The size of a direct call.
+pub(super) const CALL_BYTES: usize = 4;
 /// A bit for each register.
 pub(crate) type RegisterBits = u128;
 /// `x19` to `x29`, and the low halves of `v8` to `v15`.
@@ -52,10 +57,18 @@ pub(crate) const INVALID: [u8; 4] = [0; 4];
 /// The bytes of a [`PatchWord`].
 pub(crate) const PATCH: usize = size_of::<PatchWord>();
 
+/// Whether taking a page away interrupts each processor that runs a thread. Here the hardware tells them instead.
+pub(crate) const UNMAPPING_INTERRUPTS: bool = false;
+
 /// Whether an access that faulted at `address` did so because the stack has grown into its guard. A prologue stores
 /// below the stack pointer as it lowers that, and code moves it at most a page past its last access.
 pub(crate) fn is_at_stack_top(address: usize, sp: usize) -> bool {
     (sp.saturating_sub(1024)..sp.saturating_add(4096)).contains(&address)
+}
+
+/// Whether compiled code may keep a value in this general register.
+pub(super) fn holds_values(register: Register) -> bool {
+    !(16..=18).contains(&register)
 }
 
 /// A return address without the signature that native code may have put in its top bits.

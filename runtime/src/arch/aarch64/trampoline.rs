@@ -1,49 +1,9 @@
 //! The routines that save every register: those that hold a call, and the one that finds a thread-local.
 
 use std::arch::naked_asm;
-use std::cell::Cell;
 use std::mem::offset_of;
 
-use tiedown_codegen::maps::Register;
-
-use super::FIRST_VECTOR;
-use crate::arch::waiting::hold;
-
-const GENERAL: usize = 30;
-
-/// The frame of [`trampoline`].
-#[derive(Debug)]
-#[repr(C)]
-pub(crate) struct WaitingCall {
-    vectors: [Cell<[usize; 2]>; 32],
-    /// The registers as the caller's stack map knows them.
-    pub(in crate::arch) general: [Cell<usize>; GENERAL],
-    /// The same as arguments. One register may be a root in both ways, and must move only once.
-    pub(in crate::arch) arguments: [Cell<usize>; GENERAL],
-    /// An address in the stub that was called, or zero if the call has returned.
-    pub(in crate::arch) in_stub: usize,
-    _return_address: usize,
-}
-
-impl WaitingCall {
-    /// The return address of a frame that is a `WaitingCall`.
-    pub(crate) fn pc() -> usize {
-        const CALL_BYTES: usize = 4;
-        resume as *const () as usize + CALL_BYTES
-    }
-
-    /// Where each of the caller's registers is.
-    pub(crate) fn registers(&self) -> impl Iterator<Item = (Register, usize)> {
-        let vectors = self.vectors.iter().map(|home| home.as_ptr().expose_provenance());
-        homes(&self.general).chain((FIRST_VECTOR..).zip(vectors))
-    }
-}
-
-pub(in crate::arch) fn homes(words: &[Cell<usize>]) -> impl Iterator<Item = (Register, usize)> {
-    (0..)
-        .zip(words.iter().map(|home| home.as_ptr().expose_provenance()))
-        .filter(|(register, _)| !(16..=18).contains(register))
-}
+use crate::arch::waiting::{WaitingCall, hold};
 
 /// Loads or stores each register that compiled code keeps values in. The vectors are at `sp`, and the others `general`
 /// bytes above it.
@@ -82,13 +42,13 @@ pub(crate) unsafe extern "C-unwind" fn trampoline() {
         ".cfi_endproc",
         saved = const offset_of!(WaitingCall, in_stub),
         general = const offset_of!(WaitingCall, general),
-        resume = sym resume,
+        resume = sym resume_call,
     )
 }
 
 /// The rest of [`trampoline`]. It starts with the call, so that a walk knows the return address.
 #[unsafe(naked)]
-unsafe extern "C-unwind" fn resume() {
+pub(in crate::arch) unsafe extern "C-unwind" fn resume_call() {
     naked_asm!(
         ".cfi_startproc",
         ".cfi_def_cfa_offset {saved} + 16",

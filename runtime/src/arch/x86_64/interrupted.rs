@@ -40,7 +40,38 @@ impl Interrupted<'_> {
         self.0[REG_RIP as usize] = pc as i64;
     }
 
-    /// Turns a call that has returned into a [`WaitingCall`](super::WaitingCall).
+    /// Goes on in `routine`, as if the instruction had called it with its own address.
+    ///
+    /// # Safety
+    /// The thread is in JIT code, which never goes on.
+    pub(crate) unsafe fn call(&mut self, routine: usize) {
+        /// Takes the return address in `rsi`, and aligns the stack.
+        #[unsafe(naked)]
+        unsafe extern "C-unwind" fn aligning() {
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                ".cfi_def_cfa_offset 0",
+                ".cfi_register rip, rsi",
+                "push rsi",
+                "push rbp",
+                ".cfi_def_cfa_offset 16",
+                ".cfi_offset rip, -8",
+                ".cfi_offset rbp, -16",
+                "mov rbp, rsp",
+                ".cfi_def_cfa_register rbp",
+                "and rsp, -16",
+                "call rax",
+                "ud2",
+                ".cfi_endproc",
+            )
+        }
+        for (register, value) in [(REG_RDI, self.pc()), (REG_RSI, self.pc() + 1), (REG_RAX, routine)] {
+            self.0[register as usize] = value as i64;
+        }
+        self.jump(aligning as *const () as usize);
+    }
+
+    /// Turns a call that has returned into a [`WaitingCall`](crate::arch::WaitingCall).
     ///
     /// # Safety
     /// The thread is at the call's return address, and has run nothing since.

@@ -12,8 +12,8 @@ pub(crate) use resume::{FLOAT_RESULTS, INT_RESULTS, Machine};
 use tiedown_codegen::maps::Register;
 use tiedown_codegen::unwind::OnEntry;
 use trampoline::each_register;
-pub(super) use trampoline::homes;
-pub(crate) use trampoline::{WaitingCall, trampoline};
+pub(super) use trampoline::resume_call;
+pub(crate) use trampoline::trampoline;
 
 /// The name of the target whose code runs here.
 pub(crate) const TARGET: &str = "x86_64";
@@ -29,6 +29,12 @@ pub(crate) const STACK_POINTER: Register = 7;
 pub(crate) const RETURN_ADDRESS: Register = 16;
 /// The general registers, the return address and the vector registers.
 pub(crate) const REGISTERS: usize = 33;
+pub(super) const FIRST_VECTOR: Register = 17;
+/// How many general registers the trampoline has room for.
+pub(super) const GENERAL: usize = 16;
+pub(super) const VECTORS: usize = 16;
+/// The size of a direct call.
+pub(super) const CALL_BYTES: usize = 5;
 /// A bit for each register.
 pub(crate) type RegisterBits = u64;
 /// `rbx`, `rbp` and `r12` to `r15`.
@@ -49,10 +55,18 @@ pub(crate) const INVALID: [u8; 1] = [0x06];
 /// The bytes of a [`PatchWord`].
 pub(crate) const PATCH: usize = size_of::<PatchWord>();
 
+/// Whether taking a page away interrupts each processor that runs a thread.
+pub(crate) const UNMAPPING_INTERRUPTS: bool = true;
+
 /// Whether an access that faulted at `address` did so because the stack has grown into its guard. Code uses the red
 /// zone below the stack pointer, and moves that at most a page past its last access.
 pub(crate) fn is_at_stack_top(address: usize, sp: usize) -> bool {
     (sp.saturating_sub(128)..sp.saturating_add(4096)).contains(&address)
+}
+
+/// Whether compiled code may keep a value in this general register.
+pub(super) fn holds_values(register: Register) -> bool {
+    register != STACK_POINTER
 }
 
 /// A return address as the address of an instruction.

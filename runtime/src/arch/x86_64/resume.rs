@@ -6,7 +6,7 @@ use std::mem::offset_of;
 use tiedown_codegen::maps::Register;
 use tiedown_mir::limits::MAX_INVALIDATED_RESULTS as RESULTS;
 
-use super::{RETURN_ADDRESS, STACK_POINTER};
+use super::{FIRST_VECTOR, STACK_POINTER};
 
 /// Where every convention has its first integer results: `rax`, `rdx`, `rcx` and `rsi`.
 pub(crate) const INT_RESULTS: [Register; RESULTS] = [0, 1, 2, 4];
@@ -25,7 +25,7 @@ pub(crate) struct Machine {
 impl Machine {
     /// The words of a register, lowest first.
     pub(crate) fn words(&mut self, register: Register) -> &mut [usize] {
-        match register.checked_sub(RETURN_ADDRESS + 1) {
+        match register.checked_sub(FIRST_VECTOR) {
             Some(vector) => &mut self.vectors[usize::from(vector)],
             None => self.general.get_mut(usize::from(register)).map_or(&mut [], std::slice::from_mut),
         }

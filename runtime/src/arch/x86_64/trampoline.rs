@@ -1,49 +1,9 @@
 //! Holding a call, in any convention, while its callee is defined or once it has returned to invalidated code.
 
 use std::arch::naked_asm;
-use std::cell::Cell;
 use std::mem::offset_of;
 
-use tiedown_codegen::maps::Register;
-
-use super::STACK_POINTER;
-use crate::arch::waiting::hold;
-
-const GENERAL: usize = 16;
-
-/// The frame of [`trampoline`].
-#[derive(Debug)]
-#[repr(C)]
-pub(crate) struct WaitingCall {
-    vectors: [Cell<[usize; 2]>; 16],
-    /// The registers as the caller's stack map knows them.
-    pub(in crate::arch) general: [Cell<usize>; GENERAL],
-    /// The same as arguments. One register may be a root in both ways, and must move only once.
-    pub(in crate::arch) arguments: [Cell<usize>; GENERAL],
-    /// The return address of the stub's call of the resolver, or zero if the call has returned.
-    pub(in crate::arch) in_stub: usize,
-    _return_address: usize,
-}
-
-impl WaitingCall {
-    /// The return address of a frame that is a `WaitingCall`.
-    pub(crate) fn pc() -> usize {
-        const CALL_BYTES: usize = 5;
-        resume as *const () as usize + CALL_BYTES
-    }
-
-    /// Where each of the caller's registers is.
-    pub(crate) fn registers(&self) -> impl Iterator<Item = (Register, usize)> {
-        let vectors = self.vectors.iter().map(|home| home.as_ptr().expose_provenance());
-        homes(&self.general).chain((GENERAL as Register + 1..).zip(vectors))
-    }
-}
-
-pub(in crate::arch) fn homes(words: &[Cell<usize>]) -> impl Iterator<Item = (Register, usize)> {
-    (0..)
-        .zip(words.iter().map(|home| home.as_ptr().expose_provenance()))
-        .filter(|&(register, _)| register != STACK_POINTER)
-}
+use crate::arch::waiting::{WaitingCall, hold};
 
 /// Assembles `$line` for each general register, as `\name` with its number in `slot`.
 macro_rules! each_register {
@@ -80,13 +40,13 @@ pub(crate) unsafe extern "C-unwind" fn trampoline() {
         ".cfi_endproc",
         saved = const offset_of!(WaitingCall, in_stub),
         general = const offset_of!(WaitingCall, general),
-        resume = sym resume,
+        resume = sym resume_call,
     )
 }
 
 /// The rest of [`trampoline`]. It starts with the call, so that a walk knows the return address.
 #[unsafe(naked)]
-unsafe extern "C-unwind" fn resume() {
+pub(in crate::arch) unsafe extern "C-unwind" fn resume_call() {
     naked_asm!(
         ".cfi_startproc",
         ".cfi_def_cfa_offset {saved} + 16",

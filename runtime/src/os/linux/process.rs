@@ -35,7 +35,10 @@ pub(crate) fn serialise_threads() -> io::Result<()> {
     if barrier() || ask(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED_SYNC_CORE) && barrier() {
         return Ok(());
     }
-    // Sandboxes and old kernels lack it. Taking away a written page also interrupts each processor that runs a thread.
+    if !crate::arch::UNMAPPING_INTERRUPTS {
+        return Err(io::Error::last_os_error());
+    }
+    // Sandboxes and old kernels lack it, and taking away a written page serves too.
     let page = Mapping::reserve(page_size())?;
     // SAFETY: the page is this function's own.
     unsafe {
