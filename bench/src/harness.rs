@@ -2,18 +2,22 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
+use nix::unistd::{dup, dup2_stdout};
 use tiedown::mir::Module;
 use tiedown::{Batch, OptLevel, Options, Pipeline};
 
 use crate::backend::{self, Backend, Family};
 use crate::corpus::{self, Input, Program};
 use crate::cranelift::Cranelift;
-use crate::report::{self, Table};
+use crate::report::{Axis, Comparison, Goal, Point, Results, Row};
+use crate::sections::Section;
 use crate::{Args, measure};
 
 /// No program runs this long unless it was miscompiled.
@@ -38,39 +42,67 @@ pub struct Bench {
     modules: RefCell<HashMap<PathBuf, Rc<Module>>>,
     builds: RefCell<HashMap<(String, Input, Backend), Build>>,
     command_line: OnceCell<PathBuf>,
-    goals: RefCell<Table>,
-    failures: RefCell<Vec<String>>,
+    /// Those of the section that is running.
+    results: RefCell<Results>,
 }
 
 impl Bench {
     pub fn new(mut args: Args) -> Result<Bench> {
         std::fs::create_dir_all(&args.out).with_context(|| format!("cannot make {}", args.out.display()))?;
         args.out = args.out.canonicalize()?;
-        let goals = RefCell::new(Table::new(["Measure", "Goal", "Corpus", "Held out"]));
         Ok(Bench {
             args,
-            goals,
             command_line: OnceCell::new(),
             modules: RefCell::default(),
             builds: RefCell::default(),
-            failures: RefCell::default(),
+            results: RefCell::default(),
         })
     }
 
-    /// Prints the hardware and the settings.
-    pub fn describe(&self) -> Result<()> {
+    /// The hardware and the settings.
+    fn method(&self) -> Result<String> {
         let info = std::fs::read_to_string("/proc/cpuinfo")?;
         let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split(": ").nth(1));
-        let Args { cpu, repeats, work, disable, .. } = &self.args;
-        println!(
-            "{}, {} cores. Instructions: {cpu:?}. CPU time, the least of {repeats}; work {work}. CL is Cranelift {}.",
+        let Args { cpu, repeats, work, disable, programs, backends, .. } = &self.args;
+        let mut method = format!(
+            "{}, {} cores. Instructions: {cpu:?}. Processor time, the least of {repeats}; work {work}. CL is Cranelift {}.",
             model.unwrap_or("An unnamed processor"),
             std::thread::available_parallelism()?,
             cranelift_codegen::VERSION,
         );
-        disable.iter().for_each(|pass| println!("The pass `{pass}` is off."));
-        println!();
-        Ok(())
+        method.extend(disable.iter().map(|pass| format!(" The pass `{pass}` is off.")));
+        method.extend((!programs.is_empty()).then(|| format!(" Only {}.", programs.join(", "))));
+        method.extend((!backends.is_empty()).then_some(" Only some backends."));
+        Ok(method)
+    }
+
+    /// Where each section leaves its results, its tables and its charts.
+    pub fn results_folder(&self) -> Result<PathBuf> {
+        self.folder("results")
+    }
+
+    /// The file with a section's full tables.
+    pub fn tables_of(&self, section: &Section) -> Result<PathBuf> {
+        Ok(self.results_folder()?.join(format!("{}.md", section.name)))
+    }
+
+    /// Runs a section, and saves what it finds. What it prints goes to [`tables_of`](Self::tables_of).
+    pub fn run(&self, section: &Section) -> Result<()> {
+        let commit = measure::output(Command::new("git").args(["describe", "--always"]).current_dir(repository()));
+        let (method, commit) = (self.method()?, commit.unwrap_or_default().trim().to_owned());
+        // If this process dies, an earlier run's figures must not pass for this one's.
+        let failures = vec![format!("{}: it did not finish", section.name)];
+        let unfinished = Results { section: section.name.into(), method, commit, failures, ..Results::default() };
+        unfinished.save(&self.results_folder()?)?;
+        self.results.replace(Results { failures: Vec::new(), ..unfinished });
+
+        let terminal = dup(std::io::stdout())?;
+        dup2_stdout(File::create(self.tables_of(section)?)?)?;
+        println!("## {}\n", section.title);
+        self.attempt(section.name, (section.run)(self));
+        std::io::stdout().flush()?;
+        dup2_stdout(terminal)?;
+        self.results.take().save(&self.results_folder()?)
     }
 
     /// A folder of its own for a section's files.
@@ -224,24 +256,24 @@ impl Bench {
 
     /// The value, or nothing after noting the failure, so that one fault does not cost every other figure.
     pub fn attempt<T>(&self, what: &str, result: Result<T>) -> Option<T> {
-        result.map_err(|error| self.failures.borrow_mut().push(format!("{what}: {error:#}"))).ok()
+        result.map_err(|error| self.results.borrow_mut().failures.push(format!("{what}: {error:#}"))).ok()
     }
 
-    pub fn failures(&self) -> Vec<String> {
-        self.failures.take()
-    }
-
-    /// Adds a row to the closing table, with the figures for the corpus and for the held-out programs.
-    pub fn goal(&self, measure: &str, goal: report::Goal, figures: [Option<f64>; 2]) {
-        if figures != [None; 2] {
-            let [corpus, held_out] = figures.map(|figure| goal.judge(figure));
-            self.goals.borrow_mut().row([measure.into(), goal.to_string(), corpus, held_out]);
+    /// Adds a row to the table of goals, with the figures for the corpus and for the held-out programs.
+    pub fn goal(&self, measure: &str, goal: Goal, figures: [Option<f64>; 2]) {
+        if figures.iter().flatten().any(|figure| !figure.is_finite()) {
+            self.results.borrow_mut().failures.push(format!("{measure}: it is {figures:?}"));
+        } else if figures != [None; 2] {
+            self.results.borrow_mut().goals.push(Row { measure: measure.into(), goal, figures });
         }
     }
 
-    pub fn print_goals(&self) {
-        if !self.goals.borrow().is_empty() {
-            println!("## Goals\n\n{}", self.goals.borrow());
+    /// Places backends on one axis of the chart of compile time against run time.
+    pub fn plot(&self, axis: Axis, times: &Comparison, backends: &[Backend]) {
+        for &backend in backends {
+            let [corpus, _] = times.mean(backend, Backend::O2);
+            let point = |time| Point { backend: backend.full_name().into(), axis, time };
+            self.results.borrow_mut().points.extend(corpus.filter(|time| time.is_finite()).map(point));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Measures Tiedown beside Cranelift and LLVM, and prints Markdown tables.
+//! Measures Tiedown beside Cranelift and LLVM, and judges it by its goals.
 //!
 //! To add a section, write a `fn run(&Bench) -> Result<()>` in `sections` and give it a row in [`sections::ALL`].
 
@@ -18,6 +18,7 @@ use clap::{Parser, ValueEnum};
 
 use crate::backend::Backend;
 use crate::harness::Bench;
+use crate::report::{Results, manual};
 
 /// The instructions that every backend may use.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -28,7 +29,8 @@ pub enum Cpu {
     Modern,
 }
 
-/// Measures Tiedown beside Cranelift and LLVM. Tables go to standard output, and progress to standard error.
+/// Measures Tiedown beside Cranelift and LLVM. The table of goals goes to standard output, and progress to
+/// standard error. Each section saves its results in OUT/results, so processes with one OUT may take sections in turn.
 #[derive(Parser)]
 pub struct Args {
     /// The sections to run [default: all]
@@ -64,9 +66,15 @@ pub struct Args {
     /// Where the corpus is built, unless it is there already [default: OUT/corpus]
     #[arg(long)]
     pub corpus: Option<PathBuf>,
-    /// Where charts go [default: OUT]
+    /// Print every section's full tables too
     #[arg(long)]
-    pub charts: Option<PathBuf>,
+    pub tables: bool,
+    /// Measure nothing, and take the results that the sections last saved
+    #[arg(long)]
+    pub saved: bool,
+    /// Write the goals of every section that has saved its results between the markers of this page, and the charts beside it
+    #[arg(long, value_name = "PAGE")]
+    pub manual: Option<PathBuf>,
     /// The `tiedown` command to measure [default: the release build, made if need be]
     #[arg(long)]
     pub tiedown: Option<PathBuf>,
@@ -79,15 +87,36 @@ fn main() -> Result<()> {
         return measure::print_peak_memory(program, args);
     }
     let bench = Bench::new(Args::parse())?;
-    bench.describe()?;
-    for section in sections::ALL {
-        if bench.args.sections.is_empty() || bench.args.sections.iter().any(|name| name == section.name) {
-            println!("## {}\n", section.title);
-            bench.attempt(section.name, (section.run)(&bench));
+    let (args, folder) = (&bench.args, bench.results_folder()?);
+    // A page without markers is better found now than after the run.
+    args.manual.as_deref().map(manual::read_page).transpose()?;
+    let is_chosen = |name: &str| args.sections.is_empty() || args.sections.iter().any(|chosen| chosen == name);
+    for section in sections::ALL.iter().filter(|section| is_chosen(section.name)) {
+        if !args.saved {
+            bench.run(section)?;
+        }
+        let tables = bench.tables_of(section)?;
+        if args.tables && tables.exists() {
+            print!("{}", std::fs::read_to_string(tables)?);
         }
     }
-    bench.print_goals();
-    let failures = bench.failures();
+
+    let load = |names: &[&str]| -> Result<Vec<_>> {
+        names.iter().filter_map(|name| Results::load(&folder, name).transpose()).collect()
+    };
+    let mut names: Vec<_> = sections::ALL.iter().map(|section| section.name).collect();
+    if let Some(page) = &args.manual {
+        let all = load(&names)?;
+        ensure!(!all.is_empty(), "{} has no results", folder.display());
+        for results in all.iter().filter(|results| results.commit != all[0].commit) {
+            eprintln!("`{}` measured {}, and `{}` {}", results.section, results.commit, all[0].section, all[0].commit);
+        }
+        manual::write(page, &folder, &all, &names)?;
+    }
+    names.retain(|name| is_chosen(name));
+    let chosen = load(&names)?;
+    println!("## Goals\n\n{}", manual::summary(&chosen, &names));
+    let failures: Vec<_> = chosen.into_iter().flat_map(|results| results.failures).collect();
     ensure!(failures.is_empty(), "some measurements are missing:\n{}", failures.join("\n"));
     Ok(())
 }

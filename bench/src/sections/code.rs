@@ -8,7 +8,7 @@ use crate::backend::Backend::{self, *};
 use crate::corpus::{Input, Program};
 use crate::harness::{Bench, repository};
 use crate::measure;
-use crate::report::{Comparison, Goal};
+use crate::report::{Axis, Comparison, Goal};
 
 /// The work done under cachegrind, which is about fifty times slower.
 const COUNTED_WORK: f64 = 0.04;
@@ -25,7 +25,7 @@ fn compare_sizes(bench: &Bench, backends: &[Backend]) -> Result<Comparison> {
 }
 
 pub fn run_times(bench: &Bench) -> Result<()> {
-    let times = compare_run_times(bench, Input::Optimised, &Backend::RIVALS)?;
+    let times = compare_run_times(bench, Input::Optimised, &[&[O3][..], &Backend::RIVALS].concat())?;
     times.print("ms", &[(O2, LlcO2), (O2, Speed), (O0, LlcO0), (O0, NoneSinglePass)]);
     bench.goal("`-O2` run time against `llc -O2`", Goal::AtMost(0.98), times.mean(O2, LlcO2));
     bench.goal("The same, worst program", Goal::AtMost(1.05), times.worst(O2, LlcO2));
@@ -34,6 +34,8 @@ pub fn run_times(bench: &Bench) -> Result<()> {
     bench.goal("`-O2` run time against CL speed", Goal::AtMost(0.87), times.mean(O2, Speed));
     bench.goal("`-O2` run time against CL none", Goal::None, times.mean(O2, NoneBacktracking));
     bench.goal("`-O0` run time against CL single-pass", Goal::AtMost(1.0), times.mean(O0, NoneSinglePass));
+    bench.goal("`-O3` run time against `llc -O2`", Goal::None, times.mean(O3, LlcO2));
+    bench.plot(Axis::Run, &times, &times.backends);
     Ok(())
 }
 

@@ -13,7 +13,7 @@ use crate::corpus::{Input, Program};
 use crate::cranelift::Cranelift;
 use crate::harness::Bench;
 use crate::measure;
-use crate::report::{Comparison, Goal, Table};
+use crate::report::{Axis, Comparison, Goal, Table};
 
 /// `llc` takes seconds where the others take tenths.
 const LLC_REPEATS: u32 = 2;
@@ -74,40 +74,50 @@ pub fn times(bench: &Bench) -> Result<()> {
     let local = bench.backends(&[O2, Speed, NoneBacktracking, O0, NoneSinglePass]);
     let mut shared = Comparison { backends: local.clone(), rows: Vec::new() };
     let mut sizes = Table::new(["Program", "Functions", "Instructions", "Functions left out", "Instructions left out"]);
-    let whole = Comparison::new(bench.programs()?, bench.backends(&[O2, LlcO2, O0, LlcO0]), |program, backends| {
-        eprintln!("compiling {}", program.name);
-        let source = bench.source(program, Input::Optimised.variant())?;
-        let module = bench.module(&source)?;
-        let mut timers =
-            local.iter().map(|&backend| Timer::new(bench, backend, &module)).collect::<Result<Vec<_>>>()?;
-        for _ in 0..bench.args.repeats {
-            timers.iter_mut().try_for_each(|timer| timer.repeat(&module))?;
-        }
+    let whole =
+        Comparison::new(bench.programs()?, bench.backends(&[O2, LlcO2, O0, LlcO0, O3]), |program, backends| {
+            eprintln!("compiling {}", program.name);
+            let source = bench.source(program, Input::Optimised.variant())?;
+            let module = bench.module(&source)?;
+            let mut timers =
+                local.iter().map(|&backend| Timer::new(bench, backend, &module)).collect::<Result<Vec<_>>>()?;
+            for _ in 0..bench.args.repeats {
+                timers.iter_mut().try_for_each(|timer| timer.repeat(&module))?;
+            }
 
-        let mut cranelift = Cranelift::new(Speed, bench.args.cpu)?;
-        let expressible: Vec<bool> = module.functions.iter().map(|f| cranelift.translate(f).is_ok()).collect();
-        let all = module.functions.iter().map(instructions);
-        let left_out = all.clone().zip(&expressible).filter(|(_, kept)| !**kept).map(|(size, _)| size);
-        let counts = [all.len(), all.sum(), left_out.clone().count(), left_out.sum()];
-        sizes.figures(&program.name, counts.map(|count| count as f64));
-        shared.rows.push((program.clone(), timers.iter().map(|it| Some(it.total(|at| expressible[at]))).collect()));
+            let mut cranelift = Cranelift::new(Speed, bench.args.cpu)?;
+            let expressible: Vec<bool> = module.functions.iter().map(|f| cranelift.translate(f).is_ok()).collect();
+            let all = module.functions.iter().map(instructions);
+            let left_out = all.clone().zip(&expressible).filter(|(_, kept)| !**kept).map(|(size, _)| size);
+            let counts = [all.len(), all.sum(), left_out.clone().count(), left_out.sum()];
+            sizes.figures(&program.name, counts.map(|count| count as f64));
+            shared.rows.push((program.clone(), timers.iter().map(|it| Some(it.total(|at| expressible[at]))).collect()));
 
-        let time = |&backend: &Backend| match local.iter().position(|&other| other == backend) {
-            Some(index) => Ok(Some(timers[index].total(|_| true))),
-            None => llc_time(bench, program, &source, backend).map(Some),
-        };
-        backends.iter().map(time).collect()
-    })?;
+            let time = |&backend: &Backend| match local.iter().position(|&other| other == backend) {
+                Some(index) => Ok(Some(timers[index].total(|_| true))),
+                // It inlines, so it takes the module as a whole.
+                None if backend == O3 => {
+                    let pipeline = bench.pipeline(OptLevel::O3)?;
+                    measure::least(bench.args.repeats, || Ok(pipeline.compile_module(&module, Batch::default())?))
+                        .map(Some)
+                }
+                None => llc_time(bench, program, &source, backend).map(Some),
+            };
+            backends.iter().map(time).collect()
+        })?;
 
     println!("Against Cranelift, without the functions that it cannot express:\n");
     shared.print("ms", &[(Speed, O2), (NoneBacktracking, O2), (NoneSinglePass, O0)]);
     println!("{sizes}\nAgainst `llc`, without its time to start and to read:\n");
-    whole.print("ms", &[(LlcO2, O2), (LlcO0, O0)]);
+    whole.print("ms", &[(LlcO2, O2), (LlcO0, O0), (O3, O2)]);
     bench.goal("`-O2` compile speed against CL speed", Goal::AtLeast(2.5), shared.mean(Speed, O2));
     bench.goal("`-O2` compile speed against CL none", Goal::None, shared.mean(NoneBacktracking, O2));
     bench.goal("`-O0` compile speed against CL single-pass", Goal::AtLeast(4.0), shared.mean(NoneSinglePass, O0));
     bench.goal("`-O2` compile speed against `llc -O2`", Goal::AtLeast(28.0), whole.mean(LlcO2, O2));
     bench.goal("`-O0` compile speed against `llc -O0`", Goal::AtLeast(16.0), whole.mean(LlcO0, O0));
+    bench.goal("`-O3` compile speed against `llc -O2`", Goal::None, whole.mean(LlcO2, O3));
+    bench.plot(Axis::Compile, &shared, &[Speed, NoneBacktracking, NoneSinglePass]);
+    bench.plot(Axis::Compile, &whole, &whole.backends);
     Ok(())
 }
 
@@ -153,6 +163,22 @@ pub fn passes(bench: &Bench) -> Result<()> {
                 let mut table = Table::new([backend.title(), "ns an instruction", "share, %"]);
                 times.iter().for_each(|&(name, time)| table.figures(name, [time, 100.0 * time / total]));
                 println!("{table}");
+                let allocating: f64 = times.iter().filter(|(name, _)| *name == "allocate").map(|(_, time)| time).sum();
+                let budgets: &[_] = match level {
+                    OptLevel::O0 => &[("in all", 300.0, total)],
+                    _ => &[
+                        ("in regalloc2", 450.0, inside),
+                        ("in the rest of allocation", 350.0, allocating - inside),
+                        ("in all else", 530.0, total - allocating),
+                    ],
+                };
+                for &(part, budget, time) in budgets {
+                    bench.goal(
+                        &format!("{} ns an instruction {part}", backend.title()),
+                        Goal::AtMost(budget),
+                        [Some(time), None],
+                    );
+                }
                 share(backend, total, inside);
             }
             _ => {

@@ -1,6 +1,7 @@
 //! The parts of the report.
 
 mod breadth;
+mod checks;
 mod code;
 mod compile;
 mod emulated;
@@ -34,6 +35,7 @@ pub const ALL: &[Section] = &[
     Section { name: "run", title: "Run time", run: code::run_times },
     Section { name: "unoptimised", title: "Run time on unoptimised input", run: code::unoptimised },
     Section { name: "O3", title: "The top tier, on raw input", run: top_tier::run },
+    Section { name: "checks", title: "The top tier, on checked loops", run: checks::run },
     Section { name: "loops", title: "Vectorised loops", run: vectors::loops },
     Section { name: "vectorised", title: "Run time on input from `clang -O3`", run: vectors::corpus },
     Section { name: "size", title: "Code size", run: code::sizes },

@@ -8,19 +8,10 @@ use plotters::prelude::*;
 
 use super::{Column, SIZES, Sweep};
 use crate::backend::Backend;
+use crate::report::chart::{FONT, colour_of};
 
 const PANEL: (u32, u32) = (310, 230);
 const PANELS_ACROSS: usize = 3;
-const FONT: &str = "sans-serif";
-
-/// Each backend's name, with a colour that colour-blind readers can tell from the others.
-fn style(backend: Backend) -> (&'static str, RGBColor) {
-    match backend {
-        Backend::O2 => ("Tiedown -O2", RGBColor(0, 114, 178)),
-        Backend::Speed => ("Cranelift speed", RGBColor(230, 159, 0)),
-        _ => ("llc -O2", RGBColor(90, 90, 90)),
-    }
-}
 
 pub fn draw_all(folder: &Path, sweeps: &[(&str, Sweep)]) -> Result<()> {
     let charts: [(&str, Column); 3] = [
@@ -45,7 +36,7 @@ fn draw(path: &Path, (title, figure): Column, logarithmic: bool, sweeps: &[(&str
     let (head, body) = page.split_vertically(64);
     head.draw(&Text::new(title, (12, 10), (FONT, 22)))?;
     for (x, backend) in (12..).step_by(150).zip([Backend::O2, Backend::Speed, Backend::LlcO2]) {
-        let (name, colour) = style(backend);
+        let (name, colour) = (backend.full_name(), colour_of(backend.full_name()));
         head.draw(&PathElement::new([(x, 46), (x + 22, 46)], colour.stroke_width(3)))?;
         head.draw(&Text::new(name, (x + 28, 40), (FONT, 16)))?;
     }
@@ -83,7 +74,7 @@ fn draw_panel(panel: &DrawingArea<SVGBackend<'_>, Shift>, name: &str, logarithmi
         .draw()?;
     // Tiedown's line goes on top.
     for (backend, points) in lines.iter().rev() {
-        let colour = style(*backend).1;
+        let colour = colour_of(backend.full_name());
         chart.draw_series(LineSeries::new(points.iter().copied(), colour.filled().stroke_width(2)).point_size(2))?;
     }
     Ok(())

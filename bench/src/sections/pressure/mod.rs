@@ -69,7 +69,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         sweeps.push((kernel.name, sweep));
     }
     summarise(bench, &sweeps);
-    chart::draw_all(bench.args.charts.as_ref().unwrap_or(&bench.args.out), &sweeps)
+    chart::draw_all(&bench.results_folder()?, &sweeps)
 }
 
 fn summarise(bench: &Bench, sweeps: &[(&str, Sweep)]) {

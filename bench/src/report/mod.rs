@@ -1,61 +1,17 @@
-//! Markdown tables, and the ratios between their columns.
+//! What the benchmark writes: tables, the ratios between their columns, and the manual's goals and charts.
 
-use std::fmt;
+pub mod chart;
+mod goal;
+pub mod manual;
+mod results;
+mod table;
+
+pub use goal::{Goal, Row};
+pub use results::{Axis, Point, Results};
+pub use table::{Table, number};
 
 use crate::backend::Backend;
 use crate::corpus::{Group, Program};
-
-/// A table whose first column is text and whose others are figures.
-pub struct Table {
-    rows: Vec<Vec<String>>,
-}
-
-impl Table {
-    pub fn new(header: impl IntoIterator<Item = impl ToString>) -> Table {
-        Table { rows: vec![header.into_iter().map(|cell| cell.to_string()).collect()] }
-    }
-
-    pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
-        self.rows.push(cells.into_iter().collect());
-    }
-
-    /// Adds a name and its figures.
-    pub fn figures(&mut self, name: impl ToString, figures: impl IntoIterator<Item = impl Into<Option<f64>>>) {
-        self.row(std::iter::once(name.to_string()).chain(figures.into_iter().map(number)));
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.rows.len() == 1
-    }
-}
-
-impl fmt::Display for Table {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let width = |column| self.rows.iter().filter_map(|row| row.get(column)).map(String::len).fold(3, usize::max);
-        let widths: Vec<_> = (0..self.rows[0].len()).map(width).collect();
-        for (index, row) in self.rows.iter().enumerate() {
-            write!(out, "| {:1$} |", row[0], widths[0])?;
-            row.iter().zip(&widths).skip(1).try_for_each(|(cell, width)| write!(out, " {cell:>width$} |"))?;
-            if index == 0 {
-                write!(out, "\n|-{}-|", "-".repeat(widths[0]))?;
-                widths[1..].iter().try_for_each(|&width| write!(out, "-{}:|", "-".repeat(width)))?;
-            }
-            writeln!(out)?;
-        }
-        Ok(())
-    }
-}
-
-/// A figure with at least three significant digits, or a dash if it is missing.
-pub fn number(value: impl Into<Option<f64>>) -> String {
-    match value.into() {
-        None => "-".into(),
-        Some(value) if value >= 100.0 || value.fract() == 0.0 => format!("{value:.0}"),
-        Some(value) if value >= 10.0 => format!("{value:.1}"),
-        Some(value) if value >= 2.0 => format!("{value:.2}"),
-        Some(value) => format!("{value:.3}"),
-    }
-}
 
 /// The geometric mean, unless there is no value or one is missing.
 pub fn geometric_mean(values: impl IntoIterator<Item = Option<f64>>) -> Option<f64> {
@@ -63,32 +19,17 @@ pub fn geometric_mean(values: impl IntoIterator<Item = Option<f64>>) -> Option<f
     (!logs.is_empty()).then(|| (logs.iter().sum::<f64>() / logs.len() as f64).exp())
 }
 
-/// What a figure should be.
-#[derive(Clone, Copy)]
-pub enum Goal {
-    AtLeast(f64),
-    AtMost(f64),
-    /// It is only reported.
-    None,
-}
-
-impl Goal {
-    pub fn judge(self, figure: Option<f64>) -> String {
-        let missed = figure.is_some_and(|figure| match self {
-            Goal::AtLeast(goal) => figure < goal,
-            Goal::AtMost(goal) => figure > goal,
-            Goal::None => false,
-        });
-        format!("{}{}", number(figure), if missed { " (missed)" } else { "" })
-    }
-}
-
-impl fmt::Display for Goal {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Backend {
+    /// The name in charts: its maker, then its tier.
+    pub fn full_name(self) -> &'static str {
         match self {
-            Goal::AtLeast(goal) => write!(out, "at least {goal}"),
-            Goal::AtMost(goal) => write!(out, "at most {goal}"),
-            Goal::None => out.write_str("none"),
+            Self::O3 => "Tiedown -O3",
+            Self::O2 => "Tiedown -O2",
+            Self::O0 => "Tiedown -O0",
+            Self::Speed => "Cranelift speed",
+            Self::NoneBacktracking => "Cranelift none",
+            Self::NoneSinglePass => "Cranelift single-pass",
+            _ => self.title(),
         }
     }
 }
