@@ -44,7 +44,7 @@ impl Pass for CountIterations {
 }
 
 const PROGRAM: &str = "
-data @iterations { i64 0 }
+data @iterations align(8) writable { i64 0 }
 
 ; Follows the Collatz sequence from %start to 1, and reads the counter.
 function @collatz(%start: i64) -> i64 {
