@@ -8,7 +8,7 @@ use tiedown_mir::{
     Result, Signature, Stage, Symbol, Symbols, Target,
 };
 
-use crate::maps::MapBuilder;
+use crate::maps::{MapBuilder, mapped_call};
 use crate::{Compiled, DirectCall, Image, Interface};
 
 /// More distinct signatures than this are forgotten, so that a long-lived context does not grow.
@@ -96,8 +96,9 @@ impl Finisher {
         if input.sites.is_empty() {
             return;
         }
-        for &inst in input.layout.iter().flat_map(|&block| input.insts(block)) {
-            let Some((site, callee)) = input.callee(inst) else { continue };
+        let insts = input.layout.iter().flat_map(|&block| input.insts(block));
+        insts.filter(|&&inst| input.opcode(inst).is_call()).for_each(|&inst| {
+            let Some((site, callee)) = input.callee(inst) else { return };
             let opcode = input.opcode(inst);
             interface.has_tail_calls |= opcode == Opcode::TAIL_CALL;
             if let Operand::Symbol(callee, 0) = callee
@@ -108,7 +109,7 @@ impl Finisher {
                 let patch_id = site.patchable.then_some(site.id);
                 interface.calls.push(DirectCall { callee, conv: site.conv, signature, patch_id });
             }
-        }
+        });
     }
 
     /// Emits `f`, which is what the passes made of the last input.
@@ -176,25 +177,27 @@ fn describe_calls(f: &MachineFunction, image: &mut Image, interface: &mut Interf
     calls.sort_by_key(key);
     let written = calls.len();
     for record in &code.calls {
-        let call = f.call_parts(record.inst);
+        let call = f.callee(record.inst);
         if record.pad.is_some() {
-            handlers.push(call.map(|call| f.sites[call.site].handlers.clone()).unwrap_or_default());
+            handlers.push(call.map(|(site, _)| site.handlers.clone()).unwrap_or_default());
         }
-        let Some(call) = call else { continue };
-        let site = &f.sites[call.site];
+        let Some((site, callee)) = call else { continue };
         invalidation_points.extend(site.invalidatable.then_some(record.end));
         if site.patchable {
             let last = code.relocs.partition_point(|reloc| reloc.offset < record.end).checked_sub(1);
             let within = last.filter(|&index| code.relocs[index].offset >= record.start);
             patchpoints.extend(within.map(|index| (site.id, index)));
         }
-        if let Some(callee) = call.symbol().filter(|&callee| site.patchable || is_external(callee)) {
+        if let Operand::Symbol(callee, 0) = callee
+            && (site.patchable || is_external(callee))
+        {
             let added =
                 DirectCall { callee, conv: site.conv, signature: None, patch_id: site.patchable.then_some(site.id) };
             if calls[..written].binary_search_by_key(&key(&added), key).is_err() {
                 calls.push(added);
             }
         }
+        let Some(call) = mapped_call(f, record) else { continue };
         deopt_symbols.extend(call.deopt.iter().filter_map(|value| match *value {
             Operand::Symbol(symbol, _) if symbol.stamp() != 0 => Some(symbol),
             _ => None,

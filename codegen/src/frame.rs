@@ -10,8 +10,8 @@ use tiedown_mir::code::Frame;
 use tiedown_mir::entities::EntityRef;
 use tiedown_mir::target::Abi;
 use tiedown_mir::{
-    Block, CallSite, Error, Inst, MachineFunction, Opcode, Operand, PReg, Passing, RegSet, Result, Role, StackKind,
-    Target, Traits,
+    Block, CallSite, Conv, Error, Inst, MachineFunction, Opcode, Operand, PReg, Passing, RegSet, Result, Role,
+    StackKind, Target, Traits,
 };
 
 use crate::arguments::{Assigner, Place, popped_bytes};
@@ -62,43 +62,62 @@ pub fn reserved(f: &MachineFunction, abi: &Abi) -> RegSet {
     (frame_registers(f, abi) | pinned(f, abi)).with(abi.stack_pointer)
 }
 
-/// The registers that `inst` destroys without naming them. For a call these include the registers of its results.
-#[inline]
-pub fn clobbers(f: &MachineFunction, target: &dyn Target, inst: Inst) -> RegSet {
-    destroyed(f, target, inst, if f.wide_vectors { u8::MAX } else { 0 })
+/// All that decides which registers a call destroys. Most calls of a function are of one kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallKind {
+    opcode: Opcode,
+    conv: Conv,
+    gc_transition: bool,
 }
 
-/// The same, for values that fill `bytes` of a float register.
-#[inline]
-fn destroyed(f: &MachineFunction, target: &dyn Target, inst: Inst, bytes: u8) -> RegSet {
-    match (f.opcode(inst), f.uses(inst)) {
-        (Opcode::CALL | Opcode::INVOKE, [Operand::Site(site), ..]) => {
-            let all = target.registers().banks.iter().fold(RegSet::EMPTY, |all, bank| all | bank.members);
-            let abi = target.abi();
-            let kept = pinned(f, abi).with(abi.stack_pointer);
-            let kept = if f.frame_pointer { kept.with(abi.frame_pointer) } else { kept };
-            // Outside managed code the collector cannot reach a register, so the callers' values must be saved too.
-            let hidden = if f.sites[*site].gc_transition { target.allocatable(f) } else { RegSet::EMPTY };
-            let kept = if hidden.is_empty() { kept } else { kept | frame_registers(f, abi) };
-            let mut preserved = target.convention(f.sites[*site].conv).preserved - hidden;
-            let mut whole = target.convention(f.sites[*site].conv).preserved_bytes >= bytes;
-            if f.opcode(inst) == Opcode::INVOKE {
-                // An unwinder restores no more than C preserves.
-                preserved = preserved & target.convention(tiedown_mir::Conv::C).preserved;
-                whole &= target.convention(tiedown_mir::Conv::C).preserved_bytes >= bytes;
-            }
-            if !whole {
-                preserved = preserved & target.registers().banks[0].members;
-            }
-            all - preserved - kept
+impl CallKind {
+    /// That of a call with this opcode and record.
+    #[inline]
+    pub fn of(opcode: Opcode, site: &CallSite) -> CallKind {
+        CallKind { opcode, conv: site.conv, gc_transition: site.gc_transition }
+    }
+
+    /// The registers that such a call in `f` destroys, those of its results included.
+    pub fn clobbers(self, f: &MachineFunction, target: &dyn Target) -> RegSet {
+        self.destroyed(f, target, if f.wide_vectors { u8::MAX } else { 0 })
+    }
+
+    /// The same, for values that fill `bytes` of a float register.
+    fn destroyed(self, f: &MachineFunction, target: &dyn Target, bytes: u8) -> RegSet {
+        if self.opcode == Opcode::TAIL_CALL {
+            return RegSet::EMPTY;
         }
-        (opcode, _) => opcode.desc(target.instructions()).clobbers,
+        let all = target.registers().banks.iter().fold(RegSet::EMPTY, |all, bank| all | bank.members);
+        let (abi, convention) = (target.abi(), target.convention(self.conv));
+        let kept = pinned(f, abi).with(abi.stack_pointer);
+        let kept = if f.frame_pointer { kept.with(abi.frame_pointer) } else { kept };
+        // Outside managed code the collector cannot reach a register, so the callers' values must be saved too.
+        let hidden = if self.gc_transition { target.allocatable(f) } else { RegSet::EMPTY };
+        let kept = if hidden.is_empty() { kept } else { kept | frame_registers(f, abi) };
+        let (mut preserved, mut whole) = (convention.preserved - hidden, convention.preserved_bytes >= bytes);
+        if self.opcode == Opcode::INVOKE {
+            // An unwinder restores no more than C preserves.
+            preserved = preserved & target.convention(Conv::C).preserved;
+            whole &= target.convention(Conv::C).preserved_bytes >= bytes;
+        }
+        if !whole {
+            preserved = preserved & target.registers().banks[0].members;
+        }
+        all - preserved - kept
+    }
+}
+
+/// The registers that `inst` destroys without naming them.
+pub fn clobbers(f: &MachineFunction, target: &dyn Target, inst: Inst) -> RegSet {
+    match f.callee(inst) {
+        Some((site, _)) => CallKind::of(f.opcode(inst), site).clobbers(f, target),
+        None => f.opcode(inst).desc(target.instructions()).clobbers,
     }
 }
 
 /// The registers that an allocated function writes, and whether it calls. Pairs and their halves are not expanded into
-/// each other.
-fn written(f: &MachineFunction, target: &dyn Target) -> (RegSet, bool) {
+/// each other. The search stops once it has met a call and all of `sought`, as it soon does in a large function.
+fn written(f: &MachineFunction, target: &dyn Target, sought: RegSet) -> (RegSet, bool) {
     let (table, mut changed, mut last_call) = (target.instructions(), RegSet::EMPTY, None);
     for &block in &f.layout {
         for &inst in f.insts(block) {
@@ -106,9 +125,9 @@ fn written(f: &MachineFunction, target: &dyn Target) -> (RegSet, bool) {
             if let Some(row) = opcode.row() {
                 changed |= table[row].clobbers;
             } else if let Some((site, _)) = f.callee(inst) {
-                let kind = (opcode, site.conv, site.gc_transition);
+                let kind = CallKind::of(opcode, site);
                 if last_call.replace(kind) != Some(kind) {
-                    changed |= destroyed(f, target, inst, target.convention(f.signature.conv).preserved_bytes);
+                    changed |= kind.destroyed(f, target, target.convention(f.signature.conv).preserved_bytes);
                 }
                 kept = Role::TIED;
             }
@@ -119,6 +138,9 @@ fn written(f: &MachineFunction, target: &dyn Target) -> (RegSet, bool) {
                     changed = changed.with(preg);
                 }
             }
+        }
+        if sought.is_subset(changed) && last_call.is_some() {
+            break;
         }
     }
     (changed, last_call.is_some())
@@ -176,11 +198,11 @@ pub fn find_unsettled_pads(
 pub fn lay_out_frame(f: &MachineFunction, target: &dyn Target, style: FrameStyle, frame: &mut Frame) -> Result<()> {
     let (abi, file) = (target.abi(), target.registers());
     let word = u64::from(abi.word.bytes(abi.word));
-    let (written, calls) = written(f, target);
-    let changed = written | frame_registers(f, abi) | style.scratch;
-    let units = |regs: RegSet| regs.iter().fold(RegSet::EMPTY, |units, reg| units | file.units(reg));
-    let preserved = to_preserve(f, target);
-    let mut saved = units(changed) & preserved;
+    let (preserved, own) = (to_preserve(f, target), frame_registers(f, abi) | style.scratch);
+    let (written, calls) = written(f, target, preserved - own);
+    let changed = written | own;
+    let halves = (changed & file.pairs()).iter().map(|pair| file.units(pair));
+    let mut saved = halves.fold(changed - file.pairs(), RegSet::union) & preserved;
 
     frame.saved.clear();
     let mut top = u64::from(abi.return_address_bytes);

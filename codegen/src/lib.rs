@@ -25,8 +25,8 @@ pub use assembler::{Assembler, Encoding, Fixup, Mark, Relaxable};
 pub use compiled::{Compiled, CompiledModule, Compiler, Image, check_module};
 pub use finish::{Emitted, Finisher};
 pub use frame::{
-    FrameStyle, clobbers, emitter_makes_epilogue, find_unsettled_pads, lay_out_frame, pinned_to_save, reserved,
-    to_preserve,
+    CallKind, FrameStyle, clobbers, emitter_makes_epilogue, find_unsettled_pads, lay_out_frame, pinned_to_save,
+    reserved, to_preserve,
 };
 pub use interface::{DirectCall, Interface};
 pub use rows::RowText;

@@ -113,6 +113,9 @@ impl MachineFunction {
     /// Gives each invoke two successors of its own, where its results can be unpacked. Says whether there are any.
     #[doc(hidden)]
     pub fn split_invoke_edges(&mut self) -> bool {
+        if !self.contains(Opcode::INVOKE) {
+            return false;
+        }
         let mut invokes = Vec::new();
         invokes.extend(
             self.layout.iter().map(|&block| self.terminator(block)).filter(|&inst| self.opcode(inst) == Opcode::INVOKE),

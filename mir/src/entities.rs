@@ -3,8 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 
-pub use cranelift_entity::EntityRef;
 use cranelift_entity::entity_impl;
+pub use cranelift_entity::{EntityRef, PrimaryMap};
 
 macro_rules! entities {
     ($($(#[$meta:meta])* $name:ident $prefix:literal;)*) => {$(
@@ -94,6 +94,12 @@ impl<K: EntityRef, V: Clone> Table<K, V> {
     #[inline]
     pub fn values(&self) -> &[V] {
         &self.values
+    }
+
+    /// The same, to change.
+    #[inline]
+    pub fn values_mut(&mut self) -> &mut [V] {
+        &mut self.values
     }
 }
 

@@ -368,38 +368,23 @@ impl MachineFunction {
     /// A new instruction that is in no block yet. It becomes the def of the registers that it writes.
     #[inline]
     pub fn new_inst(&mut self, opcode: Opcode, operands: &[Operand], flags: Flags, pos: SourcePos) -> Inst {
-        self.new_inst_with(opcode, operands, flags, pos, |_, _| {})
-    }
-
-    /// The same, once `edit` has finished the operands where they lie. It is shown the virtual registers.
-    #[inline(always)]
-    pub fn new_inst_with(
-        &mut self,
-        opcode: Opcode,
-        operands: &[Operand],
-        flags: Flags,
-        pos: SourcePos,
-        edit: impl FnOnce(&PrimaryMap<VReg, VRegData>, &mut [Operand]),
-    ) -> Inst {
-        let (start, len) = (self.operands.len(), operands.len() as u32);
-        self.operands.extend_from_slice(operands);
-        edit(&self.vregs, &mut self.operands[start..]);
-        self.summary.add_inst(self.stage, opcode, operands);
-        let defs = claim_defs(&mut self.vregs, self.insts.next_key(), &self.operands[start..]);
-        self.insts.push(InstData { opcode, flags, pos, block: Block::NONE, start: start as u32, len, defs })
+        self.summary.add_constants(self.stage, operands);
+        let draft = self.draft(operands);
+        self.finish_draft(draft, (opcode, flags, pos), |vregs, inst, operands| claim_defs(vregs, inst, operands))
     }
 
     /// Gives an instruction another opcode.
     #[inline]
     pub fn set_opcode(&mut self, inst: Inst, opcode: Opcode) {
-        self.summary.add_inst(self.stage, opcode, &[]);
+        self.summary.add_opcode(opcode);
         self.insts[inst].opcode = opcode;
     }
 
     /// Gives an instruction another opcode and other operands.
     #[inline]
     pub fn replace(&mut self, inst: Inst, opcode: Opcode, operands: &[Operand]) {
-        self.summary.add_inst(self.stage, opcode, operands);
+        self.summary.add_opcode(opcode);
+        self.summary.add_constants(self.stage, operands);
         let defs = claim_defs(&mut self.vregs, inst, operands);
         let data = &mut self.insts[inst];
         if operands.len() > data.num_operands() {
@@ -428,10 +413,15 @@ impl MachineFunction {
     /// Replaces a block's instructions.
     #[inline]
     pub fn set_insts(&mut self, block: Block, insts: &[Inst]) {
-        for &inst in insts {
-            self.insts[inst].block = block;
+        self.fill_block(block, insts.iter().copied());
+    }
+
+    /// The same, from an iterator.
+    #[inline]
+    pub fn fill_block(&mut self, block: Block, insts: impl ExactSizeIterator<Item = Inst>) {
+        for (place, inst) in self.lists.resize(&mut self.blocks[block].insts, insts.len()).iter_mut().zip(insts) {
+            (*place, self.insts[inst].block) = (inst, block);
         }
-        self.lists.set(&mut self.blocks[block].insts, insts);
     }
 }
 

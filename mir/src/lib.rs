@@ -15,6 +15,7 @@ pub mod collections;
 pub mod cond;
 pub mod constants;
 mod desc;
+mod draft;
 pub mod edit;
 pub mod effects;
 pub mod entities;
@@ -52,6 +53,7 @@ pub use call::{CallParts, CallSite, Conv, Extension, Handler, Param, Passing, Ro
 pub use code::Code;
 pub use cond::{FloatCond, IntCond, RmwOp};
 pub use desc::{InstDesc, Spec, Traits};
+pub use draft::Draft;
 pub use effects::{CallEffects, Effects, Region, RegionSet};
 pub use entities::{Block, Inst, JumpTable, Label, PoolEntry, Site, SourcePos, StackObject, VReg};
 pub use error::{Details, Error, ErrorKind, Result};

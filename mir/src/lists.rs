@@ -52,14 +52,15 @@ impl Lists {
         list.len += 1;
     }
 
+    /// Makes room for `len` instructions in place of those that the list has, and gives it.
     #[inline]
-    pub fn set(&mut self, list: &mut List, insts: &[Inst]) {
-        if insts.len() > list.capacity as usize {
+    pub fn resize(&mut self, list: &mut List, len: usize) -> &mut [Inst] {
+        if len > list.capacity as usize {
             list.len = 0;
-            self.grow(list, insts.len() as u32);
+            self.grow(list, len as u32);
         }
-        list.len = insts.len() as u32;
-        self.get_mut(*list).copy_from_slice(insts);
+        list.len = len as u32;
+        self.get_mut(*list)
     }
 
     fn grow(&mut self, list: &mut List, len: u32) {

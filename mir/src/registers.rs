@@ -233,6 +233,13 @@ impl RegisterFile {
         part.within.contains(reg).then(|| parts.get(usize::from(part.offset / part.bits)).copied().unwrap_or(reg))
     }
 
+    /// The registers that are made of others. They fill banks of their own.
+    pub fn pairs(&self) -> RegSet {
+        let is_divisible =
+            |members: &RegSet| members.iter().next().is_some_and(|it| !self.register(it).parts.is_empty());
+        self.banks.iter().map(|bank| bank.members).filter(is_divisible).fold(RegSet::EMPTY, RegSet::union)
+    }
+
     /// The indivisible registers that `reg` covers.
     #[inline]
     pub fn units(&self, reg: PReg) -> RegSet {

@@ -20,11 +20,14 @@ impl Summary {
     }
 
     #[inline]
-    pub fn add_inst(&mut self, stage: Stage, opcode: Opcode, operands: &[Operand]) {
-        if opcode.row().is_some() || opcode == Opcode::NOP {
-            return;
+    pub fn add_opcode(&mut self, opcode: Opcode) {
+        if opcode.row().is_none() && opcode != Opcode::NOP {
+            self.opcodes[opcode.index() / 64] |= 1 << (opcode.index() % 64);
         }
-        self.opcodes[opcode.index() / 64] |= 1 << (opcode.index() % 64);
+    }
+
+    #[inline]
+    pub fn add_constants(&mut self, stage: Stage, operands: &[Operand]) {
         for operand in if stage == Stage::Generic { operands } else { &[] } {
             // Passes put other constants in place as they please.
             if let Operand::Const(ty, _) | Operand::Pooled(ty, _) | Operand::Undef(ty) = *operand
@@ -38,7 +41,10 @@ impl Summary {
     fn of(f: &MachineFunction) -> Summary {
         let mut summary = Summary::default();
         f.vregs.values().for_each(|vreg| summary.add_type(vreg.ty));
-        f.insts.values().for_each(|data| summary.add_inst(f.stage, data.opcode, &f.operands[data.span()]));
+        for data in f.insts.values() {
+            summary.add_opcode(data.opcode);
+            summary.add_constants(f.stage, &f.operands[data.span()]);
+        }
         summary
     }
 }

@@ -55,7 +55,8 @@ impl UseCounts {
     #[inline(always)]
     pub fn adjust_one(&mut self, vregs: usize, vreg: VReg, change: i32) {
         match self.0.get_mut(vreg) {
-            Some(count) => *count = count.saturating_add_signed(change),
+            Some(count) if change >= 0 => *count += change as u32,
+            Some(count) => *count = count.saturating_sub(change.unsigned_abs()),
             None => self.count_new(vregs, vreg, change),
         }
     }

@@ -10,8 +10,8 @@ use tiedown_codegen as codegen;
 use tiedown_mir::analysis::Estimates;
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
-    Block, Changed, Flags, Inst, MachineFunction, Opcode, Operand, OptLevel, Pass, PassContext, RegSet, Result,
-    SourcePos, StackKind, Stage, Target, Traits,
+    Block, Changed, Flags, Inst, InstDesc, MachineFunction, Opcode, Operand, OptLevel, Pass, PassContext, RegSet,
+    Result, SourcePos, StackKind, Stage, Target, Traits,
 };
 
 /// What one more prologue or epilogue in the code costs, in runs of a prologue.
@@ -19,13 +19,42 @@ const COPY_COST: f32 = 0.04;
 /// With more spill slots than this, a frame is never dropped before a return.
 const MOST_SLOTS: u32 = 64;
 
-/// What a frame is to save.
+/// Tells which instructions need a frame.
 #[derive(Clone, Copy)]
-struct Saves {
-    /// Whichever of these the function writes.
+struct Saves<'a> {
+    target: &'a dyn Target,
+    table: &'static [InstDesc],
+    /// The frame saves whichever of these the function writes.
     preserved: RegSet,
-    /// The pinned registers, for an unwinder.
+    /// Those, with the pairs that overlap them.
+    overlapping: RegSet,
+    /// It saves the pinned registers, for an unwinder.
     pinned: bool,
+}
+
+impl<'a> Saves<'a> {
+    fn of(f: &MachineFunction, target: &'a dyn Target) -> Self {
+        let (file, preserved) = (target.registers(), codegen::to_preserve(f, target));
+        let overlapping =
+            preserved | file.pairs().iter().filter(|&it| !(file.units(it) & preserved).is_empty()).collect();
+        let pinned = !codegen::pinned_to_save(f, target).is_empty();
+        Saves { target, table: target.instructions(), preserved, overlapping, pinned }
+    }
+
+    fn is_needed_in(&self, f: &MachineFunction, block: Block) -> bool {
+        let traits = if self.pinned { Traits::FRAME | Traits::SETS_PINNED } else { Traits::FRAME };
+        let needs_frame = |&inst: &Inst| {
+            let desc = f.opcode(inst).desc(self.table);
+            desc.traits.intersects(traits)
+                || !(desc.clobbers & self.preserved).is_empty()
+                || f.operands(inst).iter().any(|operand| match *operand {
+                    Operand::Slot(..) | Operand::Stack(..) => true,
+                    Operand::Phys(preg, _) => operand.is_def() && self.overlapping.contains(preg),
+                    _ => false,
+                })
+        };
+        f.insts(block).iter().any(needs_frame) || codegen::emitter_makes_epilogue(f, self.target, f.terminator(block))
+    }
 }
 
 /// Saved registers, and spill slots by word.
@@ -71,11 +100,8 @@ impl Pass for PlaceFrame {
             return Ok(Changed::Nothing);
         }
         let target = cx.target;
-        let saves = Saves {
-            preserved: codegen::to_preserve(f, target),
-            pinned: !codegen::pinned_to_save(f, target).is_empty(),
-        };
-        let needs = |block: &Block| f.insts(*block).iter().any(|&inst| needs_frame(f, target, saves, inst));
+        let saves = Saves::of(f, target);
+        let needs = |block: &Block| saves.is_needed_in(f, *block);
         let everywhere = f.frame_pointer || needs(&f.entry());
         if !everywhere && !f.layout[1..].iter().any(needs) {
             return Ok(Changed::Nothing);
@@ -122,19 +148,6 @@ fn change_to(framed: bool) -> Opcode {
     if framed { Opcode::PROLOGUE } else { Opcode::EPILOGUE }
 }
 
-fn needs_frame(f: &MachineFunction, target: &dyn Target, Saves { preserved, pinned }: Saves, inst: Inst) -> bool {
-    let desc = f.opcode(inst).desc(target.instructions());
-    desc.traits.contains(Traits::FRAME)
-        || (pinned && desc.traits.contains(Traits::SETS_PINNED))
-        || !(desc.clobbers & preserved).is_empty()
-        || f.operands(inst).iter().any(|operand| match *operand {
-            Operand::Slot(..) | Operand::Stack(..) => true,
-            Operand::Phys(preg, _) => operand.is_def() && !(target.registers().units(preg) & preserved).is_empty(),
-            _ => false,
-        })
-        || codegen::emitter_makes_epilogue(f, target, inst)
-}
-
 fn insert_at_start(f: &mut MachineFunction, block: Block, opcode: Opcode) {
     let index = usize::from(f.opcode(f.insts(block)[0]) == Opcode::PARAMS);
     let inst = f.new_inst(opcode, &[], Flags::NONE, SourcePos(0));
@@ -158,11 +171,10 @@ fn undo_before_return(f: &mut MachineFunction, target: &dyn Target, block: Block
 
 impl PlaceFrame {
     /// The plan that beats a frame around everything, if either does.
-    fn shrink_wrap(&mut self, f: &MachineFunction, cx: &mut PassContext<'_>, saves: Saves) -> Option<usize> {
+    fn shrink_wrap(&mut self, f: &MachineFunction, cx: &mut PassContext<'_>, saves: Saves<'_>) -> Option<usize> {
         let (target, flow) = (cx.target, cx.analyses.estimates(f));
-        let is_indirect = |&block: &Block| {
-            f.opcode(f.terminator(block)).desc(target.instructions()).traits.contains(Traits::INDIRECT)
-        };
+        let is_indirect =
+            |&block: &Block| f.opcode(f.terminator(block)).desc(saves.table).traits.contains(Traits::INDIRECT);
         if f.layout.iter().any(is_indirect) || f.sites.values().any(|site| site.returns_twice) {
             return None;
         }
@@ -179,7 +191,7 @@ impl PlaceFrame {
         costs.filter(|&(_, cost)| cost < whole * 0.95).min_by(|a, b| a.1.total_cmp(&b.1)).map(|(plan, _)| plan)
     }
 
-    fn find_needs(&mut self, f: &MachineFunction, target: &dyn Target, flow: Estimates<'_>, saves: Saves) {
+    fn find_needs(&mut self, f: &MachineFunction, target: &dyn Target, flow: Estimates<'_>, saves: Saves<'_>) {
         let (file, word, order) = (target.registers(), f.word.bytes(f.word), flow.loops.order());
         let held = |operands: &[Operand]| {
             operands.iter().fold(Held::default(), |held, operand| match *operand {
@@ -194,7 +206,7 @@ impl PlaceFrame {
         self.facts.reset(f.blocks.len(), Facts::default());
         for &block in order {
             let facts = &mut self.facts[block];
-            facts.needs_frame = f.insts(block).iter().any(|&inst| needs_frame(f, target, saves, inst));
+            facts.needs_frame = saves.is_needed_in(f, block);
             for &inst in f.insts(block) {
                 facts.live_in = facts.live_in.with_unwritten(held(f.uses(inst)), facts.written);
                 facts.written = facts.written.with_unwritten(held(f.defs(inst)), Held::default());

@@ -109,7 +109,7 @@ impl Registers {
             let whole = file.subreg(SubReg(index as u8))?.within.iter().next()?;
             file.bank_of(*file.register(whole).parts.first()?)
         };
-        let pair = (0..file.registers.len() as u8).map(PReg).find(|&reg| !file.register(reg).parts.is_empty());
+        let pair = file.pairs().iter().next();
         Registers {
             file,
             classes: file.classes.iter().map(class).collect(),
@@ -161,6 +161,7 @@ impl Registers {
     }
 
     /// `regs` with every register that overlaps one of them.
+    #[inline]
     pub fn overlapping(&self, regs: RegSet) -> RegSet {
         let Some(pairs) = self.pairs else { return regs };
         let units = regs.iter().fold(regs, |units, reg| units | self.file.units(reg));

@@ -80,15 +80,20 @@ impl Common<'_> {
     }
 }
 
+/// The parts of a call, if it gets a stack map.
+#[inline]
+pub(crate) fn mapped_call<'f>(f: &'f MachineFunction, record: &CallRecord) -> Option<CallParts<'f>> {
+    let (site, _) = f.callee(record.inst)?;
+    (record.pad.is_some() || site.safepoint != Safepoint::Leaf).then(|| f.call_parts(record.inst))?
+}
+
 impl MapBuilder {
     /// The maps of the allocated function `f`, which was emitted as `code`.
     pub fn build(&mut self, f: &MachineFunction, code: &Code, target: &dyn Target) -> Result<StackMaps> {
         if code.calls.is_empty() {
             return Ok(StackMaps::default());
         }
-        let calls = code.calls.iter().filter_map(|record| Some((record, f.call_parts(record.inst)?)));
-        let calls =
-            calls.filter(|(record, call)| record.pad.is_some() || f.sites[call.site].safepoint != Safepoint::Leaf);
+        let calls = code.calls.iter().filter_map(|record| Some((record, mapped_call(f, record)?)));
         let (file, word) = (target.registers(), f.word.bytes(f.word));
         let mut common =
             Common { f, code, file, word, numbers: [0; 64], registers: 0, usual_id: 0, version: VERSION, shape: 0 };

@@ -36,6 +36,7 @@ mod read;
 mod validate;
 
 pub use build::MapBuilder;
+pub(crate) use build::mapped_call;
 pub use llvm::{LlvmSection, SectionBytes, SectionReloc};
 pub use read::{DeoptValues, Derived, FrameLayout, Roots, StackMap, Table};
 use tiedown_mir::{Result, Symbol, Type};

@@ -1,6 +1,9 @@
 //! Makes the operands that a rule gives into what the instruction's row asks for.
 
-use tiedown_mir::{Flags, Inst, Opcode, Operand, PReg, RegClass, RegOperand, Role, Spec, SubReg, VReg};
+use tiedown_mir::entities::PrimaryMap;
+use tiedown_mir::{
+    Draft, Flags, Inst, Opcode, Operand, PReg, RegClass, RegOperand, Role, Spec, SubReg, VReg, VRegData,
+};
 
 use super::{Selector, State};
 
@@ -26,9 +29,67 @@ pub(super) struct Misfit {
     need: Need,
 }
 
+/// The fitting of one instruction's operands.
+struct Fitter<'a> {
+    state: &'a mut State,
+    vregs: &'a mut PrimaryMap<VReg, VRegData>,
+    inst: Inst,
+}
+
+impl Fitter<'_> {
+    /// Fits `operands` to `specs`, and counts the defs.
+    #[inline(always)]
+    fn fit_all(&mut self, specs: &[Spec], operands: &mut [Operand]) -> u32 {
+        let (mut operands, mut defs) = (operands.iter_mut().enumerate(), 0);
+        for spec in specs {
+            let Some((at, operand)) = operands.next() else { unreachable!("a rule gives every operand of its row") };
+            match (*spec, &*operand) {
+                (Spec::Reg(class, role, fixed), _) => {
+                    defs += u32::from(role.contains(Role::DEF));
+                    self.fit(at, operand, Need { class, role, fixed });
+                }
+                (Spec::Address(class) | Spec::RegOrAddress(_, class), Operand::Address { .. }) => {
+                    if let Some((at, base)) = operands.next().filter(|(_, base)| !base.is_constant()) {
+                        self.fit(at, base, Need::plain(class, Role::empty()));
+                    }
+                    if let Some((at, index)) = operands.next() {
+                        self.fit(at, index, Need::plain(class, Role::empty()));
+                    }
+                }
+                (Spec::RegOrAddress(class, _), _) => self.fit(at, operand, Need::plain(class, Role::SLOT_OK)),
+                _ => {}
+            }
+        }
+        debug_assert!(operands.len() == 0, "a rule gives only the operands of its row");
+        defs
+    }
+
+    #[inline(always)]
+    fn fit(&mut self, at: usize, operand: &mut Operand, need: Need) {
+        let State { uses, supers, misfits, .. } = self.state;
+        let serves = |own: RegClass| own == need.class || supers[usize::from(own.0)] >> need.class.0 & 1 != 0;
+        if let Operand::Reg(reg) = operand {
+            (reg.role, reg.fixed) = (need.role, need.fixed);
+            let (count, data) = (self.vregs.len(), &mut self.vregs[reg.vreg]);
+            if reg.sub.is_whole() && data.class.is_some_and(serves) {
+                match need.role.contains(Role::DEF) {
+                    true => data.def = self.inst,
+                    false => uses.adjust_one(count, reg.vreg, 1),
+                }
+                return;
+            }
+        }
+        match operand {
+            Operand::None => {}
+            Operand::Phys(_, role) => *role = need.role - Role::SLOT_OK,
+            _ => misfits.push(Misfit { at: at as u8, need }),
+        }
+    }
+}
+
 impl Selector<'_> {
     /// [`emit_with`](Self::emit_with) and no flags.
-    #[inline]
+    #[inline(always)]
     pub fn emit(&mut self, opcode: Opcode, operands: &[Operand]) -> Inst {
         self.emit_with(opcode, operands, Flags::NONE)
     }
@@ -36,74 +97,43 @@ impl Selector<'_> {
     /// Emits a target instruction, making its operands what its row asks for. Roles and fixed registers come from the
     /// row. A constant where a register is needed is put in one, a register that is too wide is read through its low
     /// part, and one of another class is copied.
+    #[inline(always)]
     pub fn emit_with(&mut self, opcode: Opcode, operands: &[Operand], flags: Flags) -> Inst {
-        let State { uses, supers, misfits, .. } = self.state;
-        let specs = opcode.desc(self.table).operands;
-        let inst = self.f.new_inst_with(opcode, operands, flags, self.pos, |vregs, operands| {
-            // Operands are edited in place, since one that is chosen as a value is moved a byte at a time.
-            let mut fit = |at: usize, operand: &mut Operand, need: Need| {
-                let serves = |own: RegClass| own == need.class || supers[usize::from(own.0)] >> need.class.0 & 1 != 0;
-                match operand {
-                    Operand::Reg(reg) => {
-                        (reg.role, reg.fixed) = (need.role, need.fixed);
-                        if !(reg.sub.is_whole() && vregs[reg.vreg].class.is_some_and(serves)) {
-                            misfits.push(Misfit { at: at as u8, need });
-                        } else if !need.role.contains(Role::DEF) {
-                            uses.adjust_one(vregs.len(), reg.vreg, 1);
-                        }
-                    }
-                    Operand::None => {}
-                    Operand::Phys(_, role) => *role = need.role - Role::SLOT_OK,
-                    _ => misfits.push(Misfit { at: at as u8, need }),
-                }
-            };
-            let mut specs = specs.iter();
-            let (mut need, mut address_parts) = (Need::plain(RegClass(0), Role::empty()), 0);
-            for (at, operand) in operands.iter_mut().enumerate() {
-                if address_parts > 0 {
-                    address_parts -= 1;
-                    if address_parts == 1 && operand.is_constant() {
-                        continue;
-                    }
-                } else {
-                    match (specs.next(), &*operand) {
-                        (Some(&Spec::Reg(class, role, fixed)), _) => need = Need { class, role, fixed },
-                        (Some(&(Spec::Address(class) | Spec::RegOrAddress(_, class))), Operand::Address { .. }) => {
-                            (need, address_parts) = (Need::plain(class, Role::empty()), 2);
-                            continue;
-                        }
-                        (Some(&Spec::RegOrAddress(class, _)), _) => need = Need::plain(class, Role::SLOT_OK),
-                        _ => continue,
-                    }
-                }
-                fit(at, operand, need);
-            }
-            debug_assert!(specs.len() == 0 && address_parts == 0, "operands of {opcode:?}");
+        let draft = self.f.draft(operands);
+        self.emit_draft(opcode, draft, flags)
+    }
+
+    /// The same, for operands that are in the function already.
+    pub fn emit_draft(&mut self, opcode: Opcode, draft: Draft, flags: Flags) -> Inst {
+        let specs = self.table[opcode.row().expect("only a target's instruction has a row")].operands;
+        let inst = self.f.finish_draft(draft, (opcode, flags, self.pos), |vregs, inst, operands| {
+            Fitter { state: self.state, vregs, inst }.fit_all(specs, operands)
         });
         if self.state.misfits.is_empty() {
             self.state.out.push(inst)
         } else {
-            self.emit_converted(inst, operands)
+            self.emit_converted(inst)
         }
         inst
     }
 
-    /// Emits `inst` between the copies that its misfits need. `asked` are the operands that the rule gave.
+    /// Emits `inst` between the copies that its misfits need.
     #[inline(never)]
-    fn emit_converted(&mut self, inst: Inst, asked: &[Operand]) {
-        let mut misfits = std::mem::take(&mut self.state.misfits);
-        for &Misfit { at, need: Need { class, role, fixed } } in &misfits {
-            let (vreg, sub) = self.convert(asked[usize::from(at)], class, role);
+    fn emit_converted(&mut self, inst: Inst) {
+        let (mut misfits, mut results) = (std::mem::take(&mut self.state.misfits), arrayvec::ArrayVec::<_, 8>::new());
+        for Misfit { at, need: Need { class, role, fixed } } in misfits.drain(..) {
+            let asked = self.f.operands(inst)[usize::from(at)];
+            let (vreg, sub) = self.convert(asked, class, role);
             self.f.operands_mut(inst)[usize::from(at)] = Operand::Reg(RegOperand { vreg, sub, role, fixed });
-            match role.contains(Role::DEF) {
-                true => self.f.vregs[vreg].def = inst,
-                false => self.state.uses.adjust_one(self.f.vregs.len(), vreg, 1),
+            if role.contains(Role::DEF) {
+                self.f.vregs[vreg].def = inst;
+                results.push((asked, vreg));
+            } else {
+                self.state.uses.adjust_one(self.f.vregs.len(), vreg, 1);
             }
         }
         self.state.out.push(inst);
-        for Misfit { at, .. } in misfits.drain(..).filter(|misfit| misfit.need.role.contains(Role::DEF)) {
-            self.copy(asked[usize::from(at)], self.f.operands(inst)[usize::from(at)]);
-        }
+        results.into_iter().for_each(|(asked, vreg)| self.copy(asked, vreg.into()));
         self.state.misfits = misfits;
     }
 

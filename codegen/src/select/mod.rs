@@ -219,15 +219,17 @@ impl Selector<'_> {
             self.state.uses.remove(self.f, self.f.uses(inst));
         }
         self.state.generic = generic;
-        self.state.out.reverse();
-        self.f.set_insts(block, &self.state.out);
+        self.f.fill_block(block, self.state.out.iter().rev().copied());
         Ok(())
     }
 
     #[inline(always)]
     fn is_dead(&self, inst: Inst) -> bool {
-        let is_read = |def: &Operand| self.use_count(*def) > 0;
-        !self.f.defs(inst).iter().any(is_read) && !self.f.effects(inst).must_stay()
+        match self.f.defs(inst) {
+            // What has no result is there for its effect.
+            [] => self.f.opcode(inst) == Opcode::NOP,
+            defs => defs.iter().all(|&def| self.use_count(def) == 0) && !self.f.effects(inst).must_stay(),
+        }
     }
 
     #[inline(always)]
@@ -323,16 +325,26 @@ impl Selector<'_> {
     }
 
     /// Emits `to = copy from`, which costs nothing within a bank.
-    #[inline]
     pub fn copy(&mut self, to: Operand, from: Operand) {
         self.push(Opcode::COPY, &[to.plain().with_role(Role::DEF), from.plain()], Flags::NONE);
     }
 
     /// Emits an instruction exactly as given.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, opcode: Opcode, operands: &[Operand], flags: Flags) -> Inst {
-        let inst = self.f.new_inst(opcode, operands, flags, self.pos);
-        self.state.uses.add(self.f, &operands[self.f[inst].num_defs()..]);
+        let (draft, uses) = (self.f.draft(operands), &mut self.state.uses);
+        let inst = self.f.finish_draft(draft, (opcode, flags, self.pos), |vregs, inst, operands| {
+            let mut defs = 0;
+            for operand in operands {
+                defs += u32::from(operand.is_def());
+                match *operand {
+                    Operand::Reg(reg) if operand.is_def() => vregs[reg.vreg].def = inst,
+                    Operand::Reg(reg) => uses.adjust_one(vregs.len(), reg.vreg, 1),
+                    _ => {}
+                }
+            }
+            defs
+        });
         self.state.out.push(inst);
         inst
     }

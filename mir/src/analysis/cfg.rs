@@ -7,11 +7,24 @@ use crate::{Block, MachineFunction, Operand, refill};
 
 const UNREACHED: u32 = u32::MAX;
 
+/// Where one block's neighbours lie in a list.
+#[derive(Clone, Copy, Debug, Default)]
+struct Run {
+    start: u32,
+    len: u32,
+}
+
+impl Run {
+    #[inline]
+    fn range(self) -> Range<usize> {
+        self.start as usize..self.start as usize + self.len as usize
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Node {
-    /// Where its successors and its predecessors lie in their lists.
-    succs: (u32, u32),
-    preds: (u32, u32),
+    succs: Run,
+    preds: Run,
     /// Its places in the two orders. Until the search, the first is the last block that was seen to branch here.
     rpo_index: u32,
     preorder_index: u32,
@@ -22,55 +35,54 @@ struct Node {
 pub struct Cfg {
     nodes: Table<Block, Node>,
     succs: Vec<Block>,
+    /// The block that each of those edges leaves.
+    sources: Vec<Block>,
     preds: Vec<Block>,
     rpo: Vec<Block>,
     /// The search's blocks in the order found, each with its parent's place here.
     pub(super) preorder: Vec<(Block, u32)>,
     has_cycles: bool,
-    /// The blocks that the search is in, each with the end of its edges that are still to follow.
-    stack: Vec<(Block, u32)>,
+    /// The blocks that the search is in, each with its place in the preorder and the edges that are still to follow.
+    stack: Vec<(Block, u32, Run)>,
 }
 
 impl Cfg {
     /// Reads the edges of `f`, every block of which has its terminator.
     pub fn compute(&mut self, f: &MachineFunction) {
-        let Cfg { nodes, succs, preds, .. } = self;
-        nodes.reset(
-            f.blocks.len(),
-            Node { succs: (0, 0), preds: (0, 0), rpo_index: UNREACHED, preorder_index: UNREACHED },
-        );
+        let Cfg { nodes, succs, sources, preds, .. } = self;
+        let (none, unreached) = (Run::default(), UNREACHED);
+        nodes.reset(f.blocks.len(), Node { succs: none, preds: none, rpo_index: unreached, preorder_index: unreached });
         succs.clear();
+        sources.clear();
         for &block in &f.layout {
             let start = succs.len() as u32;
-            for operand in f.uses(f.terminator(block)) {
-                let targets = match operand {
-                    Operand::Block(succ, _) => std::slice::from_ref(succ),
-                    Operand::Table(table) => &f.tables[*table],
-                    _ => continue,
-                };
-                for &succ in targets {
-                    let node = &mut nodes[succ];
-                    if std::mem::replace(&mut node.rpo_index, block.as_u32()) != block.as_u32() {
-                        node.preds.1 += 1;
-                        succs.push(succ);
-                    }
+            let mut add = |succ: Block| {
+                let node = &mut nodes[succ];
+                if std::mem::replace(&mut node.rpo_index, block.as_u32()) != block.as_u32() {
+                    node.preds.len += 1;
+                    succs.push(succ);
+                    sources.push(block);
+                }
+            };
+            for operand in f.operands(f.terminator(block)) {
+                match *operand {
+                    Operand::Block(succ, _) => add(succ),
+                    Operand::Table(table) => f.tables[table].iter().copied().for_each(&mut add),
+                    _ => {}
                 }
             }
-            nodes[block].succs = (start, succs.len() as u32);
+            nodes[block].succs = Run { start, len: succs.len() as u32 - start };
         }
         let mut end = 0;
-        for block in f.blocks.keys() {
-            let node = &mut nodes[block];
-            (node.preds, node.rpo_index, end) = ((end, end), UNREACHED, end + node.preds.1);
+        for node in nodes.values_mut() {
+            end += node.preds.len;
+            (node.preds.start, node.rpo_index) = (end, UNREACHED);
         }
-        refill(preds, succs.len(), Block::NONE);
-        for &block in &f.layout {
-            let (start, end) = nodes[block].succs;
-            for &succ in &succs[start as usize..end as usize] {
-                let (_, end) = &mut nodes[succ].preds;
-                preds[*end as usize] = block;
-                *end += 1;
-            }
+        preds.resize(succs.len(), Block::NONE);
+        for (&succ, &source) in succs.iter().zip(&*sources).rev() {
+            let start = &mut nodes[succ].preds.start;
+            *start -= 1;
+            preds[*start as usize] = source;
         }
         self.search(f.entry());
     }
@@ -81,25 +93,24 @@ impl Cfg {
         rpo.clear();
         refill(preorder, 1, (entry, 0));
         (nodes[entry].preorder_index, *has_cycles) = (0, false);
-        let (mut block, mut edge) = (entry, nodes[entry].succs.1);
+        let (mut block, mut place, mut edges) = (entry, 0, nodes[entry].succs);
         loop {
-            let Node { succs: (first, _), preorder_index: place, .. } = nodes[block];
-            if edge == first {
+            if edges.len == 0 {
                 // Any place marks it as finished.
                 nodes[block].rpo_index = 0;
                 rpo.push(block);
                 let Some(parent) = stack.pop() else { break };
-                (block, edge) = parent;
+                (block, place, edges) = parent;
                 continue;
             }
-            edge -= 1;
-            let succ = succs[edge as usize];
+            edges.len -= 1;
+            let succ = succs[edges.range().end];
             let node = &mut nodes[succ];
             if node.preorder_index == UNREACHED {
                 node.preorder_index = preorder.len() as u32;
                 preorder.push((succ, place));
-                stack.push((block, edge));
-                (block, edge) = (succ, node.succs.1);
+                stack.push((block, place, edges));
+                (block, place, edges) = (succ, node.preorder_index, node.succs);
             } else {
                 *has_cycles |= node.rpo_index == UNREACHED;
             }
@@ -134,18 +145,21 @@ impl Cfg {
         &self.succs[self.edges_from(block)]
     }
 
+    /// Where each edge leads, by its number.
+    pub(super) fn destinations(&self) -> &[Block] {
+        &self.succs
+    }
+
     /// The dense numbers of the edges to [`succs`](Self::succs), for tables keyed by edge.
     #[inline]
     pub fn edges_from(&self, block: Block) -> Range<usize> {
-        let (start, end) = self.nodes[block].succs;
-        start as usize..end as usize
+        self.nodes[block].succs.range()
     }
 
     /// A block's distinct predecessors in layout order, unreachable ones included.
     #[inline]
     pub fn preds(&self, block: Block) -> &[Block] {
-        let (start, end) = self.nodes[block].preds;
-        &self.preds[start as usize..end as usize]
+        &self.preds[self.nodes[block].preds.range()]
     }
 
     /// The reachable blocks in reverse postorder.

@@ -175,7 +175,14 @@ impl Loops {
     /// The blocks of the loop and of its inner loops, as they lie in [`order`](Self::order).
     #[inline]
     pub fn blocks(&self, this: Loop) -> &[Block] {
-        &self.order[self.loops[this].start as usize..][..self.loops[this].len as usize]
+        &self.order[self.places(this)]
+    }
+
+    /// The [places](Self::place) of those blocks.
+    #[inline]
+    pub(super) fn places(&self, this: Loop) -> std::ops::Range<usize> {
+        let LoopData { start, len, .. } = self.loops[this];
+        start as usize..start as usize + len as usize
     }
 
     /// Whether the block is in the loop or in one inside it.

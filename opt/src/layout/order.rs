@@ -200,6 +200,7 @@ fn may_fall_through(f: &MachineFunction, block: Block) -> bool {
 }
 
 /// The edges from `block` to later warm blocks, with their frequencies.
+#[inline(always)]
 fn forward_edges(flow: Estimates<'_>, block: Block) -> impl DoubleEndedIterator<Item = (Block, f32)> {
     let (frequency, place) = (flow.frequencies.block(block), flow.loops.place(block));
     let edges = flow.cfg.succs(block).iter().zip(flow.frequencies.probabilities(flow.cfg, block));

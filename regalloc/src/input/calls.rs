@@ -4,7 +4,7 @@
 //! becomes an operand that is only shown, and the ties are written again once it is known where the roots are.
 
 use cranelift_entity::{SparseMap, SparseMapValue};
-use tiedown_codegen as codegen;
+use tiedown_codegen::CallKind;
 use tiedown_mir::{
     self as mir, Bank, Error, Inst, MachineFunction, Opcode, RegOperand, RegSet, Result, Safepoint, Section,
 };
@@ -28,22 +28,39 @@ impl SparseMapValue<Value> for Root {
     }
 }
 
+/// What a kind of call destroys.
+#[derive(Clone, Copy, Default)]
+struct Damage {
+    clobbers: RegSet,
+    /// With the pairs that overlap those.
+    destroyed: RegSet,
+    is_severe: bool,
+}
+
 #[derive(Default)]
 pub struct Buffers {
+    /// The kind of the function's last call.
+    latest: Option<(CallKind, Damage)>,
     kept: Vec<mir::Operand>,
     /// The pointers that the call lists, each with its base if it is derived.
     listed: Vec<(mir::Operand, Option<mir::Operand>)>,
     roots: SparseMap<Value, Root>,
 }
 
+impl Buffers {
+    pub fn reset(&mut self) {
+        self.latest = None;
+    }
+}
+
 impl Reader<'_> {
     /// Makes a node of a call or a return.
     pub(super) fn call(&mut self, f: &mut MachineFunction, inst: Inst) -> Result<()> {
-        let clobbers = codegen::clobbers(f, self.target, inst);
-        let mut is_statepoint = false;
+        let (mut damage, mut is_statepoint) = (Damage::default(), false);
         self.state.calls.listed.clear();
         if let Some(call) = f.call_parts(inst) {
             let site = &f.sites[call.site];
+            damage = self.damage(f, CallKind::of(f.opcode(inst), site));
             is_statepoint = site.safepoint == Safepoint::Statepoint;
             self.program.returns_twice |= site.returns_twice;
             if site.returns_twice && !call.gc.is_empty() {
@@ -55,19 +72,29 @@ impl Reader<'_> {
             }
         }
         let leaves = matches!(f.opcode(inst), Opcode::RET | Opcode::TAIL_CALL);
-        let is_open = self.open(f, inst, if leaves { RegSet(u64::MAX) } else { clobbers });
-        let (mut asked, partner) = self.read_operands(f, inst)?;
-        self.constrain(f, inst, &mut asked, partner)?;
-        // Deopt values that are read before the call may be in registers that it destroys.
-        self.outlast_defs(&asked, |operand| !is_open && operand.constraint != Constraint::Any);
+        let is_open = self.open(f, inst, if leaves { RegSet(u64::MAX) } else { damage.clobbers });
+        let asked = self.read_operands(f, inst)?;
+        if !is_open {
+            // Deopt values that are read before the call may be in registers that it destroys.
+            self.outlast_defs(asked, |operand| operand.constraint != Constraint::Any);
+        }
         let bases = self.read_roots(f, inst)?;
-        let is_call =
-            (clobbers & self.available & self.registers.members(Bank(0))).len() > MOST_CLOBBERED_BY_A_CHEAP_CALL;
-        let demands = self.push_demanding_node(inst, &asked, clobbers);
-        (demands.is_call, demands.is_open, demands.is_statepoint) = (is_call, is_open, is_statepoint);
+        let demands = self.push_demanding_node(inst, asked, damage.destroyed);
+        (demands.is_call, demands.is_open, demands.is_statepoint) = (damage.is_severe, is_open, is_statepoint);
         demands.bases = bases;
         self.state.constants.forget();
         Ok(())
+    }
+
+    #[inline]
+    fn damage(&mut self, f: &MachineFunction, kind: CallKind) -> Damage {
+        if let Some((_, damage)) = self.state.calls.latest.filter(|latest| latest.0 == kind) {
+            return damage;
+        }
+        let clobbers = kind.clobbers(f, self.target);
+        let lost = (clobbers & self.available & self.registers.members(Bank(0))).len();
+        let (destroyed, is_severe) = (self.registers.overlapping(clobbers), lost > MOST_CLOBBERED_BY_A_CHEAP_CALL);
+        self.state.calls.latest.insert((kind, Damage { clobbers, destroyed, is_severe })).1
     }
 
     /// Whether the registers of the fixed uses are all among `dead`, and there is no other early use. A callee in a

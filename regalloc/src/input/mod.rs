@@ -123,6 +123,7 @@ impl Reader<'_> {
         self.program.is_irreducible = shape.loops.is_some_and(Loops::is_irreducible);
         self.state.names.reset(f.vregs.len(), Name::UNKNOWN);
         self.state.phis.clear();
+        self.state.calls.reset();
         self.state.blocks.reset(f.blocks.len(), Block::new(0));
         order.iter().enumerate().for_each(|(index, &block)| self.state.blocks[block] = Block::new(index));
         for &block in order {

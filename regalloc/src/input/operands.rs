@@ -3,19 +3,33 @@
 use tiedown_mir::{self as mir, Error, Inst, MachineFunction, Opcode, PReg, RegOperand, RegSet, Result, SubReg};
 
 use super::aliases::Source;
-use super::{Constraint, Demands, Name, NodeData, Operand, OperandData, Origin, Reader, Role, Value};
+use super::{Constraint, Demands, Name, NodeData, Operand, OperandData, Origin, Reader, Role};
 use crate::ids::Span;
 
 /// What the operands of a node that is being read have asked for.
+#[derive(Clone, Copy)]
 pub(super) struct Asked {
     first: Operand,
     defs: usize,
     /// The roles of all of them together.
     roles: mir::Role,
-    /// Some operand is fixed, or its name is not plain.
-    is_unusual: bool,
     fixed_defs: RegSet,
     fixed_uses: RegSet,
+}
+
+/// The tied operands of a node, by their places. Only a call has more operands than this holds, and it has no ties.
+#[derive(Clone, Copy, Default)]
+struct Places(u64);
+
+impl Places {
+    #[inline]
+    fn within(self, places: std::ops::Range<usize>) -> impl Iterator<Item = usize> {
+        let rests = std::iter::successors(Some(self.0), |&bits| Some(bits & bits.wrapping_sub(1)));
+        rests
+            .map(|bits| bits.trailing_zeros() as usize)
+            .take_while(move |&at| at < places.end.min(64))
+            .filter(move |&at| at >= places.start)
+    }
 }
 
 /// What an early def or a late use adds to its role.
@@ -33,15 +47,12 @@ fn timing(reg: RegOperand, constraint: Constraint) -> Role {
 impl Reader<'_> {
     /// Makes a node of any instruction but a call.
     pub(super) fn instruction(&mut self, f: &mut MachineFunction, inst: Inst) -> Result<()> {
-        let (mut asked, partner) = self.read_operands(f, inst)?;
+        let asked = self.read_operands(f, inst)?;
         let clobbers = f.opcode(inst).row().map_or(RegSet::EMPTY, |row| self.table[row].clobbers);
         let is_timed = asked.roles.intersects(mir::Role::EARLY | mir::Role::LATE);
-        if asked.is_unusual | is_timed | asked.roles.contains(mir::Role::TIED) | partner.is_some() {
-            self.constrain(f, inst, &mut asked, partner)?;
-        }
         if is_timed | (asked.defs > 1) | !(clobbers | asked.fixed_defs | asked.fixed_uses).is_empty() {
-            self.outlast_defs(&asked, |_| true);
-            self.push_demanding_node(inst, &asked, clobbers);
+            self.outlast_defs(asked, |_| true);
+            self.push_demanding_node(inst, asked, self.registers.overlapping(clobbers));
         } else {
             self.push_node(inst, asked.first, asked.defs);
         }
@@ -54,11 +65,12 @@ impl Reader<'_> {
         self.program.nodes.push(NodeData { inst, defs, uses, demands: None.into() })
     }
 
-    pub(super) fn push_demanding_node(&mut self, inst: Inst, asked: &Asked, clobbers: RegSet) -> &mut Demands {
+    #[inline]
+    pub(super) fn push_demanding_node(&mut self, inst: Inst, asked: Asked, clobbers: RegSet) -> &mut Demands {
         let node = self.push_node(inst, asked.first, asked.defs);
         let demands = self.program.demands.push(Demands {
             node,
-            destroyed: self.registers.overlapping(clobbers) | asked.fixed_defs,
+            destroyed: clobbers | asked.fixed_defs,
             fixed_defs: asked.fixed_defs,
             fixed_uses: asked.fixed_uses,
             is_call: false,
@@ -72,7 +84,7 @@ impl Reader<'_> {
 
     /// Keeps the defs out of the registers of the uses that are neither fixed nor tied to them.
     #[inline]
-    pub(super) fn outlast_defs(&mut self, asked: &Asked, among: impl Fn(OperandData) -> bool) {
+    pub(super) fn outlast_defs(&mut self, asked: Asked, among: impl Fn(OperandData) -> bool) {
         let all = Span::new(asked.first, self.program.operands.next_key());
         let operands = &mut self.program.operands[all];
         for at in asked.defs..operands.len() {
@@ -89,89 +101,55 @@ impl Reader<'_> {
         }
     }
 
-    /// Adds an operand for each virtual register of `inst`, with no constraint but whether a slot will do. Also gives the
-    /// pair that its def completes, if it does.
+    /// Adds an operand for each virtual register of `inst`, with all that it and their classes ask for.
     #[inline(always)]
-    pub(super) fn read_operands(&mut self, f: &mut MachineFunction, inst: Inst) -> Result<(Asked, Option<mir::VReg>)> {
+    pub(super) fn read_operands(&mut self, f: &mut MachineFunction, inst: Inst) -> Result<Asked> {
         let partner = if self.registers.pairs.is_some() { self.name_halves(f, inst)? } else { None };
-        let (f, first) = (&*f, self.program.operands.next_key());
-        let (mut defs, mut roles, mut is_unusual) = (0, mir::Role::empty(), false);
+        let (f, first, none) = (&*f, self.program.operands.next_key(), RegSet::EMPTY);
+        let mut asked = Asked { first, defs: 0, roles: mir::Role::empty(), fixed_defs: none, fixed_uses: none };
+        let (mut tied, mut is_narrow) = (Places::default(), false);
         for operand in f.operands(inst) {
             let mir::Operand::Reg(reg) = operand else { continue };
             let (Name { value, bank, is_plain }, role, constraint) = if reg.role.contains(mir::Role::DEF) {
-                defs += 1;
+                asked.defs += 1;
                 let role = if f.opcode(inst) == Opcode::COPY { Role::DEF | Role::COPIED } else { Role::DEF };
                 (self.define(f, reg.vreg, Origin::Def), role, Constraint::Reg)
             } else {
                 let constraint = if reg.role.contains(mir::Role::SLOT_OK) { Constraint::Any } else { Constraint::Reg };
                 (self.state.names[reg.vreg], Role::empty(), constraint)
             };
-            (roles, is_unusual) = (roles | reg.role, is_unusual | !is_plain | reg.fixed.is_some());
-            self.program.operands.push(OperandData { value, bank, role, constraint });
-        }
-        Ok((Asked { first, defs, roles, is_unusual, fixed_defs: RegSet::EMPTY, fixed_uses: RegSet::EMPTY }, partner))
-    }
-
-    /// Adds to those operands all else that `inst` and their classes ask for.
-    #[inline(never)]
-    pub(super) fn constrain(
-        &mut self,
-        f: &MachineFunction,
-        inst: Inst,
-        asked: &mut Asked,
-        partner: Option<mir::VReg>,
-    ) -> Result<()> {
-        let (first, mut is_narrow) = (asked.first, false);
-        if asked.is_unusual || asked.roles.intersects(mir::Role::EARLY | mir::Role::LATE) {
-            let mut at = first;
-            for operand in f.operands(inst) {
-                let mir::Operand::Reg(reg) = operand else { continue };
-                if !self.state.names[reg.vreg].is_plain || self.program.operands[at].value == Value::UNKNOWN {
-                    is_narrow |= self.registers.is_narrow(f, reg.vreg);
-                    if !reg.role.contains(mir::Role::DEF) {
-                        self.program.operands[at] = self.resolve(f, *reg, self.program.operands[at]);
-                    }
-                }
-                if reg.role.intersects(mir::Role::EARLY | mir::Role::LATE) {
-                    let operand = &mut self.program.operands[at];
-                    operand.role |= timing(*reg, operand.constraint);
-                }
-                if let Some(fixed) = reg.fixed {
-                    self.fix(f, inst, at, fixed, asked)?;
-                }
-                at = Operand::from_u32(at.as_u32() + 1);
+            let at = self.program.operands.push(OperandData { value, bank, role, constraint });
+            if !is_plain {
+                is_narrow |= self.resolve(f, reg, at);
+            }
+            if reg.role.intersects(mir::Role::EARLY | mir::Role::LATE | mir::Role::TIED) {
+                let operand = &mut self.program.operands[at];
+                (operand.role, asked.roles) = (operand.role | timing(*reg, operand.constraint), asked.roles | reg.role);
+                tied.0 |= u64::from(reg.role.contains(mir::Role::TIED)).unbounded_shl(at.as_u32() - first.as_u32());
+            }
+            if let Some(fixed) = reg.fixed {
+                self.fix(f, inst, at, fixed, &mut asked)?;
             }
         }
         if is_narrow {
-            self.confine(f, inst, asked)?;
+            asked = self.confine(f, inst, asked)?;
         }
-        if asked.roles.contains(mir::Role::TIED) {
-            self.tie(f, inst, asked)?;
+        if tied.0 != 0 || partner.is_some() {
+            asked = self.tie(f, inst, asked, tied, partner)?;
         }
-        if let Some(partner) = partner {
-            let (value, bank) = (self.value_of(partner), self.program.operands[first].bank);
-            let input = self.program.operands.push(OperandData {
-                value,
-                bank,
-                role: Role::empty(),
-                constraint: Constraint::Reg,
-            });
-            self.program.operands[first].constraint = Constraint::Reuse((input.as_u32() - first.as_u32()) as u8);
-        }
-        if asked.roles.contains(mir::Role::TIED) || partner.is_some() {
-            self.outlast_defs(asked, |_| true);
-        }
-        Ok(())
+        Ok(asked)
     }
 
-    /// A use with the value that it reads, which may be a constant, or half of a pair.
-    fn resolve(&mut self, f: &MachineFunction, reg: RegOperand, operand: OperandData) -> OperandData {
-        let class = self.registers.class(f, reg.vreg);
-        match self.state.aliases.of(reg.vreg) {
+    /// Gives a use the value that it reads, which may be a constant, or half of a pair. Tells whether the operand's class
+    /// is narrow.
+    #[inline(never)]
+    fn resolve(&mut self, f: &MachineFunction, reg: &RegOperand, at: Operand) -> bool {
+        let (class, operand) = (self.registers.class(f, reg.vreg), self.program.operands[at]);
+        let operand = match self.state.aliases.of(reg.vreg) {
+            _ if operand.is(Role::DEF) => operand,
             Source::Reg(source, sub) => {
                 let value = self.widened(source, class.bytes);
                 let bank = self.program.values[value].bank;
-                self.usage.bytes[bank] = self.usage.bytes[bank].max(class.bytes);
                 if sub.is_whole() && class.narrow.is_none() {
                     self.state.names[reg.vreg] = Name { value, bank, is_plain: true };
                 }
@@ -180,10 +158,12 @@ impl Reader<'_> {
             Source::Constant(maker) => {
                 let constant = self.constant_of(f, maker, reg.vreg);
                 let (value, gained) = self.use_constant(f, constant, class.bank, reg.fixed.is_some());
-                self.usage.bytes[class.bank] = self.usage.bytes[class.bank].max(class.bytes);
                 OperandData { value, bank: class.bank, role: gained, constraint: Constraint::Reg }
             }
-        }
+        };
+        self.usage.bytes[operand.bank] = self.usage.bytes[operand.bank].max(class.bytes);
+        self.program.operands[at] = operand;
+        class.narrow.is_some()
     }
 
     /// Makes each operand that is half of a pair say so, and copies one that must be in a particular register into a
@@ -251,15 +231,18 @@ impl Reader<'_> {
         self.instruction(f, inst)
     }
 
-    #[inline]
+    #[inline(always)]
     fn fix(&mut self, f: &MachineFunction, inst: Inst, operand: Operand, reg: PReg, asked: &mut Asked) -> Result<()> {
         let operand = &mut self.program.operands[operand];
         if !(self.available & self.registers.members(operand.bank)).contains(reg) {
             return Err(self.unavailable(f, inst, reg));
         }
         operand.constraint = Constraint::Fixed(reg);
-        let fixed = if operand.is(Role::DEF) { &mut asked.fixed_defs } else { &mut asked.fixed_uses };
-        (*fixed, self.usage.fixed) = (fixed.with(reg), self.usage.fixed.with(reg));
+        match operand.is(Role::DEF) {
+            true => asked.fixed_defs = asked.fixed_defs.with(reg),
+            false => asked.fixed_uses = asked.fixed_uses.with(reg),
+        }
+        self.usage.fixed = self.usage.fixed.with(reg);
         Ok(())
     }
 
@@ -274,7 +257,7 @@ impl Reader<'_> {
         &self,
         f: &'f MachineFunction,
         inst: Inst,
-        asked: &Asked,
+        asked: Asked,
     ) -> impl Iterator<Item = (Operand, RegOperand)> + use<'f> {
         let reg = |operand: &mir::Operand| if let mir::Operand::Reg(reg) = *operand { Some(reg) } else { None };
         (asked.first.as_u32()..).map(Operand::from_u32).zip(f.operands(inst).iter().filter_map(reg))
@@ -282,7 +265,7 @@ impl Reader<'_> {
 
     /// Keeps operands within their narrow classes by picking a member for each. Such classes are rare.
     #[cold]
-    fn confine(&mut self, f: &MachineFunction, inst: Inst, asked: &mut Asked) -> Result<()> {
+    fn confine(&mut self, f: &MachineFunction, inst: Inst, mut asked: Asked) -> Result<Asked> {
         // The runtime reads a deopt value from any register.
         let is_deopt = |reg: RegOperand| f.opcode(inst).is_call() && reg.role.contains(mir::Role::SLOT_OK);
         let loose = self.numbered(f, inst, asked).filter(|&(_, reg)| reg.fixed.is_none() && !is_deopt(reg));
@@ -297,36 +280,46 @@ impl Reader<'_> {
             let Some(reg) = (if is_pair { free.iter().last() } else { free.iter().next() }) else {
                 return Err(Error::unsupported("its operands need more registers than their classes have").at(f, inst));
             };
-            self.fix(f, inst, operand, reg, asked)?;
+            self.fix(f, inst, operand, reg, &mut asked)?;
         }
-        Ok(())
+        Ok(asked)
     }
 
-    /// Puts each tied def where its use is: by reuse, or in the same register if either is fixed.
-    #[inline]
-    fn tie(&mut self, f: &MachineFunction, inst: Inst, asked: &mut Asked) -> Result<()> {
-        let (mut next_def, mut next_use) = (0, asked.defs);
-        while next_def < asked.defs {
-            let tied_from =
-                |skipped| self.numbered(f, inst, asked).skip(skipped).find(|it| it.1.role.contains(mir::Role::TIED));
-            let place = |operand: Operand| (operand.as_u32() - asked.first.as_u32()) as usize;
-            let (Some((def, def_reg)), Some((input, input_reg))) = (tied_from(next_def), tied_from(next_use)) else {
-                break;
-            };
-            (next_def, next_use) = (place(def) + 1, place(input) + 1);
-            let fixed = [def, input].map(|operand| self.program.operands[operand].fixed());
-            let freedom = |reg: RegOperand| match reg.fixed {
-                Some(_) => 0,
-                None => self.registers.narrow(f, reg.vreg).map_or(usize::MAX, RegSet::len),
+    /// Puts each tied def where its use is: by reuse, or in the same register if either is fixed. A def that completes a
+    /// pair reuses its `partner`.
+    #[inline(never)]
+    fn tie(
+        &mut self,
+        f: &MachineFunction,
+        inst: Inst,
+        mut asked: Asked,
+        tied: Places,
+        partner: Option<mir::VReg>,
+    ) -> Result<Asked> {
+        let all = Span::new(asked.first, self.program.operands.next_key());
+        for places in tied.within(0..asked.defs).zip(tied.within(asked.defs..all.len())) {
+            let (def, input) = (all.at(places.0), all.at(places.1));
+            let fixed = [self.program.operands[def].fixed(), self.program.operands[input].fixed()];
+            let freedom = |place: usize| match self.numbered(f, inst, asked).nth(place) {
+                Some((_, reg)) if reg.fixed.is_none() => {
+                    self.registers.narrow(f, reg.vreg).map_or(usize::MAX, RegSet::len)
+                }
+                _ => 0,
             };
             if fixed == [None; 2] {
-                self.program.operands[def].constraint = Constraint::Reuse(place(input) as u8);
+                self.program.operands[def].constraint = Constraint::Reuse(places.1 as u8);
                 self.program.operands[input].constraint = Constraint::Reg;
-            } else if let Some(reg) = fixed[usize::from(freedom(input_reg) < freedom(def_reg))] {
-                self.fix(f, inst, def, reg, asked)?;
-                self.fix(f, inst, input, reg, asked)?;
+            } else if let Some(reg) = fixed[usize::from(freedom(places.1) < freedom(places.0))] {
+                self.fix(f, inst, def, reg, &mut asked)?;
+                self.fix(f, inst, input, reg, &mut asked)?;
             }
         }
-        Ok(())
+        if let Some(partner) = partner {
+            let (value, bank) = (self.value_of(partner), self.program.operands[asked.first].bank);
+            self.program.operands.push(OperandData { value, bank, role: Role::empty(), constraint: Constraint::Reg });
+            self.program.operands[asked.first].constraint = Constraint::Reuse(all.len() as u8);
+        }
+        self.outlast_defs(asked, |_| true);
+        Ok(asked)
     }
 }

@@ -115,7 +115,9 @@ impl<'a> Rewriter<'a> {
     #[inline]
     pub fn begin_block(&mut self, block: Block) {
         self.state.out.clear();
-        self.state.out.extend(self.state.deferred[self.state.prefixes[block]].iter().copied());
+        if !self.state.prefixes[block].is_empty() {
+            self.state.out.extend_from_slice(&self.state.deferred[self.state.prefixes[block]]);
+        }
         self.state.layout.push(self.program.blocks[block].original);
     }
 
@@ -180,15 +182,20 @@ impl<'a> Rewriter<'a> {
         operand
     }
 
+    /// Adds a copy whose operands `write` gives it.
     #[inline(always)]
-    fn push(&mut self, opcode: Opcode, operands: &[Operand]) {
-        let inst = self.f.new_inst_with(opcode, operands, Flags::NONE, self.pos, |_, _| {});
+    fn push_copy_with(&mut self, write: impl FnOnce(&SpillArea, &mut [Operand])) {
+        let draft = self.f.draft(&[Operand::None; 2]);
+        let inst = self.f.finish_draft(draft, (Opcode::COPY, Flags::NONE, self.pos), |_, _, operands| {
+            write(self.area, operands);
+            1
+        });
         self.state.out.push(inst);
     }
 
     fn push_copy(&mut self, to: Operand, from: Operand) {
         if !is_idle(to, from) {
-            self.push(Opcode::COPY, &[to.with_role(Role::DEF), from]);
+            self.push_copy_with(|_, operands| operands.copy_from_slice(&[to.with_role(Role::DEF), from]));
         }
     }
 

@@ -1,7 +1,7 @@
 //! Copies, one at a time and in parallel.
 
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Bank, Opcode, Operand, PReg, RegSet, Role};
+use tiedown_mir::{Bank, Operand, PReg, RegSet, Role};
 
 use super::{Rewriter, name};
 use crate::input::Value;
@@ -58,26 +58,27 @@ fn registers_in(place: Place) -> RegSet {
     place.as_reg().map_or(RegSet::EMPTY, only)
 }
 
-impl Rewriter<'_> {
+impl<'a> Rewriter<'a> {
     /// Makes a move that needs no other register.
     pub fn copy(&mut self, Move { to, from, .. }: Move) {
         if from == Source::Place(to) {
             return;
         }
-        let mut operands = [Operand::None; 2];
-        name(self.area, to, Role::DEF, &mut operands[0]);
-        match from {
-            Source::Place(from) => name(self.area, from, Role::empty(), &mut operands[1]),
-            Source::Constant(value) => operands[1] = *self.constant(value),
-        }
-        if !matches!(operands[1], Operand::Undef(_)) {
-            self.push(Opcode::COPY, &operands);
+        let constant = if let Source::Constant(value) = from { self.constant(value) } else { &Operand::None };
+        if !matches!(constant, Operand::Undef(_)) {
+            self.push_copy_with(|area, operands| {
+                name(area, to, Role::DEF, &mut operands[0]);
+                match from {
+                    Source::Place(from) => name(area, from, Role::empty(), &mut operands[1]),
+                    Source::Constant(_) => operands[1] = *constant,
+                }
+            });
         }
         self.trace.iter_mut().for_each(|trace| trace.copy(to, from));
     }
 
     #[inline]
-    fn constant(&self, value: Value) -> &Operand {
+    fn constant(&self, value: Value) -> &'a Operand {
         &self.program.constants[self.program.constant(value).expect("only a constant is rematerialised")]
     }
 

@@ -10,8 +10,26 @@ use crate::table::{Op, Width, Width::*};
 impl Emit<'_> {
     #[inline]
     pub(super) fn copy(&mut self, operands: &[Operand; 2]) -> Result<()> {
+        // These three are a third of all instructions.
+        let is_word = |reg: PReg, bytes: u8| !XMM.contains(reg) && bytes == 8;
+        match *operands {
+            [Operand::Phys(to, _), Operand::Phys(from, _)] if to == from => {}
+            [Operand::Phys(to, _), Operand::Phys(from, _)] if is_word(to, 8) && is_word(from, 8) => {
+                self.put_exactly(&const { *Op::MOV.row(W64) }, &[reg(to), reg(from)])
+            }
+            [Operand::Phys(to, _), from @ Operand::Slot(slot, _)] if is_word(to, slot.bytes) => {
+                self.put_exactly(&const { *Op::MOV.row(W64) }, &[reg(to), from])
+            }
+            [to @ Operand::Slot(slot, _), Operand::Phys(from, _)] if is_word(from, slot.bytes) => {
+                self.put_exactly(&const { *Op::MOV_MR.row(W64) }, &[to, reg(from)])
+            }
+            _ => return self.copy_other(operands),
+        }
+        Ok(())
+    }
+
+    fn copy_other(&mut self, operands: &[Operand; 2]) -> Result<()> {
         let (op, width) = match operands {
-            [Operand::Phys(to, _), Operand::Phys(from, _)] if to == from => return Ok(()),
             [Operand::Phys(to, _), Operand::Phys(from, _)] => self.register_move(*to, *from),
             [Operand::Phys(into, _), Operand::Slot(slot, _)] => {
                 Self::slot_access(*into, *slot, [Op::MOV, Op::MOVS, Op::MOVUPS, Op::MOVDQU])

@@ -75,7 +75,7 @@ impl Emit<'_> {
     }
 
     /// Notes that `row` was emitted.
-    #[inline]
+    #[inline(always)]
     pub(super) fn track_flags(&mut self, row: &Row, operands: &[Operand]) {
         if !row.tests_result && matches!(self.known, Known::Nothing) {
             return;

@@ -228,6 +228,12 @@ impl Emit<'_> {
             self.note_trap(code, row, operands);
         }
         let row = if self.f.wide_vectors { &self.among_wide_vectors(row) } else { row };
+        self.put_exactly(row, operands);
+    }
+
+    /// Emits a row that cannot trap and has no other encoding. For a constant row most of the encoder folds away.
+    #[inline(always)]
+    fn put_exactly(&mut self, row: &Row, operands: &[Operand]) {
         if let Some(field) = encode(row, operands, &self.code.frame, &mut self.code.bytes) {
             self.refer(field, operands[usize::from(row.rm)], operands[usize::from(row.rm) + 1]);
         }

@@ -9,15 +9,24 @@ use crate::registers::{RAX, RDX};
 use crate::table::{Cond, Op, Row, Width, Width::*};
 
 impl Emit<'_> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn instruction(&mut self, inst: Inst, row: &Row, operands: &[Operand]) {
-        let numbered = |number: i64| PReg(number as u8);
         match (row.op, operands) {
             (Op::JCC, [cond, blocks @ ..]) => self.branch(Cond::of(*cond), blocks),
             (Op::SUM_RI, &[d, a, Operand::Imm(number)]) => self.add_number(row.width, d, a, number),
             (Op::SUM, [d, a, b @ ..]) => self.add(row.width, *d, *a, b),
             (Op::TEST_ZERO, _) => self.test_zero(row.width, operands),
             (Op::CMP | Op::CMP_MR | Op::CMP_RI | Op::TEST | Op::TEST_RI | Op::UCOMIS, _) => self.compare(row, operands),
+            (Op::MOV | Op::MOV_MR | Op::MOV_MI | Op::MOVZX_8 | Op::LEA, _) => self.put_row(row, operands),
+            _ => self.rarer_instruction(inst, row, operands),
+        }
+    }
+
+    /// The rest is apart, so that the common ones pay for no frame.
+    #[inline(never)]
+    fn rarer_instruction(&mut self, inst: Inst, row: &Row, operands: &[Operand]) {
+        let numbered = |number: i64| PReg(number as u8);
+        match (row.op, operands) {
             (Op::SET_WIDE, &[d, _]) => {
                 self.put(Op::SET, W8, operands);
                 if self.cleared_for != inst {

@@ -104,7 +104,7 @@ impl Rm {
 
 /// Appends a row that is not a pseudo-instruction. An address whose base is a symbol, a label or a float or vector
 /// constant is relative to `rip`: the answer is then where its displacement waits to be filled.
-#[inline]
+#[inline(always)]
 pub(crate) fn encode(row: &Row, operands: &[Operand], frame: &Frame, out: &mut Vec<u8>) -> Option<u32> {
     let last = operands.len().wrapping_sub(1);
     let number_at = |place: u8, default| match place {

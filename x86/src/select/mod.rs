@@ -247,31 +247,28 @@ impl Lower<'_, '_> {
         self.cx.is_sole(value)
     }
 
-    #[inline]
+    #[inline(always)]
     fn op(&mut self, op: Op, width: Width, operands: &[Operand]) {
         self.cx.emit(op.at(width), operands);
     }
 
     /// Emits an instruction that has `source` between other operands.
-    #[inline]
+    #[inline(always)]
     fn op_with(&mut self, op: Op, width: Width, before: &[Operand], source: Source, after: &[Operand]) {
         self.access(op.at(width), before, source, after, Flags::NONE);
     }
 
     #[inline(always)]
     fn access(&mut self, opcode: Opcode, before: &[Operand], source: Source, after: &[Operand], flags: Flags) -> Inst {
-        let (mut operands, mut len) = ([Operand::None; 8], 0);
-        let mut push = |operand| {
-            operands[len & 7] = operand;
-            len += 1;
-        };
-        before.iter().copied().for_each(&mut push);
+        let draft = self.cx.f.draft(before);
         match source {
-            Source::Value(value) => push(value),
-            Source::Memory(address) => address.operands().into_iter().for_each(&mut push),
+            Source::Value(value) => self.cx.f.extend_draft(&draft, &[value]),
+            Source::Memory(address) => self.cx.f.extend_draft(&draft, &address.operands()),
         }
-        after.iter().copied().for_each(push);
-        self.cx.emit_with(opcode, &operands[..len], flags)
+        if !after.is_empty() {
+            self.cx.f.extend_draft(&draft, after);
+        }
+        self.cx.emit_draft(opcode, draft, flags)
     }
 
     /// Emits an instruction whose first operand is a new integer of its width, and gives that.
