@@ -33,6 +33,7 @@ pub struct Assigner {
 
 impl Assigner {
     /// For the arguments of a call in `conv`.
+    #[inline]
     pub fn arguments(target: &dyn Target, conv: Conv) -> Self {
         let convention = target.convention(conv);
         Self::new(target.abi(), convention.int_args, convention.float_args, 0)
@@ -45,6 +46,7 @@ impl Assigner {
     }
 
     /// For the results of a call in `conv`. Those on the stack lie above its `stack_bytes` of arguments.
+    #[inline]
     pub fn results(target: &dyn Target, conv: Conv, stack_bytes: u32) -> Self {
         let convention = target.convention(conv);
         Self::new(target.abi(), convention.int_results, convention.float_results, stack_bytes)
@@ -60,31 +62,14 @@ impl Assigner {
     }
 
     /// The place of the next value.
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self, ty: Type, passing: Passing) -> Place {
         let (bytes, word) = (ty.bytes(self.abi.word), self.word_bytes);
         let in_floats = (ty.is_float() || ty.is_vector()) && !self.floats.is_empty();
-        match passing {
-            _ if self.following > 0 => {
-                self.following -= 1;
-                return self.take(bytes, 1, 1);
-            }
-            Passing::Value | Passing::Extended(_) => {}
-            Passing::ByVal { size, align } => return self.take(size.max(8), align, self.abi.by_value_align),
-            Passing::ResultAddress if let Some(reg) = self.abi.result_address => return Place::Reg(reg),
-            Passing::Split if self.abi.aligns_halves => self.ints_used = self.ints_used.next_multiple_of(2),
-            Passing::Members { count, align } => {
-                let (used, all) = if in_floats {
-                    (&mut self.floats_used, self.floats.len())
-                } else {
-                    (&mut self.ints_used, self.ints.len())
-                };
-                if *used + usize::from(count) > all {
-                    (*used, self.following) = (all, count.saturating_sub(1));
-                    return self.take(bytes, u32::from(align).max(word).min(self.abi.stack_align), 1);
-                }
-            }
-            Passing::ResultAddress | Passing::Split => {}
+        if (self.following > 0 || !matches!(passing, Passing::Value))
+            && let Some(place) = self.next_marked(bytes, passing, in_floats)
+        {
+            return place;
         }
         if in_floats {
             let Some(&reg) = self.floats.get(self.floats_used) else { return self.on_stack(bytes, bytes) };
@@ -92,9 +77,9 @@ impl Assigner {
             return Place::Reg(reg);
         }
         let (words, first) = if bytes <= word { (1, self.ints_used) } else { (2, self.ints_used.next_multiple_of(2)) };
-        let together = if passing == Passing::Split { 2 } else { 1 };
+        let together = if matches!(passing, Passing::Split) { 2 } else { 1 };
         if first + words * together > self.ints.len() {
-            self.following = u8::from(passing == Passing::Split);
+            self.following = u8::from(together == 2);
             if !self.abi.back_fills {
                 self.ints_used = self.ints.len();
             }
@@ -104,7 +89,38 @@ impl Assigner {
         if words == 1 { Place::Reg(self.ints[first]) } else { Place::Pair(self.ints[first], self.ints[first + 1]) }
     }
 
+    /// The place of the next value, if its mark or that of an earlier one settles it.
+    #[inline(never)]
+    fn next_marked(&mut self, bytes: u32, passing: Passing, in_floats: bool) -> Option<Place> {
+        match passing {
+            _ if self.following > 0 => {
+                self.following -= 1;
+                Some(self.take(bytes, 1, 1))
+            }
+            Passing::Value | Passing::Extended(_) => None,
+            Passing::ByVal { size, align } => Some(self.take(size.max(8), align, self.abi.by_value_align)),
+            Passing::ResultAddress => self.abi.result_address.map(Place::Reg),
+            Passing::Split => {
+                self.ints_used = self.ints_used.next_multiple_of(1 + usize::from(self.abi.aligns_halves));
+                None
+            }
+            Passing::Members { count, align } => {
+                let (used, all) = if in_floats {
+                    (&mut self.floats_used, self.floats.len())
+                } else {
+                    (&mut self.ints_used, self.ints.len())
+                };
+                if *used + usize::from(count) <= all {
+                    return None;
+                }
+                (*used, self.following) = (all, count.saturating_sub(1));
+                Some(self.take(bytes, u32::from(align).max(self.word_bytes).min(self.abi.stack_align), 1))
+            }
+        }
+    }
+
     /// The bytes of stack that the places so far take, padded to the stack's alignment.
+    #[inline]
     pub fn stack_bytes(&self) -> u32 {
         (self.stack_end + self.abi.stack_align - 1) & self.abi.stack_align.wrapping_neg()
     }

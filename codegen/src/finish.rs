@@ -96,20 +96,21 @@ impl Finisher {
         if input.sites.is_empty() {
             return;
         }
-        let insts = input.layout.iter().flat_map(|&block| input.insts(block));
-        insts.filter(|&&inst| input.opcode(inst).is_call()).for_each(|&inst| {
-            let Some((site, callee)) = input.callee(inst) else { return };
-            let opcode = input.opcode(inst);
-            interface.has_tail_calls |= opcode == Opcode::TAIL_CALL;
-            if let Operand::Symbol(callee, 0) = callee
-                && (site.patchable || is_external(callee))
-            {
-                let call = input.call_parts(inst).filter(|_| input.stage == Stage::Generic);
-                let signature = call.map(|call| self.signatures.of_call(input, opcode, &call));
-                let patch_id = site.patchable.then_some(site.id);
-                interface.calls.push(DirectCall { callee, conv: site.conv, signature, patch_id });
+        for &block in &input.layout {
+            for &inst in input.insts(block) {
+                let Some((site, callee)) = input.callee(inst) else { continue };
+                let opcode = input.opcode(inst);
+                interface.has_tail_calls |= opcode == Opcode::TAIL_CALL;
+                if let Operand::Symbol(callee, 0) = callee
+                    && (site.patchable || is_external(callee))
+                {
+                    let call = input.call_parts(inst).filter(|_| input.stage == Stage::Generic);
+                    let signature = call.map(|call| self.signatures.of_call(input, opcode, &call));
+                    let patch_id = site.patchable.then_some(site.id);
+                    interface.calls.push(DirectCall { callee, conv: site.conv, signature, patch_id });
+                }
             }
-        });
+        }
     }
 
     /// Emits `f`, which is what the passes made of the last input.

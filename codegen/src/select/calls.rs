@@ -207,7 +207,7 @@ impl Selector<'_> {
                 scratch.operands[scratch.operands.len() - 1]
             });
         }
-        scratch.operands.extend_from_slice(call.relocated);
+        call.relocated.iter().for_each(|&def| scratch.operands.push(def));
 
         let count_register = rules.float_count_register().filter(|_| variadic);
         let mut callee = if call.symbol().is_some() { call.callee } else { self.in_register(call.callee) };
@@ -228,7 +228,7 @@ impl Selector<'_> {
             scratch.operands.push(self.in_register(Operand::Const(Type::I32, arguments.floats_used as i64)).fixed(reg));
         }
         // The sections and the successors stay as they are.
-        scratch.operands.extend_from_slice(&uses[2 + call.args.len()..]);
+        uses[2 + call.args.len()..].iter().for_each(|&operand| scratch.operands.push(operand));
         self.push(opcode, &scratch.operands, self.f[inst].flags);
 
         let start = self.state.out.len();
@@ -356,7 +356,7 @@ impl Selector<'_> {
     }
 
     /// Adds the defs that take `value` from `place`. `unpack` finishes the job after the instruction.
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self, scratch: &mut Scratch, value: Operand, place: Place, by_value: bool) {
         let mut parts = [Operand::None; 2];
         match place {
@@ -489,6 +489,7 @@ impl Selector<'_> {
         Ok(())
     }
 
+    #[inline(always)]
     fn scratch_for(&mut self, inst: Inst) -> Box<Scratch> {
         let mut scratch = self.state.calls.spare.pop().unwrap_or_default();
         self.f.operands(inst).clone_into(&mut scratch.source);

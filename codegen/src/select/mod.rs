@@ -314,11 +314,12 @@ impl Selector<'_> {
     }
 
     /// `value` as a plain use of a register, made here if it is a constant.
-    #[inline]
+    #[inline(always)]
     pub fn in_register(&mut self, value: Operand) -> Operand {
-        if !value.is_constant() {
-            return value.plain();
-        }
+        if value.is_constant() { self.materialise(value) } else { value.plain() }
+    }
+
+    fn materialise(&mut self, value: Operand) -> Operand {
         let temp = self.temp(self.f.type_of(value));
         self.copy(temp, value);
         temp

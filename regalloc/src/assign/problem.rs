@@ -48,6 +48,10 @@ impl Problem {
         (self.first_pending, self.registers, self.supply, self.slot_words) = (0, 0, supply, slot_words);
     }
 
+    pub fn supply(&self) -> Supply {
+        self.supply
+    }
+
     #[inline]
     pub fn new_register(&mut self, bank: Bank) -> VReg {
         self.registers += 1;
@@ -156,7 +160,7 @@ impl Solver {
 
 /// Each bank is one of regalloc2's classes.
 #[inline]
-fn class(bank: Bank) -> RegClass {
+pub fn class(bank: Bank) -> RegClass {
     match bank.0 {
         0 => RegClass::Int,
         1 => RegClass::Float,

@@ -7,7 +7,7 @@ use cranelift_entity::packed_option::ReservedValue;
 use regalloc2::{Algorithm, OperandConstraint, OperandKind, OperandPos, VReg};
 use tiedown_mir::{Error, RegSet, Result};
 
-use super::problem::{Problem, Request, Solver, register};
+use super::problem::{Problem, Request, Solver, class, register};
 use crate::input::Block;
 use crate::spill::Homes;
 
@@ -28,8 +28,11 @@ impl Residents {
             return Ok(());
         }
         let problem = &mut solver.problem;
+        let room = problem.supply().without(RegSet(!offered.0));
         for life in homes.residents() {
-            if self.open.iter().any(|&(last, _)| last < life.first) {
+            // Each closing costs a use of every open life, so it waits until a register is needed.
+            let rivals = self.open.iter().filter(|open| open.1.class() == class(life.bank)).count();
+            if rivals >= room[life.bank] as usize {
                 self.close_before(life.first, problem);
             }
             let register = problem.new_register(life.bank);

@@ -55,6 +55,7 @@ impl Buffers {
 
 impl Reader<'_> {
     /// Makes a node of a call or a return.
+    #[inline(never)]
     pub(super) fn call(&mut self, f: &mut MachineFunction, inst: Inst) -> Result<()> {
         let (mut damage, mut is_statepoint) = (Damage::default(), false);
         self.state.calls.listed.clear();

@@ -46,9 +46,14 @@ fn timing(reg: RegOperand, constraint: Constraint) -> Role {
 
 impl Reader<'_> {
     /// Makes a node of any instruction but a call.
+    #[inline(never)]
     pub(super) fn instruction(&mut self, f: &mut MachineFunction, inst: Inst) -> Result<()> {
+        self.clobbering_instruction(f, inst, f.opcode(inst).desc(self.table).clobbers)
+    }
+
+    #[inline(always)]
+    pub(super) fn clobbering_instruction(&mut self, f: &mut MachineFunction, inst: Inst, clobbers: RegSet) -> Result<()> {
         let asked = self.read_operands(f, inst)?;
-        let clobbers = f.opcode(inst).row().map_or(RegSet::EMPTY, |row| self.table[row].clobbers);
         let is_timed = asked.roles.intersects(mir::Role::EARLY | mir::Role::LATE);
         if is_timed | (asked.defs > 1) | !(clobbers | asked.fixed_defs | asked.fixed_uses).is_empty() {
             self.outlast_defs(asked, |_| true);
