@@ -57,19 +57,23 @@ impl EdgeMoves {
     }
 
     /// Turns the branch or switch that ends `block` into a jump, if it can go only one way.
+    #[inline]
     pub fn fold_terminator(&mut self, f: &mut MachineFunction, block: Block) -> bool {
         let terminator = f.terminator(block);
         let tested = f.uses(terminator).first().copied().unwrap_or(Operand::None);
-        let Some(to) = taken_successor(f, terminator, tested) else { return false };
+        taken_successor(f, terminator, tested).map(|to| self.keep_only(f, block, to)).is_some()
+    }
+
+    #[inline(never)]
+    fn keep_only(&mut self, f: &mut MachineFunction, block: Block, to: Block) {
         f.successors(block).for_each(|succ| self.cut(block, succ));
         self.add(block, to, block);
-        f.replace(terminator, Opcode::JUMP, &[Operand::block(to)]);
-        true
+        f.replace(f.terminator(block), Opcode::JUMP, &[Operand::block(to)]);
     }
 }
 
 /// The only way that a branch or switch can go when it tests `tested`.
-#[inline]
+#[inline(always)]
 pub(crate) fn taken_successor(f: &MachineFunction, terminator: Inst, tested: Operand) -> Option<Block> {
     match (f.opcode(terminator), tested, f.uses(terminator)) {
         (Opcode::BRANCH, Operand::Const(_, flag), &[_, yes, no]) => if flag == 1 { yes } else { no }.as_block(),

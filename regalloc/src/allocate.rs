@@ -85,10 +85,10 @@ impl Pass for Allocate {
             let mut out = self.rewrite.begin(f, target, registers, program, supply, area).traced(trace);
             self.assigner.assign_intervals(program, &self.liveness, &self.plan, supply, &mut out).map(|()| out.finish())
         };
-        result.map_err(|error| error.in_function(f))?;
+        let changed = result.map_err(|error| error.in_function(f))?;
         if cx.options.check {
             check(f, program, &self.trace)?;
         }
-        Ok(Changed::ControlFlow)
+        Ok(changed)
     }
 }

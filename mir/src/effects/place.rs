@@ -17,7 +17,7 @@ pub struct Place {
 
 impl Place {
     /// That of a load or store.
-    #[inline]
+    #[inline(always)]
     pub fn of(f: &MachineFunction, access: Inst) -> Place {
         let operands = f.operands(access);
         let place = Place::new(operands[1], operands[2].number().unwrap_or(0), f.type_of(operands[0]).bytes(f.word));

@@ -1,9 +1,10 @@
-//! Has regalloc2's backtracking allocator, Ion, assign the live ranges.
+//! Has regalloc2's backtracking allocator, Ion, assign the global live ranges.
 //!
 //! Liveness is known already, so Ion gets no control flow and no ordinary uses: only a def where each segment starts, a
 //! use where it ends, the clobbers that ranges cross, and a use of each reference at each statepoint that it crosses.
 //! What happens between two starts shares one instruction.
 
+use cranelift_entity::packed_option::PackedOption;
 use regalloc2::{Algorithm, OperandConstraint, OperandKind, OperandPos, VReg};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{Bank, Error, PReg, RegSet, Result};
@@ -46,12 +47,12 @@ pub struct TiedDef {
 /// The answer, and the buffers that find it.
 #[derive(Default)]
 pub struct Global {
-    /// A segment has none if no one register is free for all of its range.
+    /// A segment has none if its range is not global, or if no one register is free for all of that.
     pub registers: Table<Segment, Option<PReg>>,
     /// In order.
     pub tied_defs: Vec<TiedDef>,
-    /// The def that opened each segment.
-    defs: Arena<Segment, Request>,
+    /// The def that opened each segment of a global range.
+    defs: Arena<Segment, PackedOption<Request>>,
     variables: Table<Range, Option<Variable>>,
     open: Vec<Open>,
 }
@@ -90,14 +91,15 @@ impl Global {
         self.defs.clear();
         self.tied_defs.clear();
         self.variables.reset(ranges.ranges.len(), None);
-        if ranges.segments.is_empty() {
+        if !ranges.ranges.values().any(|range| range.is_global) {
+            self.registers.reset(ranges.segments.len(), None);
             return Ok(());
         }
         let (problem, offered, (counts, peaks)) = (&mut solver.problem, RegSet::EMPTY, Default::default());
         let offered =
             Writer { state: self, ranges, problem, supply, offered, has_defs: false, counts, peaks }.run(program, plan);
         solver.solve(offered, Algorithm::Ion)?;
-        self.registers.fill_with(self.defs.len(), |segment| register(solver.answer(self.defs[segment])));
+        self.registers.fill_with(self.defs.len(), |segment| register(solver.answer(self.defs[segment].expand()?)));
         for tied in &mut self.tied_defs {
             tied.register = register(solver.answer(tied.request)).expect("it asked for a register");
         }
@@ -138,9 +140,13 @@ impl Writer<'_> {
 
     #[inline]
     fn start(&mut self, SegmentData { range, start, end, .. }: SegmentData) {
+        if !self.ranges.ranges[range].is_global {
+            self.state.defs.push(None.into());
+            return;
+        }
         if let Some(open) = self.state.open.iter_mut().find(|open| open.range == range) {
             open.end = open.end.max(end);
-            self.state.defs.push(open.def);
+            self.state.defs.push(open.def.into());
             return;
         }
         self.close_before(start);
@@ -158,7 +164,7 @@ impl Writer<'_> {
         self.problem.request(variable.register, OperandConstraint::Any, OperandKind::Def, OperandPos::Late);
         self.settle_hints(range);
         self.state.open.push(Open { range, bank, end, def });
-        self.state.defs.push(def);
+        self.state.defs.push(def.into());
         self.has_defs = true;
         self.count(range, 1);
         self.peaks.all[bank] = self.peaks.all[bank].max(self.counts.all[bank]);

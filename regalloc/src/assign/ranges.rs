@@ -31,6 +31,9 @@ pub struct RangeData {
     /// The highest zone that it is live in, and in which it crosses a call.
     zone: Zone,
     pub call_zone: Option<Zone>,
+    /// It crosses a call, a statepoint or a join. Any other lies in a tree of blocks, where the register that it starts
+    /// in serves every branch.
+    pub is_global: bool,
     /// Its last segment while they are being made, and its first while it is being coalesced.
     segment: PackedOption<Segment>,
 }
@@ -48,6 +51,7 @@ impl RangeData {
         let weight = |hint: Option<(PReg, f32)>| hint.map_or(0.0, |(_, weight)| weight);
         self.hint = if weight(other.hint) > weight(self.hint) { other.hint } else { self.hint };
         (self.zone, self.call_zone) = (self.zone.max(other.zone), self.call_zone.max(other.call_zone));
+        self.is_global |= other.is_global;
     }
 
     /// Whether one range for both would be in a callee-saved register only for the sake of a lower zone.
@@ -156,7 +160,9 @@ impl Ranges {
             let (start, interval, crosses_call) = self.starts[at];
             let data @ IntervalData { end, bank, .. } = plan.intervals[interval];
             let (hint, call_zone) = (data.hint.map(|reg| (reg, frequency)), crosses_call.then_some(zone));
-            let own = RangeData { bank, hint, zone, call_zone, segment: None.into() };
+            let is_root = self.first_statepoints.get(interval).is_some_and(|first| first.is_some());
+            let is_global = crosses_call | is_root | (sole_edge.is_none() && intervals.entering.contains(interval));
+            let own = RangeData { bank, hint, zone, call_zone, is_global, segment: None.into() };
             let source = intervals.entering.position(interval).and_then(|index| sources.get(index));
             let range = match source.and_then(|source| self.range_of(source.expand()?)) {
                 Some(range) => {

@@ -154,7 +154,9 @@ impl Reader<'_> {
         let phis = Span::new(first_phi, self.program.values.next_key());
         for &inst in others {
             match f.opcode(inst) {
-                opcode if let Some(row) = opcode.row() => self.clobbering_instruction(f, inst, self.table[row].clobbers)?,
+                opcode if let Some(row) = opcode.row() => {
+                    self.clobbering_instruction(f, inst, self.table[row].clobbers)?
+                }
                 Opcode::JUMP => _ = self.push_node(inst, self.program.operands.next_key(), 0),
                 opcode if opcode.is_call() || opcode == Opcode::RET => self.call(f, inst)?,
                 Opcode::NOP => {}

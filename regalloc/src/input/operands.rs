@@ -52,7 +52,12 @@ impl Reader<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn clobbering_instruction(&mut self, f: &mut MachineFunction, inst: Inst, clobbers: RegSet) -> Result<()> {
+    pub(super) fn clobbering_instruction(
+        &mut self,
+        f: &mut MachineFunction,
+        inst: Inst,
+        clobbers: RegSet,
+    ) -> Result<()> {
         let asked = self.read_operands(f, inst)?;
         let is_timed = asked.roles.intersects(mir::Role::EARLY | mir::Role::LATE);
         if is_timed | (asked.defs > 1) | !(clobbers | asked.fixed_defs | asked.fixed_uses).is_empty() {

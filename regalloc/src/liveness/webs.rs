@@ -31,6 +31,8 @@ pub struct Webs {
     rings: Table<Value, (Value, u32)>,
     /// Each root of a tree of several, with the blocks of its phis.
     blocks: FxHashSet<(Value, Block)>,
+    /// Each phi with each of its values.
+    given: Vec<(Value, Value)>,
 }
 
 impl Webs {
@@ -56,18 +58,24 @@ impl Webs {
         self.rings.fill_with(count, |value| (value, 1));
         self.blocks.clear();
         // Last edges first, since those are the back edges of loops.
-        let given = || program.edges.keys().rev().flat_map(|edge| program.given(edge));
-        for (phi, arg) in given().filter(|&(_, arg)| program.values[arg].origin == Origin::Phi) {
-            self.unite(program, phi, arg);
+        self.given.clear();
+        for (edge, _) in program.edges.iter().rev().filter(|(_, edge)| !edge.args.is_empty()) {
+            self.given.extend(program.given(edge));
+        }
+        for index in 0..self.given.len() {
+            let (phi, arg) = self.given[index];
+            if program.values[arg].origin == Origin::Phi {
+                self.unite(program, phi, arg);
+            }
         }
         // Any other value joins the first phi that takes it.
-        given().for_each(|(phi, arg)| {
+        for &(phi, arg) in &self.given {
             let web = Web::new(find(&mut self.parents, phi).index()).into();
             self.webs[phi] = web;
             if program.values[arg].origin == Origin::Def && self.webs[arg].is_none() {
                 self.webs[arg] = web;
             }
-        });
+        }
     }
 
     fn unite(&mut self, program: &Program, a: Value, b: Value) {

@@ -10,8 +10,8 @@ use cranelift_entity::packed_option::PackedOption;
 pub use moves::{Move, Source};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
-    self as mir, Error, Flags, Inst, InstData, MachineFunction, Opcode, Operand, PReg, RegOperand, Result, Role,
-    SourcePos, SpillSlot, Stage, SubReg, Target, Traits,
+    self as mir, Changed, Error, Flags, Inst, InstData, MachineFunction, Opcode, Operand, PReg, RegOperand, Result,
+    Role, SourcePos, SpillSlot, Stage, SubReg, Target, Traits,
 };
 
 use crate::check::Trace;
@@ -279,12 +279,14 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    pub fn finish(self) {
+    pub fn finish(self) -> Changed {
+        let has_detours = self.state.layout.len() > self.program.blocks.len();
         std::mem::swap(&mut self.f.layout, &mut self.state.layout);
         for block in self.f.labels.values_mut() {
             *block = self.state.relabelled.get(*block).copied().unwrap_or(*block);
         }
         (self.f.spill_bytes, self.f.stage) = (self.area.bytes(), Stage::Allocated);
+        if has_detours { Changed::ControlFlow } else { Changed::Instructions }
     }
 }
 

@@ -330,11 +330,12 @@ impl Walker<'_> {
     }
 
     /// Evicts values of `bank` until at most `room` are held at `point`, and tells whether that could be done.
-    #[inline]
+    #[inline(always)]
     fn make_room(&mut self, node: Node, bank: Bank, room: i32, uses: Span<Operand>, point: Point) -> bool {
         self.state.counts[bank] <= room || self.evict(node, bank, room, uses, point)
     }
 
+    #[inline(never)]
     fn evict(&mut self, node: Node, bank: Bank, room: i32, uses: Span<Operand>, point: Point) -> bool {
         let mut ranked = std::mem::take(&mut self.state.ranked);
         ranked.clear();

@@ -91,7 +91,8 @@ impl Walker<'_, '_> {
     /// Lists the homes of the roots that are in registers, where those may be read later.
     pub(super) fn show_homes(&mut self, demands: &Demands) {
         for at in self.program.roots(demands).iter() {
-            if let Some(data) = self.interval_of(demands.node, at).map(|interval| self.plan.intervals[interval])
+            let holder = self.holder(demands.node, self.program.operands[at], self.plan.bindings[at]);
+            if let Some(data) = holder.map(|interval| self.plan.intervals[interval])
                 && (data.is_clean || self.plan.stores_on(Occasion::Def, data.value))
             {
                 self.out.root_is_also_in(at, self.slot(data.value));

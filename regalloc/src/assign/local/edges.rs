@@ -9,11 +9,9 @@ use crate::rewrite::Move;
 use crate::spill::{IntervalData, Occasion};
 
 impl Walker<'_, '_> {
+    /// Makes the moves on an edge to the head of a superblock.
     pub(super) fn edge(&mut self, edge: Edge) -> Result<()> {
         let (program, plan, data) = (self.program, self.plan, self.program.edges[edge]);
-        if plan.blocks[data.to].head != data.to {
-            return Ok(());
-        }
         if !std::mem::replace(&mut self.state.is_seated[data.to], true) {
             self.seat_entering(edge, data.to)?;
         }

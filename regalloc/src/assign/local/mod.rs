@@ -1,5 +1,6 @@
 //! Walks forwards, puts each live range in the register that regalloc2 gave it, and fits the local intervals into the
-//! gaps. So too the few ranges for which regalloc2 found no one register, which move when their gap ends.
+//! gaps. So too the ranges that are not global, and the few for which regalloc2 found no one register. These move when
+//! their gap ends.
 //!
 //! Spilling has left enough registers at every point, so whatever is in the way can be moved to another. All moves are
 //! made here: into fixed registers, before tied defs, and on edges.
@@ -9,12 +10,13 @@ mod demands;
 mod edges;
 
 use cranelift_entity::EntityRef;
+use cranelift_entity::packed_option::PackedOption;
 use tiedown_mir::entities::Table;
 use tiedown_mir::{Bank, PReg, RegSet, Result};
 
 use super::global::{Global, TiedDef};
 use super::ranges::Ranges;
-use crate::input::{Block, Constraint, Demands, Node, NodeData, Operand, Program, Role, Value};
+use crate::input::{Block, Constraint, Demands, Node, NodeData, OperandData, Program, Role, Value};
 use crate::place::Place;
 use crate::registers::{Supply, only};
 use crate::rewrite::{Move, Rewriter, Source};
@@ -116,14 +118,19 @@ impl Walker<'_, '_> {
             }
         }
         self.out.begin_block(block);
+        let last = data.nodes.last();
         for (node, data) in program.nodes.each(data.nodes) {
             self.spill_and_reload(node)?;
             self.node(node, data)?;
-            if node != program.blocks[block].nodes.last() {
+            if node != last && !data.defs.is_empty() {
                 self.settle_defs(data);
             }
         }
-        data.succs.iter().try_for_each(|edge| self.edge(edge))?;
+        for (edge, data) in program.edges.each(data.succs) {
+            if plan.blocks[data.to].head == data.to {
+                self.edge(edge)?;
+            }
+        }
         self.out.end_block(block);
         Ok(())
     }
@@ -192,9 +199,8 @@ impl Walker<'_, '_> {
 
     /// The interval that holds a use when it is read.
     #[inline]
-    fn interval_of(&self, node: Node, at: Operand) -> Option<Interval> {
-        let is_shown = self.program.operands[at].is(Role::SHOWN);
-        self.plan.bindings[at].expand().filter(|&it| !is_shown || self.plan.intervals[it].end >= Point::write(node))
+    fn holder(&self, node: Node, operand: OperandData, binding: PackedOption<Interval>) -> Option<Interval> {
+        binding.expand().filter(|&it| !operand.is(Role::SHOWN) || self.plan.intervals[it].end >= Point::write(node))
     }
 
     #[inline]
@@ -203,11 +209,17 @@ impl Walker<'_, '_> {
         if let Some(demands) = demands {
             self.meet(data, demands)?;
         }
-        self.state.places.clear();
-        data.defs.iter().for_each(|_| self.state.places.push(Place::slot(0)));
+        let (all, defs) = (data.operands(), data.defs.len());
+        let (operands, bindings) = (&program.operands[all], all.within(&plan.bindings));
+        if self.state.places.len() < operands.len() {
+            self.state.places.resize(operands.len(), Place::slot(0));
+        }
         let (mut read, mut ending, mut ending_late) = (RegSet::EMPTY, RegSet::EMPTY, RegSet::EMPTY);
-        for (at, operand) in program.operands.each(data.uses) {
-            let held = self.interval_of(node, at).map(|interval| (self.now(interval), plan.intervals[interval]));
+        for index in defs..operands.len() {
+            let operand = operands[index];
+            let held = self
+                .holder(node, operand, bindings[index])
+                .map(|interval| (self.now(interval), plan.intervals[interval]));
             if let Some((reg, IntervalData { end, .. })) = held {
                 if end == Point::write(node) {
                     ending_late = ending_late.with(reg);
@@ -217,11 +229,11 @@ impl Walker<'_, '_> {
             }
             let reg = operand.fixed().or(held.map(|(reg, _)| reg));
             read |= reg.map_or(RegSet::EMPTY, only);
-            self.state.places.push(reg.map_or_else(|| self.slot(operand.value), Place::from));
+            self.state.places[index] = reg.map_or_else(|| self.slot(operand.value), Place::from);
         }
         self.busy = self.busy - ending;
         let free = self.supply.all() - demands.map_or(RegSet::EMPTY, Demands::taken);
-        for (index, def) in program.operands[data.defs].iter().enumerate() {
+        for (index, def) in operands[..defs].iter().enumerate() {
             let (interval, point) = (self.next, Point::write(node));
             self.next = Interval::new(interval.index() + 1);
             let reg = match def.constraint {
@@ -238,7 +250,7 @@ impl Walker<'_, '_> {
         if let Some(demands) = demands {
             self.show_homes(demands);
         }
-        self.out.node(node, data.inst, &self.state.places)
+        self.out.node(node, data.inst, &self.state.places[..operands.len()])
     }
 
     /// The register of a def that is tied to the operand at `input`, which is copied unless it has ended.
