@@ -3,6 +3,8 @@
 use std::marker::PhantomData;
 use std::ops::Index;
 
+pub use cranelift_entity::SparseMapValue as Keyed;
+
 use crate::entities::EntityRef;
 
 /// A list of values for each key, all in one array.
@@ -60,26 +62,35 @@ impl<K: EntityRef, V: Copy> Index<K> for Groups<K, V> {
     }
 }
 
-/// A set of ids that is cleared and listed in the time of its own size.
+/// A set of ids, or of records that each have one, that is cleared and listed in the time of its own size.
+///
+/// Unlike `cranelift_entity`'s it can add a member with no search, which is most of what liveness does.
 #[derive(Clone, Debug)]
-pub struct SparseSet<K> {
-    members: Vec<K>,
+pub struct SparseSet<K, T = K> {
+    members: Vec<T>,
     /// Where each id is in `members`, if it is there at all.
     places: Vec<u32>,
+    key: PhantomData<K>,
 }
 
-impl<K> Default for SparseSet<K> {
+impl<K, T> Default for SparseSet<K, T> {
     fn default() -> Self {
-        SparseSet { members: Vec::new(), places: Vec::new() }
+        SparseSet { members: Vec::new(), places: Vec::new(), key: PhantomData }
     }
 }
 
-impl<K: EntityRef> SparseSet<K> {
+impl<K: EntityRef, T: Keyed<K>> SparseSet<K, T> {
     /// Empties the set and makes room for the ids below `universe`.
     #[inline]
     pub fn reset(&mut self, universe: usize) {
-        self.members.clear();
+        self.clear();
         self.grow(universe);
+    }
+
+    /// Empties the set.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.members.clear();
     }
 
     #[inline]
@@ -92,57 +103,92 @@ impl<K: EntityRef> SparseSet<K> {
     /// Whether `key` is in the set.
     #[inline]
     pub fn contains(&self, key: K) -> bool {
-        self.position(key).is_some()
+        self.get(key).is_some()
     }
 
+    /// The member with this id.
     #[inline]
-    fn position(&self, key: K) -> Option<usize> {
-        let place = *self.places.get(key.index())? as usize;
-        (self.members.get(place) == Some(&key)).then_some(place)
+    pub fn get(&self, key: K) -> Option<&T> {
+        self.members.get(*self.places.get(key.index())? as usize).filter(|member| member.key() == key)
     }
 
-    /// Adds `key`, and tells whether it is new.
+    /// The same, to change in all but its id.
     #[inline]
-    pub fn insert(&mut self, key: K) -> bool {
-        let new = !self.contains(key);
-        if new {
-            self.places[key.index()] = self.members.len() as u32;
-            self.members.push(key);
+    pub fn get_mut(&mut self, key: K) -> Option<&mut T> {
+        self.members.get_mut(*self.places.get(key.index())? as usize).filter(|member| member.key() == key)
+    }
+
+    /// Adds `member` unless its id is there, and tells whether it did.
+    #[inline]
+    pub fn insert(&mut self, member: T) -> bool {
+        let is_new = !self.contains(member.key());
+        if is_new {
+            self.push(member);
         }
-        new
+        is_new
     }
 
-    /// Takes `key` out, and tells whether it was there.
+    /// Adds a member whose id is not there.
     #[inline]
-    pub fn remove(&mut self, key: K) -> bool {
-        let found = self.contains(key);
-        if found {
-            let place = self.places[key.index()];
-            self.members.swap_remove(place as usize);
-            if let Some(moved) = self.members.get(place as usize) {
-                self.places[moved.index()] = place;
-            }
-        }
-        found
+    pub fn push(&mut self, member: T) {
+        debug_assert!(!self.contains(member.key()));
+        self.places[member.key().index()] = self.members.len() as u32;
+        self.members.push(member);
     }
 
-    /// The members, in no particular order.
+    /// Replaces the members with `members`, whose ids differ.
     #[inline]
-    pub fn as_slice(&self) -> &[K] {
+    pub fn fill(&mut self, members: impl Iterator<Item = T>) {
+        let places = &mut self.places[..];
+        self.members.clear();
+        self.members.extend(members.zip(0..u32::MAX).map(|(member, place)| {
+            places[member.key().index()] = place;
+            member
+        }));
+    }
+
+    /// Takes out the member with this id. The last one takes its place.
+    #[inline]
+    pub fn remove(&mut self, key: K) -> Option<T> {
+        self.get(key)?;
+        let (place, last) = (self.places[key.index()], self.members.pop()?);
+        self.places[last.key().index()] = place;
+        Some(match self.members.get_mut(place as usize) {
+            Some(member) => std::mem::replace(member, last),
+            None => last,
+        })
+    }
+
+    /// The members.
+    #[inline]
+    pub fn as_slice(&self) -> &[T] {
         &self.members
+    }
+
+    /// The same, to change in all but their ids.
+    #[inline]
+    pub fn as_mut_slice(&mut self) -> &mut [T] {
+        &mut self.members
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Entry<K, V>(K, V);
+
+impl<K: EntityRef, V> Keyed<K> for Entry<K, V> {
+    #[inline]
+    fn key(&self) -> K {
+        self.0
     }
 }
 
 /// A [`SparseSet`] with a value for each member. It makes room for any id.
 #[derive(Clone, Debug)]
-pub struct SparseMap<K, V> {
-    keys: SparseSet<K>,
-    values: Vec<V>,
-}
+pub struct SparseMap<K, V>(SparseSet<K, Entry<K, V>>);
 
 impl<K, V> Default for SparseMap<K, V> {
     fn default() -> Self {
-        SparseMap { keys: SparseSet::default(), values: Vec::new() }
+        SparseMap(SparseSet::default())
     }
 }
 
@@ -150,32 +196,28 @@ impl<K: EntityRef, V> SparseMap<K, V> {
     /// Empties the map.
     #[inline]
     pub fn clear(&mut self) {
-        self.keys.reset(0);
-        self.values.clear();
+        self.0.clear();
     }
 
     /// Whether no key has a value.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.values.is_empty()
+        self.0.members.is_empty()
     }
 
     /// The value of `key`.
     #[inline]
     pub fn get(&self, key: K) -> Option<&V> {
-        self.keys.position(key).map(|place| &self.values[place])
+        self.0.get(key).map(|entry| &entry.1)
     }
 
     /// Gives `key` this value, in place of any other.
     #[inline]
     pub fn insert(&mut self, key: K, value: V) {
-        match self.keys.position(key) {
-            Some(place) => self.values[place] = value,
-            None => {
-                self.keys.grow(key.index() + 1);
-                self.keys.insert(key);
-                self.values.push(value);
-            }
+        self.0.grow(key.index() + 1);
+        match self.0.get_mut(key) {
+            Some(entry) => entry.1 = value,
+            None => self.0.push(Entry(key, value)),
         }
     }
 }

@@ -69,6 +69,7 @@ pub struct DuplicateDispatch {
     tables: SparseSet<JumpTable>,
     /// The block that follows each in the layout.
     next: Table<Block, Block>,
+    places: Table<Block, u32>,
     /// The blocks that have been given a copy.
     served: SparseSet<Block>,
     clones: Vec<Inst>,
@@ -84,7 +85,7 @@ impl Pass for DuplicateDispatch {
     }
 
     fn run(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) -> Result<Changed> {
-        if f.tables.is_empty() || !self.find_jumps(f) {
+        if f.tables.is_empty() || !self.find_jumps(f) || !self.may_be_dispatch(f, cx) {
             return Ok(Changed::Nothing);
         }
         let (flow, every) = (cx.analyses.estimates(f), cx.options.duplicate_every_tail);
@@ -138,6 +139,24 @@ impl DuplicateDispatch {
             }
         }
         !self.queue.is_empty()
+    }
+
+    /// Whether some queued jump is a computed goto, or has enough handlers and a backward branch around it. That spares
+    /// most functions with a `switch` their analyses.
+    fn may_be_dispatch(&mut self, f: &MachineFunction, cx: &PassContext<'_>) -> bool {
+        let is_goto = |&block: &Block| tail::ends_in_goto(f, cx.target.instructions(), block);
+        if cx.options.duplicate_every_tail || self.queue.iter().any(is_goto) {
+            return true;
+        }
+        let is_wide = |&block: &Block| tail::jump_table(f, block).is_some_and(|it| f.tables[it].len() >= MIN_HANDLERS);
+        let (mut latest, mut jumps) = (None, self.queue.iter().copied().filter(is_wide).peekable());
+        self.places.reset(f.blocks.len(), u32::MAX);
+        jumps.peek().is_some()
+            && f.layout.iter().zip(0..).any(|(&block, place)| {
+                self.places[block] = place;
+                latest = jumps.next_if_eq(&block).map_or(latest, |_| Some(place));
+                latest.is_some_and(|latest| f.successors(block).any(|succ| self.places[succ] <= latest))
+            })
     }
 
     /// Keeps the queued jumps that are dispatches, and adds the blocks that most likely go on to one soon.

@@ -111,7 +111,7 @@ impl Liveness {
             visit(inst, pressure);
             if f.opcode(inst) != Opcode::PHI {
                 for vreg in f.defs(inst).iter().filter_map(|def| def.vreg()) {
-                    pressure[bank(vreg)] -= u32::from(live.remove(vreg));
+                    pressure[bank(vreg)] -= u32::from(live.remove(vreg).is_some());
                 }
                 for vreg in f.uses(inst).iter().filter_map(|operand| operand.vreg()) {
                     pressure[bank(vreg)] += u32::from(live.insert(vreg));

@@ -3,8 +3,8 @@
 //! A statepoint's tied defs are aliases of their uses, so a reference is one value on both sides of the call. Each root
 //! becomes an operand that is only shown, and the ties are written again once it is known where the roots are.
 
-use cranelift_entity::{SparseMap, SparseMapValue};
 use tiedown_codegen::CallKind;
+use tiedown_mir::collections::{Keyed, SparseSet};
 use tiedown_mir::{
     self as mir, Bank, Error, Inst, MachineFunction, Opcode, RegOperand, RegSet, Result, Safepoint, Section,
 };
@@ -22,7 +22,7 @@ struct Root {
     base: Base,
 }
 
-impl SparseMapValue<Value> for Root {
+impl Keyed<Value> for Root {
     fn key(&self) -> Value {
         self.value
     }
@@ -44,7 +44,7 @@ pub struct Buffers {
     kept: Vec<mir::Operand>,
     /// The pointers that the call lists, each with its base if it is derived.
     listed: Vec<(mir::Operand, Option<mir::Operand>)>,
-    roots: SparseMap<Value, Root>,
+    roots: SparseSet<Value, Root>,
 }
 
 impl Buffers {
@@ -182,14 +182,14 @@ impl Reader<'_> {
             Source::Reg(vreg, _) => Some(self.state.names[vreg].value).filter(|&value| value != Value::UNKNOWN),
             Source::Constant(_) => None,
         };
-        roots.clear();
+        roots.reset(self.program.values.len());
         for (pointer, value) in listed.iter().filter_map(|&(pointer, _)| Some((pointer, moving(pointer)?))) {
-            if !roots.contains_key(value) {
+            if !roots.contains(value) {
                 let (bank, role) = (self.program.values[value].bank, Role::LATE | Role::SHOWN | Role::OUTLASTS);
                 let operand =
                     self.program.operands.push(OperandData { value, bank, role, constraint: Constraint::Any });
                 let base = if f.type_of(pointer) == mir::Type::REF32 { Base::Compressed } else { Base::Itself };
-                roots.insert(Root { value, operand, base });
+                roots.push(Root { value, operand, base });
             }
         }
         for (pointer, base) in listed.iter().filter_map(|&(pointer, base)| Some((moving(pointer)?, moving(base?)))) {
@@ -201,6 +201,6 @@ impl Reader<'_> {
             };
             roots.get_mut(pointer).into_iter().for_each(|root| root.base = base);
         }
-        Ok(self.program.bases.close_with(roots.values().map(|root| root.base)))
+        Ok(self.program.bases.close_with(roots.as_slice().iter().map(|root| root.base)))
     }
 }

@@ -11,9 +11,10 @@ mod next_use;
 mod webs;
 mod zones;
 
-use cranelift_entity::{EntityRef, SparseMap, SparseMapValue};
+use cranelift_entity::EntityRef;
 pub use next_use::{NextUse, Urgency};
 use tiedown_mir::RegSet;
+use tiedown_mir::collections::{Keyed, SparseSet};
 use tiedown_mir::entities::Table;
 pub use webs::{Web, Webs};
 pub use zones::{Zone, Zones};
@@ -45,7 +46,7 @@ pub struct Live {
     pub urgency: Urgency,
 }
 
-impl SparseMapValue<Value> for Live {
+impl Keyed<Value> for Live {
     #[inline]
     fn key(&self) -> Value {
         self.value
@@ -80,8 +81,10 @@ pub struct Liveness {
     /// How many values besides phis may be live into a block.
     most_tracked: usize,
     loops: loops::Loops,
+    /// Whether more is live out of each block than when it was last scanned.
+    is_stale: Table<Block, bool>,
     /// What is live during the scan of a block, with the urgency at its end.
-    live: SparseMap<Value, Live>,
+    live: SparseSet<Value, Live>,
     /// Whether all that is live has claimed its web. That waits for the block's first def in a web.
     has_claimed: bool,
     supply: Supply,
@@ -100,6 +103,7 @@ impl Liveness {
         self.last_taken = (RegSet::EMPTY, self.registers);
         self.facts.reset(program.blocks.len(), Facts::default());
         self.live_ins.clear();
+        self.live.reset(program.values.len());
         self.next_uses.grow(program.operands.len(), NextUse::NEVER);
         self.demoted.clear();
         self.is_demoted.reset(0, false);
@@ -108,19 +112,9 @@ impl Liveness {
 
         if program.is_irreducible {
             self.sweep_until_stable(program);
-        }
-        for (block, data) in program.blocks.iter().rev() {
-            if data.depth > 0 {
-                self.scan::<false>(program, block)
-            } else {
-                self.scan::<true>(program, block)
-            };
-        }
-        for (block, data) in program.blocks.iter().filter(|(_, data)| data.is_header) {
-            data.within.map(|outer| self.inherit(program, block, outer));
-        }
-        for (block, _) in program.blocks.iter().rev().filter(|(_, data)| data.depth > 0) {
-            self.scan::<true>(program, block);
+            program.blocks.keys().rev().for_each(|block| self.scan::<true>(program, block));
+        } else {
+            self.sweep_twice(program);
         }
         self.summarise_loops(program);
         let mut zones = std::mem::take(&mut self.zones);
@@ -155,20 +149,42 @@ impl Liveness {
         self.next_calls.grow(program.nodes.len() + 1, program.nodes.next_key());
     }
 
+    fn sweep_twice(&mut self, program: &Program) {
+        for (block, data) in program.blocks.iter().rev() {
+            if data.depth > 0 {
+                self.scan::<false>(program, block)
+            } else {
+                self.scan::<true>(program, block)
+            };
+        }
+        for (block, data) in program.blocks.iter().filter(|(_, data)| data.is_header) {
+            data.within.map(|outer| self.inherit(program, block, outer));
+        }
+        for (block, _) in program.blocks.iter().rev().filter(|(_, data)| data.depth > 0) {
+            self.scan::<true>(program, block);
+        }
+    }
+
     fn sweep_until_stable(&mut self, program: &Program) {
-        // Sizes tell of changes only once a whole sweep has dropped what was demoted.
-        let (mut sweeps, mut is_settled) = (0, true);
-        loop {
-            let (demoted, mut grew) = (self.demoted.len(), false);
+        self.is_stale.reset(program.blocks.len(), true);
+        let mut is_settled = true;
+        for sweeps in 1.. {
+            let demoted = self.demoted.len();
             for block in program.blocks.keys().rev() {
-                let before = self.facts[block].live_in.len();
-                self.scan::<false>(program, block);
-                grew |= self.facts[block].live_in.len() > before;
+                if std::mem::take(&mut self.is_stale[block]) {
+                    let before = self.facts[block].live_in.len();
+                    self.scan::<false>(program, block);
+                    if self.facts[block].live_in.len() > before {
+                        program.preds[block].iter().for_each(|&edge| self.is_stale[program.edges[edge].from] = true);
+                    }
+                }
             }
-            if is_settled && !grew && demoted == self.demoted.len() {
+            // Sizes tell of changes only once a whole sweep has dropped what was demoted.
+            if !(std::mem::replace(&mut is_settled, demoted == self.demoted.len()) && is_settled) {
+                self.is_stale.reset(program.blocks.len(), true);
+            } else if !self.is_stale.values().contains(&true) {
                 return;
             }
-            (sweeps, is_settled) = (sweeps + 1, demoted == self.demoted.len());
             if sweeps == MOST_SWEEPS {
                 self.most_tracked = 0;
             }
@@ -181,12 +197,12 @@ impl Liveness {
         self.live.clear();
         for at in own.iter() {
             let live = self.live_ins[at];
-            self.live.insert(live);
+            self.live.push(live);
             self.live_ins.push(live);
         }
         for at in self.facts[outer].live_in.split_at(program.blocks[outer].phis.len()).1.iter() {
             let value = self.live_ins[at].value;
-            if !self.live.contains_key(value) {
+            if !self.live.contains(value) {
                 self.live_ins.push(Live { value, next: NextUse::LATER, urgency: Urgency::default() });
             }
         }
@@ -198,23 +214,26 @@ impl Liveness {
     pub fn gather(&mut self, program: &Program, block: Block) {
         let (this, live) = (&program.blocks[block], &mut self.live);
         live.clear();
-        let mut add = |value: Value, urgency: Urgency| match live.get_mut(value) {
-            Some(known) => known.urgency = known.urgency.plus(urgency),
-            None => _ = live.insert(Live { value, next: NextUse::LATER, urgency }),
-        };
         for edge in &program.edges[this.succs] {
             let chance = if this.succs.len() == 1 { 1.0 } else { edge.frequency / this.frequency };
             let share = if program.blocks[edge.to].depth < this.depth { chance * EXIT_DISCOUNT } else { chance };
             let (live_in, args) = (&self.live_ins[self.facts[edge.to].live_in], &program.args[edge.args]);
+            let passed = |value, urgency: Urgency| Live { value, next: NextUse::LATER, urgency: urgency.times(share) };
+            let add = |live: &mut SparseSet<Value, Live>, new: Live| match live.get_mut(new.value) {
+                Some(known) => known.urgency = known.urgency.plus(new.urgency),
+                None => live.push(new),
+            };
+            let others = live_in.get(args.len()..).unwrap_or_default().iter().map(|it| passed(it.value, it.urgency));
+            if program.blocks[edge.to].is_header && !edge.is_backward() {
+                others.filter(|other| program.constant(other.value).is_none()).for_each(|other| add(live, other));
+            } else if live.as_slice().is_empty() {
+                live.fill(others);
+            } else {
+                others.for_each(|other| add(live, other));
+            }
             for (index, &arg) in args.iter().enumerate().filter(|&(_, &arg)| program.constant(arg).is_none()) {
                 let guess = if program.values[arg].origin == Origin::Phi { Urgency::default() } else { GIVEN_BACK };
-                add(arg, live_in.get(index).map_or(guess, |phi| phi.urgency).times(share));
-            }
-            let enters_loop = program.blocks[edge.to].is_header && !edge.is_backward();
-            for other in live_in.get(args.len()..).unwrap_or_default() {
-                if !(enters_loop && program.constant(other.value).is_some()) {
-                    add(other.value, other.urgency.times(share));
-                }
+                add(live, passed(arg, live_in.get(index).map_or(guess, |phi| phi.urgency)));
             }
         }
     }
@@ -231,7 +250,7 @@ impl Liveness {
         self.has_claimed = false;
         let (data, mut pressure) = (&program.blocks[block], ByBank::<i32>::default());
         if EXACT {
-            for value in self.live.values().map(|live| &program.values[live.value]) {
+            for value in self.live.as_slice().iter().map(|live| &program.values[live.value]) {
                 pressure[value.bank] += i32::from(!matches!(value.origin, Origin::Constant(_)));
             }
         }
@@ -251,7 +270,7 @@ impl Liveness {
                 let mut left = self.registers_without(demands.destroyed);
                 for operand in program.operands[defs].iter().chain(&program.operands[uses]).filter(|_| !demands.is_call)
                 {
-                    let ends_late = operand.is(Role::OUTLASTS) && !self.live.contains_key(operand.value);
+                    let ends_late = operand.is(Role::OUTLASTS) && !self.live.contains(operand.value);
                     left[operand.bank] -=
                         i32::from(operand.constraint == Constraint::Reg && (operand.is(Role::DEF) || ends_late));
                 }
@@ -270,12 +289,12 @@ impl Liveness {
                         pressure[operand.bank] -= i32::from(EXACT);
                     }
                 } else if !operand.is(Role::FIRST) {
-                    self.live.insert(Live { value: operand.value, next: here, urgency: Urgency::default() });
+                    self.live.push(Live { value: operand.value, next: here, urgency: Urgency::default() });
                     if EXACT {
                         pressure[operand.bank] += i32::from(!operand.is(Role::INVARIANT));
                         peak[operand.bank] = peak[operand.bank].max(pressure[operand.bank]);
                         if self.has_claimed {
-                            self.webs.claim(program, operand.value, |rival| self.live.contains_key(rival));
+                            self.webs.claim(program, operand.value, |rival| self.live.contains(rival));
                         }
                     }
                 }
@@ -297,9 +316,9 @@ impl Liveness {
         if self.webs.of(value).is_none() {
             return;
         }
-        let is_live = |rival| self.live.contains_key(rival);
+        let is_live = |rival| self.live.contains(rival);
         if !std::mem::replace(&mut self.has_claimed, true) {
-            self.live.values().for_each(|live| self.webs.claim(program, live.value, is_live));
+            self.live.as_slice().iter().for_each(|live| self.webs.claim(program, live.value, is_live));
         }
         self.webs.claim(program, value, is_live);
     }
@@ -322,9 +341,9 @@ impl Liveness {
             let dead = Live { value, next: NextUse::NEVER, urgency: Urgency::default() };
             self.live_ins.push(self.live.remove(value).map_or(dead, at_top));
         }
-        self.live_ins.extend(self.live.values().map(|&live| at_top(live)));
+        self.live_ins.extend(self.live.as_slice().iter().map(|&live| at_top(live)));
         self.facts[block].live_in = Span::new(start, self.live_ins.next_key());
-        if self.live.len() > self.most_tracked || !self.demoted.is_empty() {
+        if self.live.as_slice().len() > self.most_tracked || !self.demoted.is_empty() {
             self.thin_out(program, block);
         }
     }

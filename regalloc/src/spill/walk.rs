@@ -1,6 +1,7 @@
 //! The forward walk: reloads what each node needs, and evicts the value with the least spill weight when there is no room.
 
-use cranelift_entity::{EntityRef, SparseMap, SparseMapValue};
+use cranelift_entity::EntityRef;
+use tiedown_mir::collections::{Keyed, SparseSet};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{Bank, PReg, RegSet};
 
@@ -33,7 +34,7 @@ pub struct Held {
     pub outlasts: bool,
 }
 
-impl SparseMapValue<Value> for Held {
+impl Keyed<Value> for Held {
     #[inline]
     fn key(&self) -> Value {
         self.value
@@ -43,7 +44,7 @@ impl SparseMapValue<Value> for Held {
 /// The buffers of the walk.
 #[derive(Default)]
 pub struct Walk {
-    held: SparseMap<Value, Held>,
+    held: SparseSet<Value, Held>,
     counts: ByBank<i32>,
     /// What is held at the end of each block.
     pub(super) exits: Table<Block, Span<Held>>,
@@ -81,6 +82,7 @@ impl Walk {
         plan.edge_stores.clear();
         self.exits.grow(program.blocks.len(), Span::default());
         self.sets.clear();
+        self.held.reset(program.values.len());
         self.joins.reset(program, liveness);
         let warm = program.blocks.iter().filter(|(_, block)| !block.is_cold);
         let across_cold_calls =
@@ -112,7 +114,7 @@ impl Walker<'_> {
             self.node(node, data);
         }
         self.plan.blocks.push(BlockIntervals { head, all: Span::new(first, self.plan.intervals.next_key()), entering });
-        self.state.exits[block] = self.state.sets.close_with(self.state.held.values().copied());
+        self.state.exits[block] = self.state.sets.close_with(self.state.held.as_slice().iter().copied());
         self.leave(block);
     }
 
@@ -139,9 +141,7 @@ impl Walker<'_> {
     pub(super) fn hold(&mut self, interval: Interval, next: NextUse, has_crossed_call: bool) {
         let IntervalData { value, bank, is_clean, .. } = self.plan.intervals[interval];
         self.state.counts[bank] += 1;
-        let old =
-            self.state.held.insert(Held { value, interval, next, bank, is_clean, has_crossed_call, outlasts: false });
-        debug_assert!(old.is_none(), "a value has one interval at a time");
+        self.state.held.push(Held { value, interval, next, bank, is_clean, has_crossed_call, outlasts: false });
     }
 
     #[inline]
@@ -152,7 +152,7 @@ impl Walker<'_> {
     #[inline]
     fn node(&mut self, node: Node, data: &NodeData) {
         let (program, uses) = (self.program, data.uses);
-        if program.operands[uses].iter().any(|operand| !self.state.held.contains_key(operand.value)) {
+        if program.operands[uses].iter().any(|operand| !self.state.held.contains(operand.value)) {
             self.reload(node, uses);
         }
         let demands = program.demands_of(data);
@@ -220,7 +220,7 @@ impl Walker<'_> {
     fn meet(&mut self, demands: &Demands, uses: Span<Operand>) -> ByBank<i32> {
         let room = self.liveness.registers_without(demands.taken());
         let is_cold_call = demands.is_call && self.program.blocks[self.block].is_cold;
-        for index in (0..if demands.is_call { self.state.held.len() } else { 0 }).rev() {
+        for index in (0..if demands.is_call { self.state.held.as_slice().len() } else { 0 }).rev() {
             let Held { value, outlasts, .. } = self.state.held.as_slice()[index];
             if !outlasts && self.program.constant(value).is_some() {
                 self.release(value);
@@ -230,9 +230,8 @@ impl Walker<'_> {
             let most = if is_cold_call { room[bank].min(self.across_cold_calls[bank]) } else { room[bank] };
             self.make_room(demands.node, bank, most, uses, Point::write(demands.node));
         }
-        for index in 0..if demands.is_call { self.state.held.len() } else { 0 } {
-            let value = self.state.held.as_slice()[index].value;
-            self.state.held.get_mut(value).into_iter().for_each(|held| held.has_crossed_call = true);
+        if demands.is_call {
+            self.state.held.as_mut_slice().iter_mut().for_each(|held| held.has_crossed_call = true);
         }
         room
     }
@@ -268,7 +267,7 @@ impl Walker<'_> {
         };
         let ends_here = |&input: &Interval| {
             let IntervalData { value, bank, .. } = self.plan.intervals[input];
-            bank == def.bank && !self.state.held.contains_key(value)
+            bank == def.bank && !self.state.held.contains(value)
         };
         let follows = input.and_then(|input| self.plan.bindings[input].expand()).filter(ends_here);
         let hint = def.fixed().or_else(|| self.plan.intervals[follows?].hint);
@@ -286,7 +285,7 @@ impl Walker<'_> {
             for (at, &operand) in self.program.operands.each(uses) {
                 let OperandData { value, bank, .. } = operand;
                 if (operand.constraint == Constraint::Reg) == is_needed
-                    && !self.state.held.contains_key(value)
+                    && !self.state.held.contains(value)
                     && (is_needed || self.is_worth_reloading(node, operand, self.liveness.next_uses[at]))
                     && (self.make_room(node, bank, self.registers[bank] - 1, uses, Point::reload(node)) || is_needed)
                 {
@@ -339,7 +338,7 @@ impl Walker<'_> {
     fn evict(&mut self, node: Node, bank: Bank, room: i32, uses: Span<Operand>, point: Point) -> bool {
         let mut ranked = std::mem::take(&mut self.state.ranked);
         ranked.clear();
-        for index in 0..self.state.held.len() {
+        for index in 0..self.state.held.as_slice().len() {
             let held = self.state.held.as_slice()[index];
             if held.bank == bank {
                 ranked.extend(self.spill_weight(held, node, uses, point).map(|weight| (weight, held.value)));
