@@ -67,6 +67,20 @@ pub fn fold(opcode: Opcode, result: Type, uses: &[Operand], word: Type) -> Optio
     Some((Operand::Const(result, result.wrap(bits, word)), value.overflowed))
 }
 
+/// Whether one lane of an `add`, `sub` or `mul` breaks the promise that it has [`value_bits`](crate::Flags::value_bits).
+pub fn exceeds(op: Operation, operands: [u128; 2], value_bits: u8) -> bool {
+    let width = op.from.lane_bits(op.word);
+    let [a, b] = operands.map(|bits| signed(bits, width));
+    let exact = match op.opcode {
+        _ if width > 64 || value_bits == 0 => return false,
+        Opcode::ADD => a + b,
+        Opcode::SUB => a - b,
+        Opcode::MUL => a * b,
+        _ => return false,
+    };
+    exact != signed(exact as u128, width.min(value_bits.into()))
+}
+
 /// Computes one lane. The operands are zero-extended, and those that the operation lacks are ignored.
 pub fn eval(op: Operation, [a, b, c]: [u128; 3]) -> Result<Evaluated, NoValue> {
     let (width, result_width) = (op.from.lane_bits(op.word), op.result.lane_bits(op.word));

@@ -43,7 +43,9 @@ pub struct Flags {
     /// A promise that the bytes of a load, store, copy or fill lie in this region. A volatile access with a mark is
     /// ordered only with other volatile accesses, and with those of its own bytes.
     pub region: Region,
-    /// Unless it is zero, a promise that a loaded integer is below two to this power, read as unsigned.
+    /// Unless it is zero, a promise about the size of a result. A loaded integer is below two to this power, read as
+    /// unsigned. An `add`, `sub` or `mul` of up to 64 bits does not overflow as a signed number of this many bits, or of
+    /// its type's if those are fewer; if it does, the result is undefined.
     pub value_bits: u8,
 }
 

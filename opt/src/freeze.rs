@@ -1,7 +1,7 @@
 //! Removes `freeze`, by making its operand defined.
 //!
 //! Needs generic MIR in which no more stores will be forwarded to loads. Whatever a frozen value is computed from loses
-//! its `unchecked` promises, and reads zero where it read `undef`. That is one of the values that it could have had, and
+//! its promises, and reads zero where it read `undef`. That is one of the values that it could have had, and
 //! no later pass can take it for two.
 
 use tiedown_mir::entities::Table;
@@ -70,6 +70,7 @@ impl ResolveFreeze {
         }
         // A division's broken promise is a fault, not a value.
         f[inst].flags.unchecked &= effects.control_dependent;
+        f[inst].flags.value_bits = 0;
         for index in 0..f.uses(inst).len() {
             match f.uses(inst)[index] {
                 Operand::Undef(ty) => f.uses_mut(inst)[index] = Operand::Const(ty, 0),

@@ -3,6 +3,7 @@
 //! The answers are promises that the patterns keep: whichever rule selects an instruction must leave its result's
 //! register as clean as this file says. Allocation moves and spills whole registers, so it keeps them too.
 
+use tiedown_mir::analysis::{KnownBits, lowest_bits};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{Inst, MachineFunction, Opcode, Operand, Type, VReg};
 
@@ -38,6 +39,13 @@ fn lane_bits(ty: Type) -> u8 {
 
 fn length(number: u64) -> u8 {
     (64 - number.leading_zeros()) as u8
+}
+
+/// How many low bits an operation may set in a whole register, given the same of its operands.
+#[inline(always)]
+fn length_of(opcode: Opcode, a: u8, b: u8, amount: Option<i64>) -> u8 {
+    let known = |length: u8| KnownBits::clear(!lowest_bits(length.into()));
+    length(KnownBits::of_result(opcode, 64, [known(a), known(b)], amount).max())
 }
 
 impl Zeros {
@@ -77,6 +85,7 @@ impl Zeros {
             _ if depth == 0 => UNKNOWN,
             operand => self.within(f, survey, operand, depth - 1),
         };
+        let amount = || uses[1].number().map(|amount| amount & i64::from(own - 1));
         match f.opcode(def) {
             O::LOAD => survey.usage(value).loaded_signed().map_or(own, lane_bits),
             O::ICMP | O::FCMP => self.truth_bits,
@@ -84,12 +93,12 @@ impl Zeros {
             O::BITCAST if ty.is_ref() || f.type_of(uses[0]).is_ref() => own,
             O::TRUNC if ty == Type::I1 => 1,
             O::TRUNC if uses[0].vreg().is_some() => of(0),
-            O::AND => of(1).min(of(0)).min(computed),
-            O::UMIN if ty == Type::I32 => of(1).min(of(0)).min(computed),
-            O::OR | O::XOR => of(1).max(of(0)).min(computed),
-            O::LSHR => of(0).min(own).saturating_sub(uses[1].number().map_or(0, |amount| amount as u8 & (own - 1))),
-            O::SHL if let Some(amount) = uses[1].number() => (of(0) + (amount as u8 & (own - 1))).min(computed),
-            O::ADD if ty != Type::I64 => (of(1).max(of(0)) + 1).min(computed),
+            O::AND => length_of(O::AND, of(0), of(1), None).min(computed),
+            O::UMIN if ty == Type::I32 => length_of(O::UMIN, of(0), of(1), None).min(computed),
+            opcode @ (O::OR | O::XOR) => length_of(opcode, of(0), of(1), None).min(computed),
+            O::LSHR => length_of(O::LSHR, of(0).min(own), 0, amount()),
+            O::SHL if amount().is_some() => length_of(O::SHL, of(0), 0, amount()).min(computed),
+            O::ADD if ty != Type::I64 => length_of(O::ADD, of(0), of(1), None).min(computed),
             O::SEXT if survey.usage(uses[0]).loaded_signed() == Some(Type::I64) => UNKNOWN,
             O::SUB | O::MUL | O::SHL | O::ASHR | O::SEXT | O::SELECT | O::ABS | O::UMULH | O::SMULH => computed,
             O::UDIV | O::SDIV | O::UREM | O::SREM | O::SMIN | O::SMAX | O::UMIN | O::UMAX | O::FPTOSI => computed,

@@ -93,6 +93,16 @@ impl Reader<'_> {
             (Opcode::SDIV, Some(divisor @ 1..)) if promises.exact => {
                 self.exact_division(a, divisor, self.int_bits(ty)?)
             }
+            // C's indices are of this type, and the promise lets them be as wide as addresses.
+            (Opcode::ADD | Opcode::SUB | Opcode::MUL, number)
+                if promises.no_signed_wrap && self.types[ty].bits == 32 && self.b.type_of(a) == Type::I32 =>
+            {
+                let builder = self.b.with(Flags { value_bits: 32, ..Flags::NONE });
+                match number {
+                    Some(number @ 0..) if opcode == Opcode::SUB => builder.add(a, -number),
+                    _ => builder.binary(opcode, a, b),
+                }
+            }
             _ => self.arithmetic(opcode, a, b, self.int_bits(ty)?),
         };
         Ok((ty, Def::Value(value)))

@@ -14,6 +14,7 @@ pub struct Promises {
     pub exact: bool,
     pub disjoint: bool,
     pub non_negative: bool,
+    pub no_signed_wrap: bool,
 }
 
 impl Reader<'_> {
@@ -25,8 +26,9 @@ impl Reader<'_> {
                 b"exact" => promises.exact = true,
                 b"disjoint" => promises.disjoint = true,
                 b"nneg" => promises.non_negative = true,
-                b"nuw" | b"nsw" | b"inbounds" | b"nusw" | b"samesign" | b"nnan" | b"ninf" | b"nsz" | b"arcp"
-                | b"contract" | b"afn" | b"fast" | b"reassoc" => {}
+                b"nsw" => promises.no_signed_wrap = true,
+                b"nuw" | b"inbounds" | b"nusw" | b"samesign" | b"nnan" | b"ninf" | b"nsz" | b"arcp" | b"contract"
+                | b"afn" | b"fast" | b"reassoc" => {}
                 b"inrange" => {
                     self.lex.advance();
                     self.lex.skip()?;

@@ -8,6 +8,7 @@ mod epochs;
 mod frequencies;
 #[cfg(feature = "tools")]
 mod graph;
+mod known_bits;
 mod liveness;
 mod loops;
 mod merges;
@@ -18,6 +19,7 @@ pub use cfg::Cfg;
 pub use dominators::Dominators;
 pub use epochs::{Epoch, Epochs, Start};
 pub use frequencies::Frequencies;
+pub use known_bits::{KnownBits, lowest_bits};
 pub use liveness::{Liveness, Pressure};
 pub use loops::{Loop, Loops};
 pub use merges::{Merges, Node};

@@ -175,7 +175,10 @@ impl Interpreter<'_> {
                     NoValue::Traps => Stop::Trap(flags.trap),
                     NoValue::NotPure => Stop::Promise("the instruction is not generic"),
                 })?;
-                if flags.unchecked && lanes.iter().any(|lane| lane.needed_check) {
+                let overflows = |lane| eval::exceeds(operation, [a.lane(lane), b.lane(lane)], flags.value_bits);
+                if flags.unchecked && lanes.iter().any(|lane| lane.needed_check)
+                    || flags.value_bits != 0 && (0..lanes.len()).any(overflows)
+                {
                     undefined_by = undefined_by.or(Some(inst));
                 }
                 if let Some(&flag) = f.defs(inst).get(1) {

@@ -11,7 +11,7 @@ mod ranges;
 use tiedown_mir::{Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Type, VReg};
 
 use self::facts::{At, Term};
-pub(crate) use self::range::{Range, Sign, arithmetic, comparison, tag_mask};
+pub(crate) use self::range::{Range, Sign, arithmetic, comparison, promised, tag_mask};
 pub(crate) use self::ranges::{Counter, Query, Ranges, offset};
 use crate::aliases::Aliases;
 
@@ -29,6 +29,8 @@ enum Edit {
     /// Its first operand is this constant.
     Decide(Operand),
     Opcode(Opcode),
+    /// It compares these instead.
+    Compare([Operand; 2]),
     /// It is a division that cannot trap.
     Uncheck,
 }
@@ -57,6 +59,7 @@ impl Pass for RemoveChecks {
                 Edit::Alias(vreg, value) => self.aliases.set(vreg, value),
                 Edit::Decide(constant) => f.uses_mut(inst)[0] = constant,
                 Edit::Opcode(opcode) => f.set_opcode(inst, opcode),
+                Edit::Compare(sides) => f.uses_mut(inst)[..2].copy_from_slice(&sides),
                 Edit::Uncheck => (f[inst].flags.unchecked, f[inst].flags.trap) = (true, None),
             }
         }
@@ -68,13 +71,44 @@ impl Pass for RemoveChecks {
 }
 
 impl Query<'_> {
+    /// The operands of a comparison as they were before a shift took one tag off them, which leaves their order alone.
+    fn tagged_sides(&self, uses: &[Operand], at: At) -> Option<[Operand; 2]> {
+        let f = self.f;
+        let untagged = |value: Operand| {
+            let def = f.vregs[value.vreg()?].def;
+            let (Opcode::ASHR, &[tagged @ Operand::Reg(_), Operand::Const(_, by @ 1..=3)]) =
+                (f.opcode(def), f.uses(def))
+            else {
+                return None;
+            };
+            let (range, mask) = (self.at(tagged, at).filter(|range| range.mask() >= u8::MAX.into())?, (1 << by) - 1);
+            ((range.zeros | range.ones) & mask == mask).then_some((tagged, (by, range.ones & mask)))
+        };
+        let (a, tag @ (by, bits)) = untagged(uses[0])?;
+        let b = match uses[1] {
+            Operand::Const(ty, number) => {
+                Some(f.constant(ty, number << by | bits as i64)).filter(|b| b.number().map(|b| b >> by) == Some(number))
+            }
+            other => untagged(other).filter(|other| other.1 == tag).map(|other| other.0),
+        };
+        Some([a, b?])
+    }
+
     fn improve(&self, inst: Inst, at: At, edit: &mut impl FnMut(Edit)) -> Option<()> {
         use Opcode as O;
         let (f, opcode, uses) = (self.f, self.f.opcode(inst), self.f.uses(inst));
         let truth = |value: bool| Operand::Const(Type::I1, value.into());
         let of = |index: usize| self.at(uses[index], at);
         match opcode {
-            O::ICMP => edit(Edit::Alias(f.result(inst), truth(self.decide(inst, at)?))),
+            O::ICMP => edit(match self.decide(inst, at) {
+                Some(outcome) => Edit::Alias(f.result(inst), truth(outcome)),
+                None => Edit::Compare(self.tagged_sides(uses, at)?),
+            }),
+            // Signed division by a constant has become these.
+            O::LSHR | O::ASHR => {
+                let result = f.defs(inst)[0].plain();
+                edit(Edit::Alias(f.result(inst), self.range(result, at, 0)?.constant(f, f.type_of(result))?));
+            }
             O::BRANCH | O::SWITCH | O::SELECT => {
                 let def = f.vregs[uses[0].vreg()?].def;
                 let is_distant = f[def].block() != at.block;

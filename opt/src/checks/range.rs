@@ -1,5 +1,6 @@
 //! What is known of an integer: its bounds as a signed and as an unsigned number, and some of its bits.
 
+use tiedown_mir::analysis::{KnownBits, lowest_bits};
 use tiedown_mir::{Inst, IntCond, MachineFunction, Opcode, Operand, Type};
 
 /// One way to read bits as a number.
@@ -31,13 +32,9 @@ pub(crate) struct Range {
     pub ones: u64,
 }
 
-fn lowest(count: u32) -> u64 {
-    !u64::MAX.checked_shl(count).unwrap_or(0)
-}
-
 impl Range {
     fn any(width: u8) -> Range {
-        let (mask, max) = (lowest(width.into()), lowest(u32::from(width) - 1) as i64);
+        let (mask, max) = (lowest_bits(width.into()), lowest_bits(u32::from(width) - 1) as i64);
         Range { width, signed: (-max - 1, max), unsigned: (0, mask), zeros: 0, ones: 0 }
     }
 
@@ -69,7 +66,7 @@ impl Range {
     }
 
     pub fn mask(self) -> u64 {
-        lowest(self.width.into())
+        lowest_bits(self.width.into())
     }
 
     fn extend(self, bits: u64) -> i64 {
@@ -166,7 +163,7 @@ impl Range {
         let last = parts.next().unwrap_or(first);
         let (least, greatest) = if last.0 & sign_bit == first.0 & sign_bit { first } else { (last.0, first.1) };
         (self.unsigned, self.signed) = ((first.0, last.1), (self.extend(least), self.extend(greatest)));
-        let shared = mask & !lowest(64 - (first.0 ^ last.1).leading_zeros());
+        let shared = mask & !lowest_bits(64 - (first.0 ^ last.1).leading_zeros());
         (self.zeros, self.ones) = (self.zeros | !first.0 & shared, self.ones | first.0 & shared);
         (self.zeros & self.ones == 0).then_some(self)
     }
@@ -207,16 +204,18 @@ impl Range {
         turn.into_iter().find(|&turned| self.can_hold(sign, turned)).map_or(self, |turned| self.within(sign, turned))
     }
 
+    /// The bounds of an addition, subtraction or multiplication.
     fn arithmetic(self, opcode: Opcode, other: Range) -> Range {
-        let bounded =
-            Sign::BOTH.into_iter().fold(self.widest(), |it, sign| it.wrapping(sign, self.exact(opcode, sign, other)));
-        let known = lowest(((self.zeros | self.ones) & (other.zeros | other.ones)).trailing_ones());
-        let (low_bits, zeros) = match opcode {
-            Opcode::ADD => (self.ones.wrapping_add(other.ones), 0),
-            Opcode::SUB => (self.ones.wrapping_sub(other.ones), 0),
-            _ => (self.ones.wrapping_mul(other.ones), lowest(self.zeros.trailing_ones() + other.zeros.trailing_ones())),
-        };
-        bounded.with_bits(zeros | known & !low_bits, known & low_bits)
+        Sign::BOTH.into_iter().fold(self.widest(), |it, sign| it.wrapping(sign, self.exact(opcode, sign, other)))
+    }
+
+    /// Its values that have the bits which `opcode` gives for these operands.
+    #[inline]
+    fn with_bits_of(self, opcode: Opcode, a: Range, b: Range) -> Range {
+        let known = |range: Range| KnownBits { zeros: range.zeros | !range.mask(), ones: range.ones };
+        let amount = b.bits().map(|bits| bits as i64);
+        let KnownBits { zeros, ones } = KnownBits::of_result(opcode, self.width.into(), [known(a), known(b)], amount);
+        self.with_bits(zeros, ones)
     }
 
     /// The range of the first result of `inst`, given those of its operands. It is `None` where nothing is known.
@@ -233,10 +232,15 @@ impl Range {
         let mut operand = |index: usize| of(uses[index]);
         let up_to = |high: u64| any.within(Unsigned, (0, high.into()));
         if let Some((plain, _)) = arithmetic(opcode) {
-            return Some(operand(0)?.arithmetic(plain, operand(1)?));
+            let (a, b) = (operand(0)?, operand(1)?);
+            let range = a.arithmetic(plain, b).with_bits_of(plain, a, b);
+            return Some(
+                promised(f, inst)
+                    .map_or(range, |it| range.within(Signed, a.exact(plain, Signed, b)).within(Signed, it)),
+            );
         }
         Some(match opcode {
-            O::LOAD if f[inst].flags.value_bits != 0 => up_to(lowest(f[inst].flags.value_bits.into())),
+            O::LOAD if f[inst].flags.value_bits != 0 => up_to(lowest_bits(f[inst].flags.value_bits.into())),
             O::COPY => operand(0)?,
             O::CLZ | O::CTZ | O::POPCNT => up_to(any.width.into()),
             O::ZEXT | O::SEXT => {
@@ -257,20 +261,16 @@ impl Range {
             }
             O::AND | O::OR | O::XOR => {
                 let (a, b) = (operand(0)?, operand(1)?);
-                match opcode {
-                    O::AND => up_to(a.unsigned.1.min(b.unsigned.1)).with_bits(a.zeros | b.zeros, a.ones & b.ones),
-                    O::OR => any.with_bits(a.zeros & b.zeros, a.ones | b.ones),
-                    _ => any.with_bits(a.zeros & b.zeros | a.ones & b.ones, a.zeros & b.ones | a.ones & b.zeros),
-                }
+                let bounded = if opcode == O::AND { up_to(a.unsigned.1.min(b.unsigned.1)) } else { any };
+                bounded.with_bits_of(opcode, a, b)
             }
             O::SHL | O::LSHR | O::ASHR => {
-                let (a, amount) = (operand(0)?, operand(1)?.bits().filter(|&amount| amount < any.width.into()));
+                let (a, b) = (operand(0)?, operand(1)?);
+                let amount = b.bits().filter(|&amount| amount < any.width.into());
                 let right = |sign, by: u64| any.within(sign, (a.bounds(sign).0 >> by, a.bounds(sign).1 >> by));
                 match (opcode, amount) {
-                    (O::SHL, Some(by)) => {
-                        a.arithmetic(O::MUL, any.exactly(1 << by)).with_bits(a.zeros << by, a.ones << by)
-                    }
-                    (O::LSHR, Some(by)) => right(Unsigned, by).with_bits(a.zeros >> by, a.ones >> by),
+                    (O::SHL, Some(by)) => a.arithmetic(O::MUL, any.exactly(1 << by)).with_bits_of(opcode, a, b),
+                    (O::LSHR, Some(by)) => right(Unsigned, by).with_bits_of(opcode, a, b),
                     (O::ASHR, Some(by)) => right(Signed, by).with_bits(a.zeros >> by, a.ones >> by),
                     (O::LSHR, None) => up_to(a.unsigned.1),
                     _ => return None,
@@ -298,9 +298,17 @@ impl Range {
     }
 }
 
+/// The numbers that an `add`, `sub` or `mul` is promised to stay among. It is then exact as a signed operation.
+#[inline]
+pub(crate) fn promised(f: &MachineFunction, inst: Inst) -> Option<Interval> {
+    let bits = Some(f[inst].flags.value_bits).filter(|&bits| bits != 0)?;
+    matches!(f.opcode(inst), Opcode::ADD | Opcode::SUB | Opcode::MUL).then_some(())?;
+    Some(Range::any(Range::of_type(f, f.type_of(f.defs(inst)[0]))?.width.min(bits)).bounds(Sign::Signed))
+}
+
 /// The bits of a `ref` that stay as they are when its object moves.
 pub(crate) fn tag_mask(f: &MachineFunction) -> u64 {
-    lowest(f.tag_bits.min(3).into())
+    lowest_bits(f.tag_bits.min(3).into())
 }
 
 /// The `add`, `sub` or `mul` that an opcode does, and in which reading it reports overflow if it does.

@@ -9,7 +9,7 @@ use tiedown_mir::entities::Table;
 use tiedown_mir::{Block, Inst, MachineFunction, Opcode, Operand, VReg};
 
 use super::facts::{At, Claim, Facts};
-use super::range::{Range, Sign, arithmetic};
+use super::range::{Range, Sign, arithmetic, promised};
 
 /// How many steps a question looks into operands and into the other sides of comparisons.
 pub(super) const DEPTH: u32 = 2;
@@ -76,9 +76,20 @@ impl Ranges {
 
     /// Also finds the range of each register at its def.
     pub fn compute<'a>(&'a mut self, f: &'a MachineFunction, cfg: &'a Cfg, dominators: &'a Dominators) -> Query<'a> {
+        self.of_blocks(f, cfg, dominators, |_| true)
+    }
+
+    /// The same for the registers of some blocks. Questions about the others look only a step or two into their defs.
+    pub fn of_blocks<'a>(
+        &'a mut self,
+        f: &'a MachineFunction,
+        cfg: &'a Cfg,
+        dominators: &'a Dominators,
+        is_wanted: impl Fn(Block) -> bool,
+    ) -> Query<'a> {
         let mut query = self.of_tests(f, cfg, dominators);
         query.tables.at_def.reset(f.vregs.len(), None);
-        for &block in dominators.preorder() {
+        for &block in dominators.preorder().iter().filter(|&&block| is_wanted(block)) {
             // A phi that trails another of its block is known only when that one is.
             let is_sibling = |value: Operand| {
                 value.vreg().is_some_and(|it| {
@@ -177,7 +188,8 @@ impl Query<'_> {
     pub fn is_exact(&self, inst: Inst, sign: Sign, at: At) -> bool {
         let Some((from, by)) = offset(self.f, self.f.result(inst).into()) else { return false };
         let reads_alike = sign == Sign::Signed || self.f.uses(inst)[1].number() >= Some(0);
-        reads_alike && self.is_checked(inst, sign, at)
+        sign == Sign::Signed && promised(self.f, inst).is_some()
+            || reads_alike && self.is_checked(inst, sign, at)
             || self.at(from, at).is_some_and(|range| {
                 let (low, high) = range.bounds(sign);
                 range.can_hold(sign, (low + i128::from(by), high + i128::from(by)))
@@ -215,8 +227,10 @@ impl Query<'_> {
         let mut tag = (first.zeros & TAG_BITS, first.ones & TAG_BITS);
         while tag != (0, 0) {
             self.tables.at_def[result] = Some(range.widest().with_bits(tag.0, tag.1));
-            let next = self.union(&returning, TAG_DEPTH).map_or((0, 0), |next| (tag.0 & next.zeros, tag.1 & next.ones));
+            let later = self.union(&returning, TAG_DEPTH).unwrap_or(range.widest());
+            let next = (tag.0 & later.zeros, tag.1 & later.ones);
             if std::mem::replace(&mut tag, next) == next {
+                range = range.intersection(first.union(later));
                 break;
             }
         }

@@ -3,24 +3,16 @@
 //! The bits above a value's width count as zero, so the complement of the answer bounds its unsigned value. Nothing is
 //! known of an `i128`.
 
+use tiedown_mir::analysis::{KnownBits, lowest_bits};
 use tiedown_mir::{Opcode, Operand, Type};
 
 use super::{Op, Simplifier};
-
-/// The bits above the highest that a number up to `bound` can have.
-fn above(bound: u64) -> u64 {
-    !u64::MAX.checked_shr(bound.leading_zeros()).unwrap_or(0)
-}
-
-fn lowest(count: u32) -> u64 {
-    !u64::MAX.checked_shl(count).unwrap_or(0)
-}
 
 impl Simplifier<'_> {
     /// The bits that a value of the type has, up to 64.
     #[inline]
     pub(super) fn mask(&self, ty: Type) -> u64 {
-        lowest(self.f.bits(ty))
+        lowest_bits(self.f.bits(ty))
     }
 
     #[inline]
@@ -39,30 +31,14 @@ impl Simplifier<'_> {
 
     #[inline]
     pub(super) fn zeros_of_result(&self, op: Op) -> u64 {
-        use Opcode as O;
-        if op.ty == Type::I128 {
-            return 0;
-        }
-        let (a, b, width) = (self.zeros(op.a), self.zeros(op.b), self.f.bits(op.ty));
-        let bounded = |bound: Option<u64>| bound.filter(|&bound| bound <= self.mask(op.ty)).map_or(0, above);
-        let amount = op.b.number().map(|amount| amount as u32 & (width - 1));
-        let zeros = match (op.opcode, amount) {
-            (O::AND, _) => a | b,
-            (O::OR | O::XOR, _) => a & b,
-            (O::ZEXT | O::TRUNC, _) => a,
-            (O::ADD, _) => bounded((!a).checked_add(!b)) | lowest((a & b).trailing_ones()),
-            (O::MUL, _) => bounded((!a).checked_mul(!b)) | lowest(a.trailing_ones() + b.trailing_ones()),
-            (O::SHL, Some(amount)) => !(!a << amount),
-            (O::LSHR, Some(amount)) => !(!a >> amount),
-            (O::LSHR | O::UDIV, _) => above(!a),
-            (O::UREM | O::UMIN, _) => above(!a) | above(!b),
-            (O::UMAX, _) => above(!a | !b),
-            (O::CLZ | O::CTZ | O::POPCNT, _) => {
-                above((width - u32::from(op.flags.unchecked && op.opcode != O::POPCNT)).into())
-            }
-            (O::SELECT, _) => b & self.zeros(op.c),
-            _ => 0,
+        let width = self.f.bits(op.ty);
+        let operands = match op.opcode {
+            _ if op.ty == Type::I128 => return 0,
+            Opcode::CLZ | Opcode::CTZ if op.flags.unchecked => return KnownBits::at_most((width - 1).into()).zeros,
+            Opcode::SELECT => (op.b, op.c),
+            _ => (op.a, op.b),
         };
-        zeros | !self.mask(op.ty)
+        let known = [KnownBits::clear(self.zeros(operands.0)), KnownBits::clear(self.zeros(operands.1))];
+        KnownBits::of_result(op.opcode, width, known, op.b.number()).zeros
     }
 }

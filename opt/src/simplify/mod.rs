@@ -323,6 +323,14 @@ impl Simplifier<'_> {
                 Operand::Reg(reg) if matches!(op.opcode, Opcode::ICMP | Opcode::FCMP) => {
                     [self.block, Block::NONE].contains(&self.f[self.f.vregs[reg.vreg].def].block())
                 }
+                // The earlier result now serves where its promise may not have been made.
+                Operand::Reg(reg) => {
+                    let def = self.f.vregs[reg.vreg].def;
+                    if self.f[def].flags.value_bits != op.flags.value_bits {
+                        self.f[def].flags.value_bits = 0;
+                    }
+                    true
+                }
                 _ => true,
             };
             if worth_keeping {

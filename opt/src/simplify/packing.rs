@@ -1,8 +1,10 @@
-//! Rules of the top tier for values that are packed and unpacked again: tagged integers, and structs in registers.
+//! Rules of the top tier for values that are packed and unpacked again: tagged integers, structs in registers, and
+//! narrow indices.
 
 use tiedown_mir::{IntCond, Opcode, Operand, Type};
 
 use super::{Op, Simplifier};
+use crate::checks::promised;
 
 /// How many sums deep a number may be from the tagged values that it was made of.
 const MAX_DEPTH: u32 = 3;
@@ -16,6 +18,13 @@ impl Simplifier<'_> {
         let amount = op.b.number().filter(|amount| (1..self.f.bits(from).into()).contains(amount));
         match op.opcode {
             O::SHL => self.is_untagged(op.a, amount?, MAX_DEPTH).then(|| self.retag(op.a, amount.unwrap_or(0))),
+            // An address then absorbs the constant, and neighbouring elements share the extension.
+            O::SEXT if op.ty == self.f.word => {
+                let (index, by) = self.with_constant(op.a, O::ADD)?;
+                promised(self.f, self.f.vregs[op.a.vreg()?].def)?;
+                let wide = self.build(O::SEXT, op.ty, &[index]);
+                Some(self.with(O::ADD, wide, by))
+            }
             O::TRUNC => {
                 let part = self.part_with(op.a, self.mask(op.ty))?;
                 Some(self.build(O::TRUNC, op.ty, &[part]))
@@ -61,18 +70,20 @@ impl Simplifier<'_> {
         [(a, b), (b, a)].into_iter().find(|&(_, other)| bits & !self.zeros(other) == 0).map(|(part, _)| part)
     }
 
-    /// Whether `value` is a sum of constants, and of values that were shifted right by `amount`.
+    /// Whether `value` is a sum or a bitwise mix of constants, and of values that were shifted right by `amount`.
     fn is_untagged(&self, value: Operand, amount: i64, depth: u32) -> bool {
         match self.def(value) {
             Some((Opcode::LSHR | Opcode::ASHR, &[_, by])) => by.number() == Some(amount) && amount < 32,
-            Some((Opcode::ADD | Opcode::SUB, &[a, b])) if depth > 0 && self.is_sole_use(value) => {
+            Some((Opcode::ADD | Opcode::SUB | Opcode::AND | Opcode::OR | Opcode::XOR, &[a, b]))
+                if depth > 0 && self.is_sole_use(value) =>
+            {
                 [a, b].into_iter().all(|term| term.number().is_some() || self.is_untagged(term, amount, depth - 1))
             }
             _ => false,
         }
     }
 
-    /// Such a sum shifted left again, with no shift.
+    /// Such a value shifted left again, with no shift.
     fn retag(&mut self, value: Operand, amount: i64) -> Operand {
         match self.def(value) {
             Some((Opcode::LSHR | Opcode::ASHR, &[tagged, _])) => self.with(Opcode::AND, tagged, -1 << amount),

@@ -52,7 +52,8 @@ impl Generator<'_> {
         use Opcode as O;
         let (a, b, small) =
             (self.choose.pick(numbers), self.choose.pick(numbers), self.choose.within(0..=6) as i64 - 3);
-        let value = match self.choose.within(0..=7) {
+        let value = match self.choose.within(0..=9) {
+            8 | 9 => return self.promised_number(numbers),
             0..=2 => self.b.add(a, small),
             3 => self.b.binary(self.choose.pick(&[O::SHL, O::LSHR, O::ASHR, O::AND, O::OR, O::MUL]), a, small.abs()),
             4 => self.b.binary(self.choose.pick(&[O::SUB, O::ADD, O::MUL, O::AND, O::UMIN, O::SMIN, O::SMAX]), a, b),
@@ -66,6 +67,44 @@ impl Generator<'_> {
             }
         };
         numbers.push(value);
+    }
+
+    /// Arithmetic that is promised not to overflow. It is computed anyway, and used where a test shows that to be so.
+    fn promised_number(&mut self, numbers: &mut Vec<Value>) {
+        use Opcode as O;
+        let (a, small) = (self.choose.pick(numbers), self.choose.within(0..=6) as i64 - 3);
+        let b =
+            if self.choose.one_in(2) { self.choose.pick(numbers) } else { self.b.constant(self.b.type_of(a), small) };
+        let opcodes =
+            self.choose.pick(&[(O::ADD, O::SADDO), (O::ADD, O::SADDO), (O::SUB, O::SSUBO), (O::MUL, O::SMULO)]);
+        let (value, fits) = self.with_promise(opcodes, a, b);
+        let known = numbers.len();
+        self.only_if(fits, |this| {
+            this.record_extended(value);
+            numbers.extend([value, value]);
+            this.checks(numbers, 0);
+        });
+        numbers.truncate(known);
+        if self.choose.one_in(2) {
+            let wrapped = self.b.binary(opcodes.0, a, b);
+            self.record_extended(wrapped);
+        }
+    }
+
+    /// The result of the first opcode with the promise that it does not overflow, and whether the second finds that true.
+    fn with_promise(&mut self, (plain, checked): (Opcode, Opcode), a: Value, b: Value) -> (Value, Value) {
+        let value_bits = self.bits(self.b.type_of(a)) as u8;
+        let value = self.b.with(Flags { value_bits, ..Flags::NONE }).binary(plain, a, b);
+        let (_, overflowed) = self.b.overflowing(checked, a, b);
+        (value, self.b.not(overflowed))
+    }
+
+    /// Records a number as an index would be used.
+    fn record_extended(&mut self, value: Value) {
+        let extension = self.choose.pick(&[Opcode::SEXT, Opcode::SEXT, Opcode::ZEXT]);
+        let is_narrow = self.b.type_of(value) != Type::I64;
+        let wide = if is_narrow { self.b.operation(extension, Type::I64, &[value]) } else { value };
+        self.record(wide);
     }
 
     /// Adds `value` to a sum in memory, so that nothing later hides it.
@@ -83,6 +122,15 @@ impl Generator<'_> {
             sides =
                 sides.map(|side| self.b.operation(self.choose.pick(&[Opcode::SEXT, Opcode::ZEXT]), Type::I64, &[side]));
             self.record(sides[0]);
+        } else if self.choose.one_in(6) {
+            let (by, shift) = (self.choose.within(1..=3) as i64, self.choose.pick(&[Opcode::ASHR, Opcode::LSHR]));
+            sides = sides.map(|side| {
+                let cleared = self.b.and(side, -1 << by);
+                let tagged = self.b.or(cleared, self.choose.pick(&[1, 1, 1, 0]));
+                // A sum hides the tag from all but the ranges.
+                let moved = self.b.add(tagged, 1 << by);
+                self.b.binary(shift, moved, by)
+            });
         } else if self.choose.one_in(6) {
             sides = [self.b.and(sides[0], self.choose.pick(&[1, 3, 2])), self.b.constant(self.b.type_of(sides[0]), 0)];
         }
@@ -149,6 +197,11 @@ impl Generator<'_> {
             let (opcode, step) = (self.choose.pick(&[Opcode::SADDO, Opcode::UADDO]), self.b.constant(ty, step));
             let (stepped, overflowed) = self.b.overflowing(opcode, count, step);
             let fits = self.b.not(overflowed);
+            stay_if(self, fits, failed);
+            stepped
+        } else if self.choose.one_in(3) {
+            self.record_extended(count);
+            let (stepped, fits) = self.with_promise((Opcode::ADD, Opcode::SADDO), count, self.b.constant(ty, step));
             stay_if(self, fits, failed);
             stepped
         } else {
