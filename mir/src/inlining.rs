@@ -2,7 +2,7 @@
 
 use cranelift_entity::{PrimaryMap, entity_impl};
 
-use crate::{CallParts, FastMap, Operand, SourcePos, Symbol};
+use crate::{CallParts, Operand, SourcePos, Symbol};
 
 crate::named_enum! {
     /// Whether a call, or every call of a function, is to be inlined.
@@ -56,7 +56,6 @@ struct Tables {
     calls: PrimaryMap<Scope, InlinedCall>,
     /// By number, less one.
     positions: Vec<Position>,
-    numbers: FastMap<Position, SourcePos>,
 }
 
 impl Inlining {
@@ -82,13 +81,12 @@ impl Inlining {
         tables.positions.get((pos.0 as usize).wrapping_sub(1)).copied().unwrap_or_default()
     }
 
-    /// The `pos` that stands for `position`.
+    /// A new `pos` that stands for `position`. Instructions share a position only if they share its number.
+    #[inline]
     pub fn number(&mut self, position: Position) -> SourcePos {
-        let Some(Tables { positions, numbers, .. }) = self.0.as_deref_mut() else { return position.pos };
-        *numbers.entry(position).or_insert_with(|| {
-            positions.push(position);
-            SourcePos(positions.len() as u32)
-        })
+        let Some(tables) = &mut self.0 else { return position.pos };
+        tables.positions.push(position);
+        SourcePos(tables.positions.len() as u32)
     }
 
     /// Records a call. After the first, every instruction's `pos` must be replaced by its [`number`](Self::number).

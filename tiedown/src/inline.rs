@@ -22,22 +22,27 @@ impl Pipeline {
     /// Replaces the functions of `module` with what inlining makes of them, if this pipeline [inlines](Self::inlines).
     /// [`compile_module`](Self::compile_module) does that by itself, unless `inline` is [disabled](Self::disable).
     pub fn inline_module(&self, module: &mut Module) -> Result<()> {
-        if let Some(functions) = self.inlined_functions(module)? {
-            module.functions = functions;
-        }
-        Ok(())
+        let mut functions = std::mem::take(&mut module.functions);
+        let outcome = if self.inlines() { self.inline_among(module, &mut functions) } else { Ok(()) };
+        module.functions = functions;
+        outcome
     }
 
     pub(crate) fn inlined_functions(&self, module: &Module) -> Result<Option<Vec<MachineFunction>>> {
-        if !self.inlines() {
-            return Ok(None);
-        }
+        let mut functions = self.inlines().then(|| module.functions.clone());
+        functions.iter_mut().try_for_each(|functions| self.inline_among(module, functions))?;
+        Ok(functions)
+    }
+
+    fn inline_among(&self, module: &Module, functions: &mut [MachineFunction]) -> Result<()> {
         let mut verifier = Verifier::default();
-        module.functions.iter().try_for_each(|f| self.verify(&mut verifier, f))?;
+        functions.iter().try_for_each(|f| self.verify(&mut verifier, f))?;
         let mut contexts = [false, true].map(|vectors| Context::new(&self.tidying(vectors)));
-        let mut tidy =
-            |f: &MachineFunction| contexts[usize::from(f.contains_vectors())].transform(f, &mut |_, _| {}).cloned();
-        tiedown_opt::inline_module(module, &mut tidy).map(Some)
+        tiedown_opt::inline_module(module, functions, &mut |f| {
+            let tidy = contexts[usize::from(f.contains_vectors())].transform(f, &mut |_, _| {})?;
+            f.copy_from(tidy);
+            Ok(())
+        })
     }
 
     fn verify(&self, verifier: &mut Verifier, f: &MachineFunction) -> Result<()> {

@@ -47,6 +47,7 @@ pub(super) struct Body<'p, 'a> {
     pub bare: Vec<(usize, usize, Literal, usize)>,
     /// The first token of each instruction.
     starts: Vec<usize>,
+    positions: HashMap<Position, SourcePos>,
     map: FunctionMap,
 }
 
@@ -59,7 +60,7 @@ pub(super) fn parse<'a>(
 ) -> Result<HashMap<&'a str, Local>> {
     let map = FunctionMap { header: p.cursor.span_at(header), ..FunctionMap::default() };
     let (vregs, locals, typed, operands, bare, starts) = Default::default();
-    let mut body = Body { p, f, vregs, locals, typed, operands, bare, starts, map };
+    let mut body = Body { p, f, vregs, locals, typed, operands, bare, starts, positions: HashMap::new(), map };
     body.collect_names(params)?;
     body.p.cursor.take(Token::Newline);
     while !body.p.cursor.eat("}") {
@@ -308,7 +309,10 @@ impl<'a> Body<'_, 'a> {
         if opcode.is_call() {
             self.f.sites.push(site);
         }
-        Ok((flags, self.f.inlining.number(pos)))
+        if self.f.inlining.is_empty() {
+            return Ok((flags, pos.pos));
+        }
+        Ok((flags, *self.positions.entry(pos).or_insert_with(|| self.f.inlining.number(pos))))
     }
 
     fn site_attribute(&mut self, name: &str, site: &mut CallSite) -> Result<()> {

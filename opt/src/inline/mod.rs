@@ -19,14 +19,14 @@ use tiedown_mir::inlining::enclosing;
 use tiedown_mir::limits::MAX_INSTRUCTIONS;
 use tiedown_mir::{FastMap, Inline, Inst, MachineFunction, Result, Symbol};
 
-use self::cost::Estimator;
+use self::cost::{Estimator, cost_of_call, known_arguments};
 use self::splice::Splicer;
 use self::survey::Survey;
 
 /// What a body may cost, in instructions, at an ordinary call, with a hint, in a loop, and in cold code.
-const ALLOWANCE: u32 = 45;
-const HINTED_ALLOWANCE: u32 = 120;
-const LOOP_FACTOR: u32 = 3;
+const ALLOWANCE: u32 = 30;
+const HINTED_ALLOWANCE: u32 = 80;
+const LOOP_FACTOR: u32 = 4;
 const COLD_ALLOWANCE: u32 = 4;
 /// The same where no other copy of the body will be needed.
 const ONLY_CALL_ALLOWANCE: u32 = 2000;
@@ -99,9 +99,36 @@ fn same(a: Symbol, b: Symbol) -> bool {
 pub struct Inliner {
     /// Of the callees that have been met.
     surveys: FastMap<Symbol, Survey>,
+    /// What they cost with no argument known, if that is at most [`ONLY_CALL_ALLOWANCE`].
+    plain_costs: FastMap<Symbol, Option<u32>>,
     estimator: Estimator,
     splicer: Splicer,
     analyses: Analyses,
+}
+
+/// A call that is worth inlining if it runs often enough.
+#[derive(Clone, Copy)]
+struct Offer<'a> {
+    inst: Inst,
+    call: Candidate,
+    body: &'a MachineFunction,
+    decision: Inline,
+    /// No other copy of the body will be needed.
+    is_last: bool,
+    /// How much more than the call the body costs.
+    cost: u32,
+}
+
+impl Offer<'_> {
+    /// What the body may cost outside cold code.
+    fn allowance(&self, is_hot: bool) -> u32 {
+        let factor = if is_hot { LOOP_FACTOR } else { 1 };
+        match self.decision {
+            _ if self.is_last => ONLY_CALL_ALLOWANCE,
+            Inline::Hint => HINTED_ALLOWANCE * factor,
+            _ => ALLOWANCE * factor,
+        }
+    }
 }
 
 /// How much the caller has grown.
@@ -120,6 +147,7 @@ impl Inliner {
         verify: &mut dyn FnMut(&MachineFunction) -> Result<()>,
     ) -> Result<bool> {
         self.surveys.clear();
+        self.plain_costs.clear();
         self.run_with_surveys(f, callees, verify)
     }
 
@@ -138,48 +166,48 @@ impl Inliner {
         let mut first_new = 0;
         for _ in 0..MAX_ROUNDS {
             let insts = f.layout.iter().flat_map(|&block| f.insts(block)).filter(|inst| inst.index() >= first_new);
-            let mut calls: Vec<_> = insts.filter_map(|&inst| candidate(f, inst, callees)).collect();
-            if calls.is_empty() {
-                break;
-            }
-            self.analyses.invalidate();
-            let frequencies = &self.analyses.frequencies(f).frequencies;
-            let heat = |call: Inst| frequencies.block(f[call].block());
-            // The budget goes to the hottest calls first.
-            calls.sort_by(|a, b| heat(b.0).total_cmp(&heat(a.0)));
-            let mut chosen = FastMap::default();
-            for (inst, call, body) in calls {
+            let mut offers = Vec::new();
+            for (inst, call, body) in insts.filter_map(|&inst| candidate(f, inst, callees)) {
                 let callee = match self.surveys.entry(call.callee) {
                     Entry::Occupied(known) => &*known.into_mut(),
                     Entry::Vacant(new) => new.insert(verify(body).map(|()| Survey::of(body))?),
                 };
                 let decision = callees.decide(&call);
-                let is_last = call.depth == 0
-                    && callees.has_one_use(call.callee)
-                    && body.inlining.calls().len() <= ONLY_CALL_INLINED;
+                if decision != Inline::Never
+                    && may_recur(f, inst, &call, decision)
+                    && survey::may_inline((f, &caller), inst, (body, callee), decision)
+                {
+                    let is_last = call.depth == 0
+                        && callees.has_one_use(call.callee)
+                        && body.inlining.calls().len() <= ONLY_CALL_INLINED;
+                    offers.extend(self.priced(f, Offer { inst, call, body, decision, is_last, cost: 0 }));
+                }
+            }
+            if offers.is_empty() {
+                break;
+            }
+            self.analyses.invalidate();
+            let frequencies = self.analyses.estimates(f).frequencies;
+            let heat = |call: Inst| frequencies.block(f[call].block());
+            // The budget goes to the hottest calls first.
+            offers.sort_by(|a, b| heat(b.inst).total_cmp(&heat(a.inst)));
+            let mut chosen = FastMap::default();
+            for offer @ Offer { inst, body, decision, .. } in offers {
+                let callee = &self.surveys[&offer.call.callee];
                 let (most, most_bytes) = match decision {
                     Inline::Always => (budget + FORCED_GROWTH, FORCED_FRAME_GROWTH),
                     _ => (budget, FRAME_GROWTH),
                 };
                 let added = callee.size + callee.calls * f[inst].num_operands() / 4;
-                if heat(inst) == 0.0
-                    || growth.insts + added > most
-                    || f.num_insts() + growth.insts + added > MAX_INSTRUCTIONS / 4
-                    || growth.frame_bytes + callee.frame_bytes > most_bytes
-                    || !may_recur(f, inst, &call, decision)
-                    || !survey::may_inline((f, &caller), inst, (body, callee), decision)
+                let is_cold = frequencies.is_cold(f[inst].block());
+                if heat(inst) > 0.0
+                    && offer.cost <= if is_cold { COLD_ALLOWANCE } else { offer.allowance(heat(inst) > HOT) }
+                    && growth.insts + added <= most
+                    && f.num_insts() + growth.insts + added <= MAX_INSTRUCTIONS / 4
+                    && growth.frame_bytes + callee.frame_bytes <= most_bytes
+                    // The bodies that were chosen first have changed the caller.
+                    && survey::may_inline((f, &caller), inst, (body, callee), decision)
                 {
-                    continue;
-                }
-                let allowance = match decision {
-                    Inline::Never => continue,
-                    Inline::Always => None,
-                    _ if frequencies.is_cold(f[inst].block()) => Some(COLD_ALLOWANCE),
-                    _ if is_last => Some(ONLY_CALL_ALLOWANCE),
-                    Inline::Hint => Some(HINTED_ALLOWANCE * if heat(inst) > HOT { LOOP_FACTOR } else { 1 }),
-                    Inline::Auto => Some(ALLOWANCE * if heat(inst) > HOT { LOOP_FACTOR } else { 1 }),
-                };
-                if allowance.is_none_or(|allowance| self.estimator.fits(f, inst, body, allowance)) {
                     growth =
                         Growth { insts: growth.insts + added, frame_bytes: growth.frame_bytes + callee.frame_bytes };
                     caller.absorb(callee);
@@ -193,6 +221,22 @@ impl Inliner {
             self.splicer.run(f, &chosen);
         }
         Ok(growth.insts > 0)
+    }
+
+    /// The offer with its cost, unless that is too much even in a loop.
+    fn priced<'a>(&mut self, f: &MachineFunction, offer: Offer<'a>) -> Option<Offer<'a>> {
+        if offer.decision == Inline::Always {
+            return Some(offer);
+        }
+        let call = f.call_parts(offer.inst)?;
+        let (saved, estimator) = (cost_of_call(&call), &mut self.estimator);
+        let cost = if known_arguments(&call).any(|value| value.is_some()) {
+            estimator.run(offer.body, known_arguments(&call), saved + offer.allowance(true))?
+        } else {
+            let plain = || estimator.run(offer.body, std::iter::empty(), ONLY_CALL_ALLOWANCE);
+            (*self.plain_costs.entry(offer.call.callee).or_insert_with(plain))?
+        };
+        Some(Offer { cost: cost.saturating_sub(saved), ..offer }).filter(|offer| offer.cost <= offer.allowance(true))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Copies bodies into their caller.
+//! Copies bodies into their caller, without what the constant arguments make needless.
 //!
 //! Each safepoint of a body gets the deopt values of the call that it replaces before its own, closed by that call's id,
 //! and keeps alive what that call kept alive. Where that call was an invoke, each call of the body becomes one.
@@ -10,6 +10,7 @@ use tiedown_mir::{
     Section, SourcePos, StackKind, StackObject, StackObjectData, VReg,
 };
 
+use super::cost::{Estimator, known_arguments};
 use crate::edges::EdgeMoves;
 
 #[derive(Default)]
@@ -18,7 +19,9 @@ pub(super) struct Splicer {
     layout: Vec<Block>,
     /// The caller's name for each of the body's.
     blocks: Table<Block, Block>,
-    vregs: Table<VReg, VReg>,
+    values: Table<VReg, Operand>,
+    objects: Table<StackObject, Option<StackObject>>,
+    estimator: Estimator,
     /// Each block that returns, and each that throws, with its values.
     returns: Exits,
     throws: Exits,
@@ -31,6 +34,20 @@ struct Exits {
     values: Vec<Operand>,
 }
 
+/// The caller's number for each `pos` of one function.
+struct Renumbering(FastMap<SourcePos, SourcePos>);
+
+impl Renumbering {
+    fn for_function(f: &MachineFunction) -> Renumbering {
+        let size = f.layout.iter().map(|&block| f.insts(block).len()).sum();
+        Renumbering(FastMap::with_capacity_and_hasher(size, Default::default()))
+    }
+
+    fn get(&mut self, f: &mut MachineFunction, old: SourcePos, position: impl FnOnce() -> Position) -> SourcePos {
+        *self.0.entry(old).or_insert_with(|| f.inlining.number(position()))
+    }
+}
+
 /// One body on its way into the caller.
 struct Splice<'a> {
     f: &'a mut MachineFunction,
@@ -41,11 +58,10 @@ struct Splice<'a> {
     call: CallParts<'a>,
     site: CallSite,
     scope: Scope,
-    first_object: usize,
+    positions: Renumbering,
     /// The block that takes instructions.
     current: Block,
-    /// Where the body's returns and throws go.
-    next: Block,
+    /// Where the body's throws go.
     pad: Block,
 }
 
@@ -88,7 +104,7 @@ impl Splicer {
         let (defs, uses) = operands.split_at(f[inst].num_defs());
         let Some(call) = CallParts::parse(opcode, defs, uses) else { return current };
         let scope = record(f, inst, call.symbol().unwrap_or(body.symbol), body);
-        let (pos, cold) = (f[inst].pos, f.blocks[home].cold);
+        let (pos, cold, first_placed) = (f[inst].pos, f.blocks[home].cold, self.layout.len());
         f.remove(inst);
         f.frame_pointer |= body.frame_pointer;
         f.tag_bits = f.tag_bits.max(body.tag_bits);
@@ -97,20 +113,36 @@ impl Splicer {
             let known = f.catch_types.len();
             f.catch_types.extend(body.catch_types.iter().skip(known));
         }
-        let first_object = f.stack.len();
-        body.stack.values().for_each(|&object| _ = f.stack.push(object));
-        self.vregs.reset(body.vregs.len(), VReg::NONE);
+        self.estimator.run(body, known_arguments(&call), u32::MAX);
+        self.values.reset(body.vregs.len(), Operand::None);
+        self.objects.reset(body.stack.len(), None);
         self.blocks.reset(body.blocks.len(), Block::NONE);
-        for &block in &body.layout {
+        for &block in body.layout.iter().filter(|&&block| self.estimator.reaches(block)) {
             self.blocks[block] =
                 if block == body.entry() { current } else { new_block(f, cold || body.blocks[block].cold) };
         }
-        let (site, next, pad) = (f.sites[call.site].clone(), new_block(f, cold), new_block(f, cold));
-        let mut splice = Splice { f, body, tables: self, opcode, call, site, scope, first_object, current, next, pad };
+        let pad = if opcode == Opcode::INVOKE { new_block(f, cold) } else { Block::NONE };
+        let (site, positions) = (f.sites[call.site].clone(), Renumbering::for_function(body));
+        let mut splice = Splice { f, body, tables: self, opcode, call, site, scope, positions, current, pad };
         body.layout.iter().for_each(|&block| splice.copy_block(block));
+        if opcode == Opcode::TAIL_CALL {
+            return current;
+        }
 
         let (results, thrown) = defs.split_at(defs.len() - if opcode == Opcode::INVOKE { 2 } else { 0 });
-        self.layout.extend((opcode != Opcode::TAIL_CALL).then_some(next));
+        let next = match self.returns.blocks[..] {
+            [only] if f.blocks[only].cold == cold => only,
+            _ => new_block(f, cold),
+        };
+        for &block in self.returns.blocks.iter().filter(|&&block| block != next) {
+            let jump = f.new_inst(Opcode::JUMP, &[Operand::block(next)], Flags::NONE, pos);
+            f.push(block, jump);
+        }
+        if next != current {
+            let placed = self.layout[first_placed..].iter().position(|&block| block == next);
+            placed.into_iter().for_each(|index| _ = self.layout.remove(first_placed + index));
+            self.layout.push(next);
+        }
         self.returns.merge(f, next, results, pos);
         if let Some((normal, outer_pad)) = call.successors {
             self.layout.push(pad);
@@ -134,9 +166,14 @@ fn new_block(f: &mut MachineFunction, cold: bool) -> Block {
 fn record(f: &mut MachineFunction, inst: Inst, callee: tiedown_mir::Symbol, body: &MachineFunction) -> Scope {
     let (is_first, at) = (f.inlining.is_empty(), f.inlining.position(f[inst].pos));
     let scope = f.inlining.add(InlinedCall { callee, at });
-    for inst in (0..if is_first { f.num_insts() } else { 0 }).map(Inst::new) {
-        let pos = f[inst].pos;
-        f[inst].pos = f.inlining.number(Position { pos, scope: None });
+    if is_first {
+        let mut positions = Renumbering::for_function(f);
+        for inst in (0..f.num_insts()).map(Inst::new) {
+            let pos = f[inst].pos;
+            if f.opcode(inst) != Opcode::NOP {
+                f[inst].pos = positions.get(f, pos, || Position { pos, scope: None });
+            }
+        }
     }
     for inner in body.inlining.calls() {
         f.inlining.add(InlinedCall { at: within(scope, inner.at), ..*inner });
@@ -151,14 +188,18 @@ fn within(scope: Scope, position: Position) -> Position {
 }
 
 impl Exits {
-    /// Defines `defs` in `block`, where the exits meet.
+    /// Defines `defs` in `block`, where the exits meet. It may be the only exit itself.
     fn merge(&mut self, f: &mut MachineFunction, block: Block, defs: &[Operand], pos: SourcePos) {
         for (index, &def) in defs.iter().enumerate() {
-            let values = self.values.iter().skip(index).step_by(defs.len()).zip(&self.blocks);
-            let mut operands = vec![def];
-            operands.extend(values.flat_map(|(&value, &from)| [value, Operand::block(from)]));
-            operands.extend(self.blocks.is_empty().then(|| Operand::Undef(f.type_of(def))));
-            let opcode = if self.blocks.is_empty() { Opcode::COPY } else { Opcode::PHI };
+            let (opcode, operands) = match self.blocks.len() {
+                0 => (Opcode::COPY, vec![def, Operand::Undef(f.type_of(def))]),
+                1 if self.blocks[0] == block => (Opcode::COPY, vec![def, self.values[index]]),
+                _ => {
+                    let values = self.values.iter().skip(index).step_by(defs.len()).zip(&self.blocks);
+                    let entries = values.flat_map(|(&value, &from)| [value, Operand::block(from)]);
+                    (Opcode::PHI, [def].into_iter().chain(entries).collect())
+                }
+            };
             let inst = f.new_inst(opcode, &operands, Flags::NONE, pos);
             f.push(block, inst);
         }
@@ -170,14 +211,35 @@ impl Exits {
 impl Splice<'_> {
     fn copy_block(&mut self, block: Block) {
         let (body, first) = (self.body, self.tables.blocks[block]);
+        if first == Block::NONE {
+            return;
+        }
         self.current = first;
         self.tables.layout.extend((block != body.entry()).then_some(first));
-        let mut operands = std::mem::take(&mut self.tables.operands);
+        let (mut operands, taken) =
+            (std::mem::take(&mut self.tables.operands), self.tables.estimator.taken(body, block));
         for &inst in body.insts(block) {
+            let (mut opcode, mut flags) = (body.opcode(inst), body[inst].flags);
             operands.clear();
-            operands.extend(body.operands(inst).iter().map(|&operand| self.rename(operand)));
-            let (opcode, mut flags) = (body.opcode(inst), body[inst].flags);
-            let pos = self.f.inlining.number(within(self.scope, body.inlining.position(body[inst].pos)));
+            match (opcode, taken) {
+                (Opcode::PARAMS, _) => operands.extend_from_slice(body.defs(inst)),
+                _ if self.tables.estimator.number(body.result(inst)).is_some() => continue,
+                (Opcode::BRANCH | Opcode::SWITCH, Some(to)) => {
+                    opcode = Opcode::JUMP;
+                    operands.push(Operand::block(self.tables.blocks[to]));
+                }
+                (Opcode::PHI, _) => {
+                    operands.push(self.rename(body.defs(inst)[0]));
+                    for (value, pred) in body.incoming(inst) {
+                        if self.is_live(pred, block) {
+                            operands.extend([value, Operand::block(pred)].map(|operand| self.rename(operand)));
+                        }
+                    }
+                }
+                _ => operands.extend(body.operands(inst).iter().map(|&operand| self.rename(operand))),
+            }
+            let position = || within(self.scope, body.inlining.position(body[inst].pos));
+            let pos = self.positions.get(self.f, body[inst].pos, position);
             // Memory that is constant while the callee runs need not be while the caller does.
             flags.unchecked &= opcode != Opcode::LOAD;
             match opcode {
@@ -193,23 +255,33 @@ impl Splice<'_> {
         }
         self.tables.operands = operands;
         if self.current != first {
-            body.successors(block).for_each(|to| self.tables.edges.add(first, self.tables.blocks[to], self.current));
+            for to in body.successors(block).filter(|&to| taken.is_none_or(|taken| taken == to)) {
+                self.tables.edges.add(first, self.tables.blocks[to], self.current);
+            }
         }
     }
 
+    /// Whether an edge of the body is copied.
+    fn is_live(&self, from: Block, to: Block) -> bool {
+        let estimator = &self.tables.estimator;
+        estimator.reaches(from) && estimator.taken(self.body, from).is_none_or(|taken| taken == to)
+    }
+
+    #[inline]
     fn rename(&mut self, operand: Operand) -> Operand {
-        let Splicer { blocks, vregs, .. } = self.tables;
+        let Splicer { blocks, values, objects, estimator, .. } = self.tables;
         match operand {
-            Operand::Reg(mut reg) => {
-                if vregs[reg.vreg] == VReg::NONE {
-                    vregs[reg.vreg] = self.f.new_vreg(self.body.vregs[reg.vreg].ty);
+            Operand::Reg(reg) => {
+                if matches!(values[reg.vreg], Operand::None) {
+                    let fresh = || self.f.new_vreg(self.body.vregs[reg.vreg].ty).into();
+                    values[reg.vreg] = estimator.number(reg.vreg).unwrap_or_else(fresh);
                 }
-                reg.vreg = vregs[reg.vreg];
-                Operand::Reg(reg)
+                values[reg.vreg].with_role(reg.role)
             }
-            Operand::Stack(object, offset) => {
-                Operand::Stack(StackObject::new(self.first_object + object.index()), offset)
-            }
+            Operand::Stack(object, offset) => Operand::Stack(
+                *objects[object].get_or_insert_with(|| self.f.stack.push(self.body.stack[object])),
+                offset,
+            ),
             Operand::Block(block, weight) => Operand::Block(blocks[block], weight),
             Operand::Table(table) => {
                 Operand::Table(self.f.tables.push(self.body.tables[table].iter().map(|&to| blocks[to]).collect()))
@@ -231,18 +303,23 @@ impl Splice<'_> {
                 self.emit(Opcode::MEMCPY, &[copy, value, Operand::Const(self.f.word, size.into())], Flags::NONE, pos);
                 value = copy;
             }
-            self.emit(Opcode::COPY, &[param, value], Flags::NONE, pos);
+            // A parameter is one value, and `undef` is a new one at each use.
+            if let Operand::Undef(_) = value {
+                let def = self.rename(param);
+                self.emit(Opcode::COPY, &[def, value], Flags::NONE, pos);
+            } else if let Some(param) = param.vreg() {
+                self.tables.values[param] = value;
+            }
         }
     }
 
-    /// Ends the block as a return from the body does.
+    /// Returns from the body. Unless the call was a tail call, the block is left open.
     fn leave(&mut self, values: &[Operand], pos: SourcePos) {
         if self.opcode == Opcode::TAIL_CALL {
             return self.emit(Opcode::RET, values, Flags::NONE, pos);
         }
         self.tables.returns.blocks.push(self.current);
         self.tables.returns.values.extend_from_slice(values);
-        self.emit(Opcode::JUMP, &[Operand::block(self.next)], Flags::NONE, pos);
     }
 
     /// Copies a call, whose operands have been renamed. Tells whether that has ended the block.
