@@ -39,6 +39,8 @@ fn make<P: Pass + Default + 'static>() -> Box<dyn Pass> {
 const COPYING: &[&str] = &["unroll-loops", "peel-loops"];
 /// What makes it worth searching for loads and checks a second time.
 const UNCOVERING: &[&str] = &["unroll-loops", "peel-loops", "promote-stack", "unbox-phis"];
+/// `simplify` counts as having changed something whenever it ran.
+const SIMPLIFYING: &[&str] = &["simplify"];
 
 const STANDARD: &[Row] = &[
     Row::Required(make::<tiedown_opt::Scalarise>, "later passes take no vector arithmetic"),
@@ -49,15 +51,14 @@ const STANDARD: &[Row] = &[
     Row::Optimising(make::<tiedown_opt::FoldBranches>),
     // Values leave memory.
     Row::Top(make::<tiedown_opt::SplitAggregates>),
-    Row::After(&["split-aggregates"], make::<tiedown_opt::PromoteStack>),
+    Row::Top(make::<tiedown_opt::PromoteStack>),
     Row::After(&["promote-stack"], make::<tiedown_opt::Simplify>),
     Row::Top(make::<tiedown_opt::ThreadJumps>),
     Row::Top(make::<tiedown_opt::ForwardLoads>),
-    Row::After(&["thread-jumps", "forward-loads"], make::<tiedown_opt::Simplify>),
     Row::Top(make::<tiedown_opt::RemoveChecks>),
-    Row::After(&["remove-checks"], make::<tiedown_opt::Simplify>),
-    Row::Top(make::<tiedown_opt::DeadCode>),
-    Row::Top(make::<tiedown_opt::FoldBranches>),
+    Row::After(&["promote-stack", "thread-jumps", "forward-loads", "remove-checks"], make::<tiedown_opt::Simplify>),
+    Row::After(SIMPLIFYING, make::<tiedown_opt::DeadCode>),
+    Row::After(SIMPLIFYING, make::<tiedown_opt::FoldBranches>),
     // What is copied out of a loop makes what is left in it redundant.
     Row::Top(make::<tiedown_opt::Preheaders>),
     Row::Top(make::<tiedown_opt::UnrollLoops>),
@@ -65,30 +66,33 @@ const STANDARD: &[Row] = &[
     Row::After(COPYING, make::<tiedown_opt::Simplify>),
     Row::After(COPYING, make::<tiedown_opt::DeadCode>),
     Row::After(COPYING, make::<tiedown_opt::FoldBranches>),
-    Row::Top(make::<tiedown_opt::SplitAggregates>),
-    Row::Top(make::<tiedown_opt::PromoteStack>),
+    Row::After(UNCOVERING, make::<tiedown_opt::SplitAggregates>),
+    Row::After(
+        &["split-aggregates", "unroll-loops", "promote-stack", "forward-loads"],
+        make::<tiedown_opt::PromoteStack>,
+    ),
     Row::Top(make::<tiedown_opt::UnboxPhis>),
     Row::After(UNCOVERING, make::<tiedown_opt::ForwardLoads>),
     Row::After(&["forward-loads", "promote-stack", "unbox-phis"], make::<tiedown_opt::Simplify>),
     Row::After(UNCOVERING, make::<tiedown_opt::RemoveChecks>),
     Row::After(&["remove-checks"], make::<tiedown_opt::Simplify>),
     Row::After(UNCOVERING, make::<tiedown_opt::DeadCode>),
-    Row::Top(make::<tiedown_opt::FoldBranches>),
-    Row::Top(make::<tiedown_opt::ThreadJumps>),
+    Row::After(UNCOVERING, make::<tiedown_opt::FoldBranches>),
+    Row::After(UNCOVERING, make::<tiedown_opt::ThreadJumps>),
     // Loops take their final shape.
     Row::Top(make::<tiedown_opt::Preheaders>),
     Row::Top(make::<tiedown_opt::RotateLoops>),
     Row::After(&["thread-jumps", "rotate-loops"], make::<tiedown_opt::Simplify>),
-    Row::After(&["thread-jumps", "rotate-loops"], make::<tiedown_opt::DeadCode>),
-    Row::Top(make::<tiedown_opt::FoldBranches>),
+    Row::After(SIMPLIFYING, make::<tiedown_opt::DeadCode>),
+    Row::After(SIMPLIFYING, make::<tiedown_opt::FoldBranches>),
     Row::Top(make::<tiedown_opt::Preheaders>),
     Row::Top(make::<tiedown_opt::Hoist>),
-    Row::After(&["rotate-loops"], make::<tiedown_opt::ForwardLoads>),
+    Row::After(&["rotate-loops"], || Box::new(tiedown_opt::ForwardLoads::in_loops())),
     Row::Top(make::<tiedown_opt::DeadStores>),
     Row::Top(make::<tiedown_opt::RewriteCounters>),
     Row::After(&["forward-loads", "rewrite-counters"], make::<tiedown_opt::Simplify>),
-    Row::After(&["forward-loads", "dead-stores", "rewrite-counters"], make::<tiedown_opt::DeadCode>),
-    Row::Top(make::<tiedown_opt::FoldBranches>),
+    Row::After(&["simplify", "dead-stores"], make::<tiedown_opt::DeadCode>),
+    Row::After(&["simplify", "dead-stores", "preheaders"], make::<tiedown_opt::FoldBranches>),
     Row::Optimising(make::<tiedown_opt::IfConvert>),
     Row::Optimising(make::<tiedown_opt::MergeAccesses>),
     Row::Optimising(make::<tiedown_opt::SplitBranches>),

@@ -62,15 +62,19 @@ impl StackFields {
     /// Surveys a generic function. Unless it is `thorough`, an address that gets into a register escapes, which saves
     /// a walk.
     pub fn compute(&mut self, f: &MachineFunction, thorough: bool) {
-        self.escapes.reset(f.stack.len(), false);
+        // An object that has been promoted has no size, and is of no more interest.
+        self.escapes.fill_with(f.stack.len(), |object| f.stack[object].size == 0);
+        let mut private = f.stack.values().filter(|object| object.size > 0).count();
         self.pointers.reset(if thorough { f.vregs.len() } else { 0 }, None);
         self.accesses.clear();
         self.fields.clear();
+        if private == 0 {
+            return;
+        }
         let insts = || f.layout.iter().flat_map(|&block| f.insts(block)).copied();
         if thorough {
             insts().for_each(|inst| self.follow(f, inst));
         }
-        let mut private = f.stack.len();
         for inst in insts() {
             for (index, &operand) in f.uses(inst).iter().enumerate() {
                 let Some((object, offset)) = self.pointee(operand) else { continue };

@@ -7,7 +7,7 @@
 use tiedown_mir::analysis::Analyses;
 use tiedown_mir::entities::Table;
 use tiedown_mir::ssa::{Ssa, Variable};
-use tiedown_mir::{Block, MachineFunction, Opcode, Operand, VReg};
+use tiedown_mir::{Block, Changed, MachineFunction, Opcode, Operand, VReg};
 
 #[derive(Default)]
 pub(crate) struct Duplicator {
@@ -118,23 +118,27 @@ impl Duplicator {
         self.blocks[head]
     }
 
-    /// Makes `f` valid again, with no unreachable block, and tells whether anything was copied.
+    /// Makes `f` valid again, with no unreachable block, and tells whether anything was copied. Whatever `analyses` has
+    /// afterwards is current.
     pub fn finish(&mut self, f: &mut MachineFunction, analyses: &mut Analyses) -> bool {
         if !self.any {
             return false;
         }
-        analyses.invalidate();
-        let cfg = analyses.cfg(f);
         self.places.reset(f.blocks.len(), 0);
         (0..).zip(&f.layout).for_each(|(place, &block)| self.places[block] = place);
-        f.layout.retain(|&block| cfg.is_reachable(block));
         // Copies go just before the region that they are of.
         f.layout.sort_by_key(|&block| match self.originals[block] {
             original if original == block => (self.places[block], true),
             original => (self.places[self.heads[original]], false),
         });
+        analyses.invalidate();
+        let cfg = analyses.cfg(f);
+        let drops_blocks = cfg.rpo().len() != f.layout.len();
+        f.layout.retain(|&block| cfg.is_reachable(block));
         self.incoming.reset(f.blocks.len(), Operand::None);
-        for &block in cfg.rpo() {
+        let is_involved = |block: Block| self.heads.get(block) != Some(&Block::NONE) || !cfg.is_reachable(block);
+        let has_new_edges = |block: Block| is_involved(block) || cfg.preds(block).iter().any(|&pred| is_involved(pred));
+        for &block in cfg.rpo().iter().filter(|&&block| has_new_edges(block)) {
             for index in 0..f.phis(block).len() {
                 let phi = f.insts(block)[index];
                 f.incoming(phi).for_each(|(value, pred)| self.incoming[pred] = value);
@@ -146,7 +150,7 @@ impl Duplicator {
             }
         }
         self.repair(f);
-        analyses.invalidate();
+        analyses.changed(if drops_blocks { Changed::ControlFlow } else { Changed::Instructions });
         true
     }
 

@@ -18,7 +18,7 @@ const MAX_PHIS: usize = 12;
 /// A join with more predecessors is left alone, since each question searches its phis.
 const MAX_PREDS: usize = 32;
 /// Each round takes an edge past one more block.
-const MAX_ROUNDS: usize = 4;
+const MAX_ROUNDS: usize = 3;
 
 /// The `thread-jumps` pass.
 #[derive(Default)]
@@ -26,9 +26,18 @@ pub struct ThreadJumps {
     ranges: Ranges,
     duplicator: Duplicator,
     /// What is known of the results of the blocks on the way.
-    known: SparseMap<VReg, Range>,
+    known: Known,
+    /// The blocks to try: at first all, and then those that the last round gave new predecessors.
+    due: Vec<Block>,
     /// A block, where it leads from one of its predecessors, and that predecessor.
     decided: Vec<(Block, Block, Block)>,
+}
+
+#[derive(Default)]
+struct Known {
+    ranges: SparseMap<VReg, Range>,
+    /// Those of a block's phis, which all take their values at once.
+    entering: Vec<(VReg, Range)>,
 }
 
 impl Pass for ThreadJumps {
@@ -42,17 +51,19 @@ impl Pass for ThreadJumps {
 
     fn run(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>) -> Result<Changed> {
         let (mut budget, mut changed) = (100 + f.num_insts() / 2, Changed::Nothing);
+        self.due.clone_from(&f.layout);
         for _ in 0..if f.layout.len() > 2 && !f.has_statepoints() { MAX_ROUNDS } else { 0 } {
-            let (cfg, dominators, loops) = cx.analyses.loops(f);
-            let is_join = |block| (2..=MAX_PREDS).contains(&cfg.preds(block).len()) && loops.headed_by(block).is_none();
-            let mut joins =
-                cfg.rpo().iter().filter(|&&block| is_join(block)).filter_map(|&block| way(f, block)).peekable();
-            if joins.peek().is_none() {
+            let (cfg, loops) = cx.analyses.bare_loops(f);
+            let is_join = |block| cfg.is_reachable(block) && (2..=MAX_PREDS).contains(&cfg.preds(block).len());
+            let ways = self.due.drain(..).filter(|&block| is_join(block)).filter_map(|block| way(f, block));
+            let ways: Vec<_> = ways.filter(|way| way.iter().all(|&block| loops.headed_by(block).is_none())).collect();
+            if ways.is_empty() {
                 break;
             }
+            let (cfg, dominators) = cx.analyses.dominators(f);
             let ranges = self.ranges.of_tests(f, cfg, dominators);
             self.decided.clear();
-            for way in joins.filter(|way| loops.headed_by(way[way.len() - 1]).is_none()) {
+            for way in ways {
                 for &pred in cfg.preds(way[0]).iter().filter(|&&pred| cfg.is_reachable(pred) && can_retarget(f, pred)) {
                     let outcome = follow(f, cfg, &ranges, &mut self.known, pred, &way);
                     self.decided.extend(outcome.map(|to| (way[0], to, pred)));
@@ -74,11 +85,14 @@ impl Pass for ThreadJumps {
                     f.replace(f.terminator(copy), Opcode::JUMP, &[Operand::block(to)]);
                 }
                 edges.iter().for_each(|&(.., pred)| f.retarget(pred, block, copy));
+                self.due.extend(f.successors(copy));
             }
             if !self.duplicator.finish(f, cx.analyses) {
                 break;
             }
-            changed = Changed::ControlFlow;
+            changed = Changed::Instructions;
+            self.due.sort_unstable();
+            self.due.dedup();
         }
         Ok(changed)
     }
@@ -103,7 +117,7 @@ fn follow(
     f: &MachineFunction,
     cfg: &Cfg,
     ranges: &Query<'_>,
-    known: &mut SparseMap<VReg, Range>,
+    Known { ranges: known, entering: entered }: &mut Known,
     mut pred: Block,
     way: &[Block],
 ) -> Option<Block> {
@@ -122,8 +136,8 @@ fn follow(
                 earlier.filter(|&def| f[def].block() == pred).and_then(|def| f.sole_incoming(def, |value| value));
             Some((f.result(phi), range(known, sole.filter(|_| block == way[0]).unwrap_or(value))?))
         };
-        let entered: ArrayVec<_, { MAX_SIZE + MAX_PHIS }> = phis.iter().filter_map(entering).collect();
-        entered.into_iter().for_each(|(vreg, range)| known.insert(vreg, range));
+        entered.extend(phis.iter().filter_map(entering));
+        entered.drain(..).for_each(|(vreg, range)| known.insert(vreg, range));
         for &inst in rest {
             // In a cycle, what is known on the edge may be of an earlier value of the same register.
             for vreg in f.defs(inst).iter().filter_map(|def| def.vreg()) {

@@ -13,7 +13,7 @@ use tiedown_mir::{
 #[derive(Default)]
 pub struct UnboxPhis {
     epochs: Epochs,
-    /// The type that each register is cast to, if any.
+    /// The type that each phi is cast to, if any.
     opened_as: Table<VReg, Option<Type>>,
     casts: Vec<Inst>,
     insts: Vec<Inst>,
@@ -34,13 +34,21 @@ impl Pass for UnboxPhis {
             return Ok(Changed::Nothing);
         }
         let (cfg, mut changed) = (cx.analyses.cfg(f), Changed::Nothing);
-        self.epochs.compute(f, cfg);
+        let mut any = false;
         self.opened_as.reset(f.vregs.len(), None);
         for &inst in cfg.rpo().iter().flat_map(|&block| f.insts(block)) {
-            if let (Opcode::BITCAST, &[to, Operand::Reg(from)]) = (f.opcode(inst), f.operands(inst)) {
+            if let (Opcode::BITCAST, &[to, Operand::Reg(from)]) = (f.opcode(inst), f.operands(inst))
+                && let def = f.vregs[from.vreg].def
+                && f.opcode(def) == Opcode::PHI
+            {
+                any = any || f.incoming(def).all(|(value, _)| is_boxed(f, value));
                 self.opened_as[from.vreg] = Some(f.type_of(to)).filter(|ty| !ty.is_ref() && !ty.is_vector());
             }
         }
+        if !any {
+            return Ok(changed);
+        }
+        self.epochs.compute(f, cfg);
         for &block in cfg.rpo() {
             let phis = f.phis(block).len();
             for index in 0..phis {
@@ -62,6 +70,10 @@ impl Pass for UnboxPhis {
         }
         Ok(changed)
     }
+}
+
+fn is_boxed(f: &MachineFunction, value: Operand) -> bool {
+    value.vreg().is_none_or(|vreg| f.opcode(f.vregs[vreg].def) == Opcode::BITCAST)
 }
 
 impl UnboxPhis {

@@ -83,7 +83,7 @@ impl Pass for PeelLoops {
                 }
             }
             if self.duplicator.finish(f, cx.analyses) {
-                changed = Changed::ControlFlow;
+                changed = Changed::Instructions;
             }
             if !waits {
                 break;

@@ -48,6 +48,6 @@ impl Pass for RotateLoops {
             let copy = self.0.copy(f, &[header]);
             f.retarget(entry, header, copy);
         }
-        Ok(if self.0.finish(f, cx.analyses) { Changed::ControlFlow } else { Changed::Nothing })
+        Ok(if self.0.finish(f, cx.analyses) { Changed::Instructions } else { Changed::Nothing })
     }
 }

@@ -52,7 +52,7 @@ impl Pass for UnrollLoops {
                 entries.extend(latches(flow, this).map(|latch| self.0.latest(latch)));
             }
         }
-        Ok(if self.0.finish(f, cx.analyses) { Changed::ControlFlow } else { Changed::Nothing })
+        Ok(if self.0.finish(f, cx.analyses) { Changed::Instructions } else { Changed::Nothing })
     }
 }
 

@@ -79,10 +79,8 @@ pub(crate) struct Aliasing {
 impl Aliasing {
     pub fn compute(&mut self, f: &MachineFunction, cfg: &Cfg) {
         self.private.reset(f.stack.len(), false);
-        if f.stack.values().any(|object| object.size > 0) {
-            self.survey.compute(f, true);
-            self.survey.accesses().iter().for_each(|access| self.private[access.object] = true);
-        }
+        self.survey.compute(f, true);
+        self.survey.accesses().iter().for_each(|access| self.private[access.object] = true);
         self.equals.reset(f.vregs.len(), None);
         self.origins.reset(f.vregs.len(), Origin::Unknown);
         for (index, param) in f.defs(f.insts(f.entry())[0]).iter().enumerate() {

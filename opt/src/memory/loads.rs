@@ -1,23 +1,30 @@
 //! Gives a load the value that earlier loads and stores left, on every path to it, and merges calls that only compute.
 //! Where a few rarer paths have no value, such as a loop's entry or a cold call, it loads on those instead.
 //!
-//! Needs generic MIR, and changes no edge. Each load is searched back from, for a bounded number of steps. It leaves
-//! copies for `simplify`. A load that may fault merges like any other: had it faulted, so would the earlier access.
+//! Needs generic MIR, and changes no edge. A load whose address was met before, or stays the same round a loop, is
+//! searched back from for a bounded number of steps. A load that may fault merges like any other: had it faulted, so would the earlier access.
+
+use std::hash::BuildHasher;
 
 use tiedown_mir::analysis::Flow;
 use tiedown_mir::collections::SparseMap;
 use tiedown_mir::entities::Table;
 use tiedown_mir::ssa::{Ssa, Variable};
 use tiedown_mir::{
-    Block, Changed, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Region, Result, Stage,
+    Block, Changed, FastHasher, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Region, Result, Stage,
 };
 
+use super::alias::Location;
 use super::{Aliasing, Reader};
+use crate::aliases::Aliases;
 
 /// How many accesses, calls and edges one search may pass, how many on average, and how many a function gets besides.
-const FUEL: u32 = 300;
-const AVERAGE_FUEL: u32 = 40;
-const FIRST_FUEL: u32 = 4000;
+const FUEL: u32 = 200;
+const AVERAGE_FUEL: u32 = 12;
+const FIRST_FUEL: u32 = 1500;
+/// The average in a loop with at most so many blocks, where a load costs most.
+const LOOP_FUEL: u32 = 60;
+const SMALL_LOOP: usize = 64;
 /// How many loads may take the place of one, and how often they may run, as a share of how often it did.
 const MAX_ADDED: usize = 4;
 const MAX_SHARE: f32 = 0.7;
@@ -25,6 +32,12 @@ const MAX_SHARE: f32 = 0.7;
 /// The `forward-loads` pass.
 #[derive(Default)]
 pub struct ForwardLoads {
+    only_in_loops: bool,
+    /// The hash of each load's and store's address, once it has been passed.
+    hashes: Table<Inst, Option<u32>>,
+    /// A bit for each hash that has been met.
+    met: Vec<u64>,
+    aliases: Aliases,
     aliasing: Aliasing,
     /// The accesses, calls and other writers of each block, as a list from its end.
     last: Table<Block, Inst>,
@@ -41,6 +54,7 @@ pub struct ForwardLoads {
     fuel: u32,
 }
 
+#[derive(Clone, Copy)]
 enum Replacement {
     Value(Operand),
     Merge(Variable),
@@ -101,6 +115,8 @@ impl Pass for ForwardLoads {
         self.is_visited.reset(f.num_insts(), false);
         self.ssa.clear();
         self.fuel = FIRST_FUEL;
+        self.hashes.reset(f.num_insts(), None);
+        tiedown_mir::refill(&mut self.met, (f.num_insts() / 8 + 1).next_power_of_two(), 0);
         for &block in flow.cfg.rpo() {
             for &inst in f.insts(block) {
                 if f.opcode(inst) == Opcode::LOAD || f.may_write(inst) {
@@ -111,14 +127,16 @@ impl Pass for ForwardLoads {
         for &block in flow.loops.order() {
             for index in 0..f.insts(block).len() {
                 let inst = f.insts(block)[index];
-                if matches!(f.opcode(inst), Opcode::LOAD | Opcode::CALL) && !self.is_visited[inst] {
+                if !self.is_visited[inst] && self.is_worth_a_search(f, flow, inst) {
                     self.visit(f, flow, inst);
-                    self.is_visited[inst] = true;
                 }
+                self.is_visited[inst] = true;
             }
         }
-        let changed = if self.replaced.is_empty() { Changed::Nothing } else { Changed::Instructions };
-        for (inst, replacement) in self.replaced.drain(..) {
+        if self.replaced.is_empty() {
+            return Ok(Changed::Nothing);
+        }
+        for &(inst, replacement) in &self.replaced {
             let (def, ty) = (f.defs(inst)[0], f.type_of(f.defs(inst)[0]));
             let value = if let Replacement::Value(value) = replacement { value } else { Operand::Undef(ty) };
             f.replace(inst, if f.type_of(value) == ty { Opcode::COPY } else { Opcode::BITCAST }, &[def, value]);
@@ -128,16 +146,58 @@ impl Pass for ForwardLoads {
             }
         }
         self.ssa.solve(f);
-        Ok(changed)
+        self.aliases.clear();
+        for (inst, _) in self.replaced.drain(..) {
+            self.aliases.apply(f, inst);
+            if f.opcode(inst) == Opcode::COPY && !matches!(f.uses(inst)[0], Operand::Undef(_)) {
+                self.aliases.set(f.result(inst), f.uses(inst)[0]);
+            }
+        }
+        self.aliases.apply_everywhere(f);
+        Ok(Changed::Instructions)
     }
 }
 
 impl ForwardLoads {
+    /// The pass for when only loops have changed since it last ran. It takes only loads that a loop repeats.
+    pub fn in_loops() -> ForwardLoads {
+        ForwardLoads { only_in_loops: true, ..ForwardLoads::default() }
+    }
+
+    /// Notes the address of an access, and tells whether `inst` is a load or call whose result may be known.
+    #[inline]
+    fn is_worth_a_search(&mut self, f: &MachineFunction, flow: &Flow, inst: Inst) -> bool {
+        let (opcode, innermost) = (f.opcode(inst), flow.loops.innermost(f[inst].block()));
+        let location = match opcode {
+            _ if self.only_in_loops && innermost.is_none() => return false,
+            Opcode::LOAD | Opcode::STORE => self.aliasing.location(f, inst),
+            Opcode::MEMSET => self.aliasing.bulk_location(f, inst, 0),
+            _ => return opcode == Opcode::CALL && !f.is_safepoint(inst),
+        };
+        let Location { place, index, .. } = location;
+        // A fill stands for every offset from its base.
+        let hash = |offset: Option<i64>| (FastHasher::default().hash_one((place.base, index, offset)) >> 32) as u32;
+        let own = hash((opcode != Opcode::MEMSET).then_some(place.offset));
+        let words = self.met.len();
+        let bit = |hash: u32| ((hash as usize / 64) & (words - 1), 1u64 << (hash % 64));
+        let is_met = |(word, bit): (usize, u64)| self.met[word] & bit != 0;
+        let was_met = is_met(bit(own)) || f.contains(Opcode::MEMSET) && is_met(bit(hash(None)));
+        self.met[bit(own).0] |= bit(own).1;
+        self.hashes[inst] = (opcode != Opcode::MEMSET).then_some(own);
+        let is_repeated = innermost.is_some_and(|this| {
+            let mut parts = place.base.vreg().into_iter().chain(index.map(|index| index.0));
+            parts.all(|vreg| !flow.loops.contains(this, f[f.vregs[vreg].def].block()))
+        });
+        opcode == Opcode::LOAD && (is_repeated || was_met && !self.only_in_loops)
+    }
+
     fn visit(&mut self, f: &mut MachineFunction, flow: &Flow, inst: Inst) {
         let Some(reader) = self.aliasing.reader(f, inst) else { return };
         let may_be_invariant = f[inst].flags.region.is_invariant();
+        let innermost = flow.loops.innermost(f[inst].block());
+        let is_hot = innermost.is_some_and(|this| flow.loops.blocks(this).len() <= SMALL_LOOP);
         let mut attempt = |reader, is_invariant| {
-            let available = self.fuel.saturating_add(AVERAGE_FUEL);
+            let available = self.fuel.saturating_add(if is_hot { LOOP_FUEL } else { AVERAGE_FUEL });
             let mut search = Search { inst, reader, is_invariant, fuel: available.min(FUEL) };
             let found = self.search(f, flow, &mut search);
             self.fuel = available.saturating_sub(FUEL) + search.fuel;
@@ -248,12 +308,14 @@ impl ForwardLoads {
                 return Found::Itself;
             }
             search.fuel = search.fuel.saturating_sub(1);
-            match self.value_from(f, search, inst) {
+            let is_elsewhere = self.hashes[inst].zip(self.hashes[search.inst]).is_some_and(|(a, b)| a != b);
+            match if is_elsewhere { None } else { self.value_from(f, search, inst) } {
                 Some(value) if self.is_visited[inst] || f.opcode(inst) != f.opcode(search.inst) => {
                     return Found::Value(value);
                 }
                 Some(value) => fallback = Some(value),
-                None if search.fuel == 0 || self.aliasing.may_change(f, inst, &search.reader) => break,
+                None if search.fuel == 0 => break,
+                None if f.may_write(inst) && self.aliasing.may_change(f, inst, &search.reader) => break,
                 None => {}
             }
             inst = self.previous[inst];
@@ -348,6 +410,7 @@ impl ForwardLoads {
         self.previous.grow(f.num_insts(), Inst::NONE);
         self.previous[load] = std::mem::replace(&mut self.last[block], load);
         self.is_visited.grow(f.num_insts(), true);
+        self.hashes.grow(f.num_insts(), self.hashes[inst]);
         result.into()
     }
 }

@@ -11,7 +11,7 @@ use super::Aliasing;
 use super::alias::Location;
 
 /// How many instructions one search may pass.
-const FUEL: usize = 100;
+const FUEL: usize = 60;
 
 /// The `dead-stores` pass.
 #[derive(Default)]
