@@ -47,7 +47,8 @@ impl Builder {
         self.f.noalias |= if param < 64 { 1 << param } else { 0 };
     }
 
-    /// Promises that no collector changes the lowest `count` bits of a `ref`. Up to three are put to use.
+    /// Promises that no collector changes the lowest `count` bits of a `ref`. Up to three are put to use. Since
+    /// references then carry tags, the collector must also ignore a root that is a constant within 4,096 of zero.
     pub fn set_tag_bits(&mut self, count: u8) {
         self.f.tag_bits = count;
     }

@@ -5,6 +5,7 @@
 //! otherwise a twin that merges their bases, which is made only when someone asks for it.
 //!
 //! Constants and whatever is derived from them have the base null, and so never move. A cast to `ref` is always a base.
+//! So is a merge of bases and tagged immediates, in a function that says that its references have tags.
 
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Range;
@@ -18,6 +19,8 @@ use tiedown_mir::{Error, FastHasher, FastMap, Flags, Inst, MachineFunction, Opco
 use super::safepoint;
 
 const NULL: Operand = Operand::Const(Type::REF, 0);
+/// No address is this close to zero.
+const MAX_IMMEDIATE: u64 = 4096;
 
 /// A distance of `index + constant` bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -93,6 +96,11 @@ pub(super) struct Bases {
 
 fn null_origin() -> Node {
     Node::from_u32(1)
+}
+
+/// Whether `value` is a constant that a collector can be shown, as it would be if that were loaded from a field.
+fn is_immediate(f: &MachineFunction, value: Operand) -> bool {
+    matches!(value, Operand::Const(_, bits) if f.tag_bits != 0 && bits.unsigned_abs() < MAX_IMMEDIATE)
 }
 
 /// The values that a merge chooses between, as places among its uses.
@@ -224,7 +232,8 @@ impl Bases {
         for &merge in &self.merges {
             let (inst, start) = (f.vregs[self.origins[merge].vreg].def, self.edges.len() as u32);
             for at in choices(f, inst) {
-                let input = self.trace(f, f.uses(inst)[at]);
+                let value = f.uses(inst)[at];
+                let input = self.trace(f, if is_immediate(f, value) { NULL } else { value });
                 self.edges.push((merge, input));
             }
             self.origins[merge].edges = start..self.edges.len() as u32;
