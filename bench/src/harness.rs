@@ -11,7 +11,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{dup, dup2_stdout};
 use tiedown::mir::Module;
-use tiedown::{Batch, OptLevel, Options, Pipeline};
+use tiedown::{Batch, Compiled, OptLevel, Options, Pipeline};
 
 use crate::backend::{self, Backend, Family};
 use crate::corpus::{self, Input, Program};
@@ -26,6 +26,16 @@ const TIME_LIMIT: &str = "120";
 /// The root of the checkout.
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is in a folder of the repository")
+}
+
+/// Compiles a whole program as the command does, with no code for the local functions that inlining makes needless.
+pub fn compile_whole(mut pipeline: Pipeline, module: &mut Module) -> Result<Vec<Compiled>> {
+    if pipeline.inlines() {
+        pipeline.inline_module(module)?;
+        tiedown::empty_unused_functions(module);
+        pipeline.disable("inline")?;
+    }
+    Ok(pipeline.compile_module(module, Batch::default())?)
 }
 
 /// One backend's build of one program.
@@ -171,30 +181,28 @@ impl Bench {
 
     /// Compiles a file of LLVM IR for x86-64, and gives the size of the code.
     pub fn compile(&self, source: &Path, backend: Backend, object: &Path) -> Result<u64> {
+        let modified = |path: &Path| path.metadata().and_then(|data| data.modified()).ok();
+        let is_stale = modified(object) <= modified(source);
         match backend.family() {
             Family::Llvm(level) => {
-                let modified = |path: &Path| path.metadata().and_then(|data| data.modified()).ok();
-                if modified(object) <= modified(source) {
+                if is_stale {
                     self.time_llc(source, level, object, 1)?;
                 }
                 backend::llc_code_bytes(object)
             }
             Family::Clang => {
-                measure::output(&mut backend::clang(self.args.cpu, source, object))?;
+                if is_stale {
+                    measure::output(&mut backend::clang(self.args.cpu, source, object))?;
+                }
                 backend::llc_code_bytes(object)
             }
             Family::Tiedown(level) => {
-                let (mut pipeline, mut module) = (self.pipeline(level)?, self.module(source)?);
-                if pipeline.inlines() {
-                    pipeline.inline_module(Rc::make_mut(&mut module))?;
-                    tiedown::empty_unused_functions(Rc::make_mut(&mut module));
-                    pipeline.disable("inline")?;
-                }
+                let (mut pipeline, mut module) = (self.pipeline(level)?, Module::clone(&*self.module(source)?));
                 if backend == Backend::NoDuplication {
                     pipeline.disable("tail-duplicate")?;
                 }
-                let functions = pipeline.compile_module(&module, Batch::default())?;
-                backend::write_object(&**pipeline.target(), &module, &functions, object)
+                let functions = compile_whole(pipeline, &mut module)?;
+                backend::write_object(&*self.args.cpu.target(), &module, &functions, object)
             }
             Family::Cranelift => {
                 let level = if backend == Backend::NoneSinglePass { OptLevel::O0 } else { OptLevel::O2 };

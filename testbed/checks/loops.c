@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { INTS = 11, DOUBLES, VALUES, POINT, NODE };
+enum { INTS = 11, DOUBLES, VALUES, POINT, NODE, STACK };
 enum { SIZE = 200, REPEATS = 50 };
 
 // A small integer has its low bit set.
@@ -15,6 +15,7 @@ typedef struct { Object header; int length; double items[]; } Doubles;
 typedef struct { Object header; int length; Value items[]; } Values;
 typedef struct { Object header; int32_t x, y; Object *items; } Point;
 typedef struct { Object header; Value value; Object *next; } Node;
+typedef struct { Object header; int top; Object *items; } Stack;
 
 __attribute__((noinline, noreturn, cold)) static void fail(const char *why) { puts(why), exit(1); }
 static Object *not_null(Object *o) { if (!o) fail("null"); return o; }
@@ -43,8 +44,26 @@ static int value_count(Object *a) { return ((Values *)cast(a, VALUES))->length; 
 static Value *value_at(Object *a, int i) { return &((Values *)cast(a, VALUES))->items[in_bounds(i, value_count(a))]; }
 static Point *point(Object *o) { return (Point *)cast(o, POINT); }
 static Node *node(Object *o) { return (Node *)cast(o, NODE); }
+static void push(Object *o, Value v) {
+    *value_at(((Stack *)cast(o, STACK))->items, ((Stack *)cast(o, STACK))->top) = v;
+    ((Stack *)cast(o, STACK))->top = add(((Stack *)cast(o, STACK))->top, 1);
+}
+static Value pop(Object *o) {
+    ((Stack *)cast(o, STACK))->top = sub(((Stack *)cast(o, STACK))->top, 1);
+    return *value_at(((Stack *)cast(o, STACK))->items, ((Stack *)cast(o, STACK))->top);
+}
 
-typedef struct { Object *ints, *others, *xs, *ys, *values, *rows, *point, *list; int count; } World;
+// In the other way of boxing, an integer lies in a NaN.
+static int is_int(uint64_t v) { return v >> 48 == 0xfffe; }
+static uint64_t box_int(int n) { return 0xfffeull << 48 | (uint32_t)n; }
+static int unbox_int(uint64_t v) { if (!is_int(v)) fail("tag"); return (int)v; }
+static uint64_t box_double(double d) { uint64_t v; memcpy(&v, &d, 8); return v; }
+static double to_double(uint64_t v) { double d; memcpy(&d, &v, 8); return is_int(v) ? unbox_int(v) : d; }
+static uint64_t generic_add(uint64_t a, uint64_t b) {
+    return is_int(a) && is_int(b) ? box_int(add(unbox_int(a), unbox_int(b))) : box_double(to_double(a) + to_double(b));
+}
+
+typedef struct { Object *ints, *others, *xs, *ys, *values, *rows, *point, *list, *stack; int count; } World;
 #define KERNEL(name) __attribute__((noinline)) long name(World *w)
 
 KERNEL(sum) {
@@ -136,6 +155,138 @@ KERNEL(sieve) {
     return primes;
 }
 
+KERNEL(histogram) {
+    Object *a = w->ints, *bins = w->others;
+    for (int i = 0; i < 16; i = add(i, 1)) *int_at(bins, i) = 0;
+    for (int i = 0; i < int_count(a); i = add(i, 1)) {
+        int bin = *int_at(a, i) % 16;
+        *int_at(bins, bin) = add(*int_at(bins, bin), 1);
+    }
+    return *int_at(bins, 3);
+}
+
+KERNEL(binary_search) {
+    Object *a = w->ints;
+    int found = 0;
+    for (int key = 0; key < w->count; key = add(key, 3)) {
+        int low = 0, high = sub(int_count(a), 1);
+        while (low <= high) {
+            int middle = add(low, sub(high, low) / 2);
+            if (*int_at(a, middle) == key) { found = add(found, middle); break; }
+            if (*int_at(a, middle) < key) low = add(middle, 1); else high = sub(middle, 1);
+        }
+    }
+    return found;
+}
+
+KERNEL(pairs) {
+    Object *a = w->ints;
+    int total = 0;
+    for (int i = 0; add(i, 1) < int_count(a); i = add(i, 2)) total = add(total, mul(*int_at(a, i), *int_at(a, add(i, 1))));
+    return total;
+}
+
+KERNEL(flat_product) {
+    Object *x = w->xs, *y = w->ys;
+    int n = w->count / 16;
+    for (int i = 0; i < n; i = add(i, 1))
+        for (int j = 0; j < n; j = add(j, 1)) {
+            double total = 0;
+            for (int k = 0; k < n; k = add(k, 1))
+                total += *double_at(x, add(mul(i, n), k)) * *double_at(x, add(mul(k, n), j));
+            *double_at(y, add(mul(i, n), j)) = total;
+        }
+    return (long)*double_at(y, 5);
+}
+
+KERNEL(reverse) {
+    Object *a = w->ints;
+    for (int i = 0, j = sub(int_count(a), 1); i < j; i = add(i, 1), j = sub(j, 1)) {
+        int first = *int_at(a, i);
+        *int_at(a, i) = *int_at(a, j), *int_at(a, j) = first;
+    }
+    return *int_at(a, 1);
+}
+
+KERNEL(collatz) {
+    Value steps = box(0);
+    for (Value start = box(1); less(start, box(w->count / 8)); start = plus(start, box(1)))
+        for (Value n = start; unbox(n) != 1; steps = plus(steps, box(1)))
+            n = unbox(n) % 2 ? plus(plus(plus(n, n), n), box(1)) : box(unbox(n) / 2);
+    return unbox(steps);
+}
+
+KERNEL(counter_field) {
+    Object *self = w->point, *xs = w->xs;
+    point(self)->y = 0;
+    for (int i = 0; i < double_count(xs); i = add(i, 1))
+        if (*double_at(xs, i) > 20) point(self)->y = add(point(self)->y, point(self)->x);
+    return point(self)->y;
+}
+
+KERNEL(pushes) {
+    Object *self = w->stack, *from = w->values;
+    ((Stack *)cast(self, STACK))->top = 0;
+    for (int i = 0; i < value_count(from); i = add(i, 1)) push(self, plus(*value_at(from, i), box(2)));
+    Value total = box(0);
+    while (((Stack *)cast(self, STACK))->top > 0) total = plus(total, pop(self));
+    return unbox(total);
+}
+
+KERNEL(by_mode) {
+    Object *a = w->ints;
+    int total = 0, mode = point(w->point)->x;
+    for (int i = 0; i < int_count(a); i = add(i, 1))
+        total = mode == 3 ? add(total, *int_at(a, i)) : sub(total, mul(*int_at(a, i), mode));
+    return total;
+}
+
+KERNEL(rare_branch) {
+    Object *a = w->ints, *out = w->xs;
+    double total = 0;
+    for (int i = 0; i < int_count(a); i = add(i, 1))
+        if (*int_at(a, i) & 1) total += *double_at(out, i) * point(w->point)->x;
+    return (long)total;
+}
+
+KERNEL(nan_boxed) {
+    Object *xs = w->xs;
+    uint64_t total = box_double(0);
+    for (uint64_t i = box_int(0); unbox_int(i) < double_count(xs); i = generic_add(i, box_int(1)))
+        total = generic_add(total, box_double(*double_at(xs, unbox_int(i))));
+    return (long)to_double(total);
+}
+
+KERNEL(shifted_copy) {
+    Object *from = w->ints, *to = w->others;
+    int skip = point(w->point)->x, count = sub(w->count, skip);
+    for (int i = 0; i != count; i = add(i, 1)) *int_at(to, i) = *int_at(from, add(skip, i)) ^ i;
+    return *int_at(to, 4);
+}
+
+KERNEL(bubble) {
+    Object *a = w->others;
+    int n = w->count / 8, swaps = 0;
+    for (int i = 0; i < n; i = add(i, 1)) *int_at(a, i) = mul(i, 29) & 31;
+    for (int i = 0; i < n; i = add(i, 1))
+        for (int j = 0; j < sub(sub(n, i), 1); j = add(j, 1))
+            if (*int_at(a, j) > *int_at(a, add(j, 1))) {
+                int first = *int_at(a, j);
+                *int_at(a, j) = *int_at(a, add(j, 1)), *int_at(a, add(j, 1)) = first, swaps = add(swaps, 1);
+            }
+    return swaps;
+}
+
+KERNEL(maximum) {
+    Object *a = w->values;
+    Value best = *value_at(a, 0), hash = box(0);
+    for (int i = 1; i < value_count(a); i = add(i, 1)) {
+        if (less(best, *value_at(a, i))) best = *value_at(a, i);
+        hash = box((unbox(hash) * 31 + unbox(best)) % 65521);
+    }
+    return unbox(hash);
+}
+
 static void *make(int class, size_t bytes, int length) {
     Ints *made = calloc(1, 32 + bytes * length);
     made->header.class = class, made->length = length;
@@ -146,13 +297,16 @@ int main(int argc, char **argv) {
     static const struct { const char *name; long (*run)(World *); } kernels[] = {
 #define ROW(name) {#name, name}
         ROW(sum), ROW(backwards), ROW(axpy), ROW(through_fields), ROW(neighbours), ROW(matrix),
-        ROW(tagged), ROW(fibonacci), ROW(list), ROW(insertion_sort), ROW(sieve),
+        ROW(tagged), ROW(fibonacci), ROW(list), ROW(insertion_sort), ROW(sieve), ROW(histogram), ROW(binary_search),
+        ROW(pairs), ROW(flat_product), ROW(reverse), ROW(collatz), ROW(counter_field), ROW(pushes), ROW(by_mode),
+        ROW(rare_branch), ROW(nan_boxed), ROW(shifted_copy), ROW(bubble), ROW(maximum),
     };
     World w = {
         make(INTS, 4, SIZE), make(INTS, 4, SIZE), make(DOUBLES, 8, SIZE), make(DOUBLES, 8, SIZE),
-        make(VALUES, 8, SIZE), make(VALUES, 8, 8), make(POINT, 0, 3), 0, SIZE,
+        make(VALUES, 8, SIZE), make(VALUES, 8, 8), make(POINT, 0, 3), 0, make(STACK, 0, 0), SIZE,
     };
     point(w.point)->x = 3, point(w.point)->items = w.ints;
+    ((Stack *)w.stack)->items = make(VALUES, 8, SIZE);
     for (int i = 0; i < SIZE; i++) {
         Node *first = make(NODE, 0, 0);
         first->value = *value_at(w.values, i) = box(i), first->next = w.list, w.list = &first->header;

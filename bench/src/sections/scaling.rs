@@ -27,7 +27,7 @@ struct Cost {
 }
 
 pub fn size(bench: &Bench) -> Result<()> {
-    for backend in bench.backends(&[Backend::O2, Backend::O0]) {
+    for backend in bench.backends(&[Backend::O3, Backend::O2, Backend::O0]) {
         let Family::Tiedown(level) = backend.family() else { continue };
         let header = [
             backend.title(),

@@ -25,6 +25,11 @@ pub const ALL: &[Shape] = &[
     Shape { name: "values live across many `setjmp`s", size: 300, text: |n| live_across_blocks(n, "i32", SETJMP) },
     Shape { name: "locals set in many blocks", size: 900, text: locals_across_blocks },
     Shape { name: "references that rotate", size: 600, text: rotating_references },
+    Shape { name: "many loops with checks", size: 300, text: |n| checked_loops(n, "%x0") },
+    Shape { name: "many short loops", size: 300, text: |n| checked_loops(n, "4") },
+    Shape { name: "many checks in one loop", size: 1000, text: checks_in_a_loop },
+    Shape { name: "many calls of a helper", size: 1000, text: calls_of_a_helper },
+    Shape { name: "long chain of calls", size: 1000, text: chain_of_calls },
 ];
 
 fn each(count: usize, line: impl Fn(usize) -> String) -> String {
@@ -172,6 +177,49 @@ fn live_across_blocks(n: usize, ty: &str, body: &str) -> String {
 
 fn locals_across_blocks(n: usize) -> String {
     with_locals(n, &optional(n, |i| format!("store i32 {i}, s{i}")))
+}
+
+/// Tests `index` against the length at `%p`, and goes on in a new block.
+fn bounds_check(i: usize, index: &str) -> String {
+    format!("%length{i}:i32 = load %p\n%in{i} = icmp {index}, %length{i}, ult\nbranch %in{i}, ok{i}, fail\nok{i}:")
+}
+
+/// `n` loops in a row that count to `limit`, each with an invariant check and a bounds check.
+fn checked_loops(n: usize, limit: &str) -> String {
+    let one = |i| {
+        format!(
+            "jump e{i}\ne{i}:\njump h{i}\nh{i}:\n%i{i}:i32 = phi [0, e{i}], [%n{i}, ok{i}]
+             %more{i} = icmp %i{i}, {limit}, slt\nbranch %more{i}, b{i}, d{i}
+             b{i}:\n%class{i}:i64 = load %p, 8 !region(0)\n%is{i} = icmp %class{i}, {i}, ne\nbranch %is{i}, c{i}, fail
+             c{i}:\n{}\n%w{i}:i64 = sext %i{i}\n%a{i} = ptr_add %p, %w{i}\nstore i8 1, %a{i}, 16 !region(1)
+             %n{i} = add %i{i}, 1\njump h{i}\nd{i}:",
+            bounds_check(i, &format!("%i{i}"))
+        )
+    };
+    function("f", &format!("{}ret %x0\nfail:\ntrap", each(n, one)))
+}
+
+fn checks_in_a_loop(n: usize) -> String {
+    let check =
+        |i| format!("%j{i} = add %i, {i}\n{}\nstore %j{i}, %p, {}", bounds_check(i, &format!("%j{i}")), 4 + 4 * i);
+    let top = format!("jump top\ntop:\n%i:i32 = phi [0, entry], [%next, ok{}]", n - 1);
+    let latch = "%next = add %i, 1\n%more = icmp %next, %x0, slt\nbranch %more, top, done";
+    function("f", &format!("{top}\n{}{latch}\ndone:\nret %x0\nfail:\ntrap", each(n, check)))
+}
+
+fn calls_of_a_helper(n: usize) -> String {
+    let calls = each(n, |i| format!("%x{}:i32 = call @helper(%x{i}, %p)", i + 1));
+    diamonds(1).replace("@f(", "@helper(") + &function("f", &format!("{calls}ret %x{n}"))
+}
+
+/// Each function is the only caller of the one before it.
+fn chain_of_calls(n: usize) -> String {
+    let link = |i: usize| {
+        let call = i.checked_sub(1).map_or("copy %x0".into(), |before| format!("call @f{before}(%x0, %p)"));
+        let body = format!("%a:i32 = {call}\n%b = mul %a, {}\nstore %b, %p, {}\nret %b", 2 * i + 3, 4 * i);
+        format!("{}{}", if i + 1 < n { "local " } else { "" }, function(&format!("f{i}"), &body))
+    };
+    each(n, link)
 }
 
 /// One of the references is derived, so each needs a base that rotates with it.

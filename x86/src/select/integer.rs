@@ -191,6 +191,10 @@ impl Lower<'_, '_> {
         let (with_immediate, with_bit) = if op == Op::OR { (Op::OR_RI, Op::BTS_RI) } else { (Op::XOR_RI, Op::BTC_RI) };
         match (immediate(b), b.number()) {
             (Some(-1), _) if op == Op::XOR => self.op(Op::NOT, width, &[d, a]),
+            // Tagging a small integer is one `lea`.
+            (Some(tag @ 1..), _) if self.is_sole(a) && self.scaled(a).is_some_and(|(_, scale)| tag < scale.into()) => {
+                self.add(d, a, b)
+            }
             (Some(number), _) => self.op(with_immediate, width, &[d, a, Operand::Imm(number)]),
             (_, Some(bit)) if bit.count_ones() == 1 => {
                 self.op(with_bit, W64, &[d, a, Operand::Imm(bit.trailing_zeros().into())]);
