@@ -78,6 +78,9 @@ pub struct Args {
     /// The `tiedown` command to measure [default: the release build, made if need be]
     #[arg(long)]
     pub tiedown: Option<PathBuf>,
+    /// The `pebble` example as the first release built it, to compare today's with
+    #[arg(long)]
+    pub first_pebble: Option<PathBuf>,
 }
 
 fn main() -> Result<()> {

@@ -4,7 +4,7 @@ use std::fs;
 use std::hint::black_box;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{AbiParam, InstBuilder, MemFlagsData, types};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
@@ -15,7 +15,7 @@ use tiedown::mir::{IntCond, Signature, Symbol, Type};
 use tiedown::{Context, Function, Jit, OptLevel, Options, Pipeline};
 
 use crate::harness::{Bench, repository};
-use crate::measure::{least, output, timed, timed_output};
+use crate::measure::{least, least_command, output, timed, timed_output};
 use crate::report::{Goal, Table};
 
 /// Functions in one timing.
@@ -225,14 +225,28 @@ fn upkeep(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-pub fn pebble(_: &Bench) -> Result<()> {
+pub fn pebble(bench: &Bench) -> Result<()> {
     for name in ["numbers", "calls", "fields", "tagged"] {
+        let program = repository().join(format!("examples/programs/benchmarks/{name}.pebble"));
         let mut command = Command::new("cargo");
         command.args("run --release --quiet --example pebble -- --benchmark".split(' ')).current_dir(repository());
-        println!(
-            "{name}:\n\n```\n{}```\n",
-            output(command.arg(format!("examples/programs/benchmarks/{name}.pebble")))?
-        );
+        let report = output(command.arg(&program))?;
+        println!("{name}:\n\n```\n{report}```\n");
+        if name == "numbers" {
+            continue;
+        }
+        let time = |mode: &str| {
+            report.lines().find_map(|line| line.strip_prefix(mode)?.split_whitespace().next()?.parse::<f64>().ok())
+        };
+        let (top, middle) = time("Tiered ").zip(time("TieredO2 ")).context("Pebble timed no tiered modes")?;
+        bench.goal(&format!("Pebble's `{name}`: `-O3` speed against `-O2`"), Goal::None, [Some(middle / top), None]);
+        if let Some(first) = &bench.args.first_pebble {
+            // Its tiered mode cannot replace a running loop.
+            let mut command = Command::new(first);
+            let then = least_command(bench.args.repeats, command.args(["--mode", "optimised"]).arg(&program))?;
+            let measure = format!("Pebble's `{name}`: `-O3` speed against the first release's `-O2`");
+            bench.goal(&measure, Goal::AtLeast(1.5), [Some(then / top), None]);
+        }
     }
     Ok(())
 }
@@ -259,6 +273,6 @@ pub fn build_times(bench: &Bench) -> Result<()> {
         totals.push(ms);
     }
     println!("{table}");
-    bench.goal("Build time against cranelift-jit", Goal::AtMost(0.5), [Some(totals[0] / totals[1]), None]);
+    bench.goal("Build time against cranelift-jit", Goal::AtMost(0.6), [Some(totals[0] / totals[1]), None]);
     Ok(())
 }

@@ -19,6 +19,8 @@ const FACTOR: usize = 10;
 /// Caches alone explain a ratio up to this.
 const NEARLY_LINEAR: f64 = 12.0;
 
+const INTERPRETER_HANDLERS: usize = 2560;
+
 struct Cost {
     time: f64,
     /// The peak of the whole command, in MiB, less that of compiling one small function.
@@ -64,6 +66,10 @@ pub fn size(bench: &Bench) -> Result<()> {
             bench.goal(&goal(what), Goal::AtMost(15.0), [Some(worst), None]);
         }
     }
+    let interpreter = shapes::interpreter_with_locals(INTERPRETER_HANDLERS);
+    let [optimised, quick] = [OptLevel::O2, OptLevel::O0].map(|level| cost(bench, level, &interpreter));
+    let ratio = optimised?.stats.code_bytes as f64 / quick?.stats.code_bytes as f64;
+    bench.goal("`-O2` code size against `-O0`, interpreter with many locals", Goal::AtMost(1.0), [Some(ratio), None]);
     Ok(())
 }
 

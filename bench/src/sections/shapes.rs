@@ -157,7 +157,7 @@ fn dispatch_loop(n: usize, handler: impl Fn(usize) -> String) -> String {
     format!("jump top\ntop:\n%op:i32 = load %p !volatile\nswitch %op, done, {cases}\n{handlers}done:\n")
 }
 
-fn interpreter_with_locals(n: usize) -> String {
+pub fn interpreter_with_locals(n: usize) -> String {
     let locals = n / 4;
     let handler = |i| {
         let (to, from) = (i % locals, (5 * i + 2) % locals);
