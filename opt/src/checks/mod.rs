@@ -13,7 +13,7 @@ use tiedown_mir::{Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassCon
 use self::facts::{At, Term};
 pub(crate) use self::range::{Range, Sign, arithmetic, comparison, promised, tag_mask};
 pub(crate) use self::ranges::{Counter, Query, Ranges, offset};
-use crate::aliases::Aliases;
+use crate::scalar::aliases::Aliases;
 
 /// The `remove-checks` pass.
 #[derive(Default)]

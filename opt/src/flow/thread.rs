@@ -8,9 +8,9 @@ use tiedown_mir::analysis::Cfg;
 use tiedown_mir::collections::SparseMap;
 use tiedown_mir::{Block, Changed, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, VReg};
 
+use super::edges::taken_successor;
 use super::{Duplicator, can_retarget, size_of_copy};
 use crate::checks::{Query, Range, Ranges};
-use crate::edges::taken_successor;
 
 /// The most instructions in a block that is copied, its test included.
 const MAX_SIZE: usize = 10;

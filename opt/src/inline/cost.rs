@@ -4,7 +4,7 @@ use tiedown_mir::collections::{SparseMap, SparseSet};
 use tiedown_mir::eval::fold;
 use tiedown_mir::{Block, CallParts, Inst, MachineFunction, Opcode, Operand, Passing, VReg};
 
-use crate::edges::taken_successor;
+use crate::flow::edges::taken_successor;
 
 /// What a call costs besides its arguments.
 const CALL_COST: u32 = 5;

@@ -11,7 +11,7 @@ use tiedown_mir::{
 };
 
 use super::cost::{Estimator, known_arguments};
-use crate::edges::EdgeMoves;
+use crate::flow::edges::EdgeMoves;
 
 #[derive(Default)]
 pub(super) struct Splicer {

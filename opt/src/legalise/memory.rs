@@ -3,8 +3,8 @@
 use tiedown_mir::target::Legality;
 use tiedown_mir::{Error, Flags, Inst, Opcode, Operand, Ordering, StackKind, StackObjectData, Type};
 
+use super::parts::{Access, access_at, before_pieces};
 use super::{Legaliser, Op};
-use crate::parts::{Access, access_at, before_pieces};
 
 fn access(op: Op<'_>) -> Access {
     let end = op.uses.len();

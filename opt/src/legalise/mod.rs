@@ -20,6 +20,7 @@ mod halves;
 mod integer;
 mod memory;
 mod optional;
+pub(crate) mod parts;
 mod promote;
 mod switch;
 mod vector;
@@ -33,9 +34,9 @@ use tiedown_mir::{
 };
 
 use self::doubts::Scope;
-use crate::edges::EdgeMoves;
-use crate::identities::identity;
-use crate::parts::{Output, Parts};
+use self::parts::{Output, Parts};
+use crate::flow::edges::EdgeMoves;
+use crate::scalar::identities::identity;
 
 /// Expansions nest less deeply than this unless a target refuses operations that are defined by one another.
 const MAX_DEPTH: u32 = 24;

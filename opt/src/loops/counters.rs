@@ -11,7 +11,7 @@ use tiedown_mir::{
 
 use super::{has_loops, preheader};
 use crate::checks::{Counter, Query, Ranges, Sign, offset, promised};
-use crate::parts::Output;
+use crate::legalise::parts::Output;
 
 /// A loop with more phis gets no running sum, which would take another register.
 const MAX_PHIS: usize = 4;

@@ -1,15 +1,19 @@
 //! Passes on natural loops.
 
 mod counters;
+mod hoist;
 mod peel;
 mod preheaders;
 mod rotate;
+pub(crate) mod steps;
 mod unroll;
 
 pub use counters::RewriteCounters;
+pub use hoist::Hoist;
 pub use peel::PeelLoops;
 pub use preheaders::Preheaders;
 pub use rotate::RotateLoops;
+pub use steps::DelaySteps;
 use tiedown_mir::analysis::{Flow, Loop};
 use tiedown_mir::{Block, MachineFunction, Opcode, Operand, PassContext};
 pub use unroll::UnrollLoops;

@@ -12,7 +12,7 @@ use tiedown_mir::{
     Type,
 };
 
-use crate::parts::Output;
+use crate::legalise::parts::Output;
 
 /// The largest object that is split, and the most pieces that one copy or fill may become.
 const MAX_BYTES: u32 = 256;

@@ -16,7 +16,7 @@ use tiedown_mir::{
 
 use super::alias::Location;
 use super::{Aliasing, Reader};
-use crate::aliases::Aliases;
+use crate::scalar::aliases::Aliases;
 
 /// How many accesses, calls and edges one search may pass, how many on average, and how many a function gets besides.
 const FUEL: u32 = 200;

@@ -13,7 +13,7 @@ use tiedown_mir::{
 };
 
 use self::stores::Recent;
-use crate::parts::Output;
+use crate::legalise::parts::Output;
 
 /// The `merge-accesses` pass.
 #[derive(Default)]

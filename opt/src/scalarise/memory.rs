@@ -5,7 +5,7 @@ use tiedown_mir::{Flags, Inst, Opcode, Operand, Result, Type};
 
 use super::Splitter;
 use super::pieces::{Split, chunks, piece_type};
-use crate::parts::{Access, access_at, before_pieces};
+use crate::legalise::parts::{Access, access_at, before_pieces};
 
 impl Splitter<'_> {
     pub(super) fn load(&mut self, ty: Type, whole: Access) -> Result<Split> {

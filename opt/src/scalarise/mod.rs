@@ -28,7 +28,7 @@ use tiedown_mir::{
 use self::narrowing::Narrowing;
 use self::pieces::Split;
 use self::survey::Survey;
-use crate::parts::Output;
+use crate::legalise::parts::Output;
 
 /// The `scalarise` pass.
 #[derive(Default)]

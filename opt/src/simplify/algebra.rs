@@ -5,7 +5,7 @@ use tiedown_mir::{Flags, Inst, Opcode, Operand, Type};
 
 use super::memory::displaced;
 use super::{Op, Simplifier};
-use crate::identities::identity;
+use crate::scalar::identities::identity;
 
 impl Simplifier<'_> {
     #[inline]

@@ -32,9 +32,9 @@ use tiedown_mir::{
 
 use self::available::{Available, Key};
 use self::memory::Memory;
-use crate::aliases::Aliases;
-use crate::edges::EdgeMoves;
-use crate::parts::Output;
+use crate::flow::edges::EdgeMoves;
+use crate::legalise::parts::Output;
+use crate::scalar::aliases::Aliases;
 
 /// The walk is repeated, up to this many times in all, when it cuts an edge and so may have made phis trivial.
 const MAX_WALKS: usize = 3;

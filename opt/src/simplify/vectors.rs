@@ -7,7 +7,7 @@ use tiedown_mir::{Inst, Opcode, Operand, Type};
 
 use super::available::Key;
 use super::{MAX_DEPTH, Op, Simplifier};
-use crate::identities::identity;
+use crate::scalar::identities::identity;
 
 impl Simplifier<'_> {
     /// Whether the instruction, whose result is a `ty`, is one for [`vector_operation`](Self::vector_operation).
@@ -85,7 +85,7 @@ impl Simplifier<'_> {
             (O::BITSELECT, _) if let Some(value) = self.masked_update(op) => Some(value),
             (O::SELECT | O::BITSELECT, _) => match op.a.number() {
                 Some(0) => Some(op.c),
-                _ => (op.b == op.c || op.a == crate::identities::ones(self.f.type_of(op.a))).then_some(op.b),
+                _ => (op.b == op.c || op.a == crate::scalar::identities::ones(self.f.type_of(op.a))).then_some(op.b),
             },
             (O::EXTRACT_LANE, _) => self.matching(op.a, O::SPLAT).map(|uses| uses[0]),
             (O::ZEXT | O::SEXT, _) => {

@@ -7,7 +7,7 @@ use tiedown_mir::{
     Block, BlockData, Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, UseCounts,
 };
 
-use crate::edges::EdgeMoves;
+use super::edges::EdgeMoves;
 
 /// Making two truth values and combining them takes this many instructions.
 const COMBINING_COST: u32 = 3;

@@ -7,7 +7,7 @@ use tiedown_mir::effects::Regions;
 use tiedown_mir::entities::Table;
 use tiedown_mir::{Block, Changed, Inst, MachineFunction, Opcode, Pass, PassContext, Result, Stage, VReg};
 
-use crate::pressure::{bank, registers};
+use super::pressure::{bank, registers};
 
 /// A shorter block cannot have many more values than there are registers.
 const LEAST_SIZE: usize = 32;

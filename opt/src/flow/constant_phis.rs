@@ -5,7 +5,7 @@ use tiedown_mir::eval::fold;
 use tiedown_mir::ssa::{Ssa, Variable};
 use tiedown_mir::{Block, Inst, MachineFunction, Opcode, Operand, Type, VReg};
 
-use crate::edges::EdgeMoves;
+use super::edges::EdgeMoves;
 
 /// Each round takes an edge past one more block.
 const MAX_ROUNDS: usize = 4;

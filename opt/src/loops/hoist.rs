@@ -9,7 +9,7 @@ use tiedown_mir::effects::{Place, Regions};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{Block, Changed, Inst, MachineFunction, Opcode, Pass, PassContext, Result, Stage, Target, VReg};
 
-use crate::pressure::{bank, registers};
+use crate::scalar::pressure::{bank, registers};
 
 /// An instruction moves only from a block that runs this many times as often as its destination.
 const MIN_GAIN: f32 = 1.5;

@@ -7,9 +7,9 @@ use tiedown_mir::entities::Table;
 
 use tiedown_mir::{Block, Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage};
 
-use crate::aliases::Aliases;
-use crate::edges::EdgeMoves;
-use crate::thread::Threader;
+use super::constant_phis::Threader;
+use super::edges::EdgeMoves;
+use crate::scalar::aliases::Aliases;
 
 /// The `fold-branches` pass.
 #[derive(Default)]

@@ -7,7 +7,7 @@
 use tiedown_mir::entities::Table;
 use tiedown_mir::{Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage};
 
-use crate::aliases::Aliases;
+use super::aliases::Aliases;
 
 /// The `resolve-freeze` pass.
 #[derive(Default)]

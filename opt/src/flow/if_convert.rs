@@ -9,8 +9,8 @@ use tiedown_mir::{
     Block, Changed, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Type,
 };
 
-use crate::edges::EdgeMoves;
-use crate::fold_branches::FoldBranches;
+use super::edges::EdgeMoves;
+use super::fold_branches::FoldBranches;
 
 /// An edge this many times as likely as the other is predictable.
 const PREDICTABLE: u64 = 8;

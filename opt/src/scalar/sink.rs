@@ -9,7 +9,7 @@ use tiedown_mir::effects::{Effects, Regions};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{Block, Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, VReg};
 
-use crate::steps::is_step;
+use crate::loops::steps::is_step;
 
 /// How far up the dominator tree one question is followed.
 const MAX_STEPS: usize = 16;
