@@ -1,7 +1,7 @@
 //! Calls, tail calls and returns.
 
 use tiedown_codegen::{emitter_makes_epilogue, popped_bytes};
-use tiedown_mir::code::{CallRecord, Unwind, Via};
+use tiedown_mir::code::{CallRecord, PatchKind, PatchSite, Unwind, Via};
 use tiedown_mir::{Conv, Error, Inst, Opcode, Operand, Reach, Result};
 
 use super::access::{Placed, whole};
@@ -41,6 +41,9 @@ impl Emit<'_> {
             _ => {}
         }
         let start = self.offset();
+        if tail && site.patchable {
+            self.code.patch_sites.push(PatchSite { id: site.id, offset: start, kind: PatchKind::TailCall });
+        }
         match callee {
             _ if !site.patch_bytes.is_multiple_of(4) => {
                 return Err(Error::unsupported("a call on AArch64 can leave only a multiple of four bytes to patch"));

@@ -82,11 +82,18 @@ impl Lower<'_, '_> {
         (is_needed && a.vreg().is_some()).then(|| (a, Extend { from: Size::of_bytes(bits / 8), signed }))
     }
 
+    /// `value` as an extension of the compressed reference whose bits it is.
+    fn compressed(&self, value: Operand) -> Option<(Operand, Extend)> {
+        let (reference, _) = self.cx.pair(self.cx.pair(value, Opcode::ZEXT)?.0, Opcode::BITCAST)?;
+        let is_compressed = reference.vreg().is_some() && self.type_of(reference) == Type::REF32;
+        is_compressed.then_some((reference, Extend { from: S, signed: false }))
+    }
+
     /// `value` as the last three operands of an instruction that extends and scales.
     pub(super) fn extended(&mut self, value: Operand) -> Option<[Operand; 3]> {
         let (inner, amount) = self.scaled(value).unwrap_or((value, 0));
         let is_worth = amount <= 4 && !self.rules.survey.is_invariant(self.cx, value) && self.cx.use_count(value) <= 2;
-        let (a, extend) = self.extension(inner).filter(|_| is_worth)?;
+        let (a, extend) = self.compressed(inner).or_else(|| self.extension(inner)).filter(|_| is_worth)?;
         Some([a, extend.imm(), imm(amount)])
     }
 
