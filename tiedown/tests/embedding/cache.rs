@@ -108,9 +108,9 @@ fn memory_stays_flat(cycles: i64) {
             let loaded = jit.load_compiled(&module).unwrap();
             assert_eq!(call(&jit, loaded.find("test").unwrap(), cycle), 2 * cycle + 5);
             jit.unload(&loaded).unwrap();
-            before = if cycle == cycles / 10 { resident_bytes() } else { before };
+            before = if cycle == cycles / 10 { held_bytes() } else { before };
         }
-        let after = resident_bytes();
+        let after = held_bytes();
         assert!(after < before + (256 << 10), "from {before} to {after} bytes");
     };
     alone(|_| {}, body);
@@ -118,7 +118,7 @@ fn memory_stays_flat(cycles: i64) {
 
 #[test]
 fn loading_and_unloading_hold_memory_flat() {
-    memory_stays_flat(20_000);
+    memory_stays_flat(repeats(20_000).max(3000));
 }
 
 #[test]

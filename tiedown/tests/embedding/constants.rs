@@ -50,15 +50,17 @@ fn constants_jumps_and_tail_calls_are_patched_while_threads_run_them() {
                     );
                 }
             });
-            let results = Vec::from_iter((0..repeats(4000) as usize).map(|round| {
+            let rounds = (0..repeats(4000) as usize).map(|round| {
                 let [pattern, jump, callee] = [0, 1, 2].map(|bit| round >> bit & 1);
                 jit.set_constant(&function, u64::MAX, PATTERNS[pattern]).unwrap();
                 jit.set_constant(&function, 2, jump as u64).unwrap();
                 jit.patch(&function, 3, callees[callee]).unwrap();
                 call(jit, f, 0) as u64 == PATTERNS[pattern] + [0x20, 0x10][jump] + 1 + callee as u64
-            }));
+            });
+            // The other thread must be told to stop even after a failure.
+            let results = std::panic::catch_unwind(|| Vec::from_iter(rounds));
             is_done.store(true, Relaxed);
-            assert!(results.iter().all(|&is_right| is_right));
+            assert!(results.unwrap().iter().all(|&is_right| is_right));
         });
     });
 }
@@ -151,7 +153,7 @@ fn decoding_folds_into_the_address() {
     }";
     let lines = hot_path(OptLevel::O2, text);
     // An address on AArch64 has an index or an offset, and not both.
-    let (count, start, end) = by_processor((2, "mov rax, [rsi+", "*8+0x10]"), (3, "add x", " 3"));
+    let (count, start, end) = by_processor((2, "mov rax, [rsi+", "*8+0x10]"), (3, "add x", " #3"));
     assert!(lines.len() == count && lines[1].starts_with(start) && lines[1].ends_with(end), "{lines:?}");
     assert_fails(load(&Jit::new().unwrap(), OptLevel::O2, text), "set_compression");
     assert_fails(compressing_jit().0.set_compression(Compression { base: 0, shift: 3 }), "in another way");

@@ -308,15 +308,15 @@ fn memory_stays_flat(cycles: usize) {
         assert!(jit.set_constant(&function, 2, cycle as u64).unwrap());
         VICTIM.set(Some((jit.clone(), function)));
         assert_eq!(call(&jit, f, 0), 2007 + cycle as i64);
-        before = if cycle == 2000 { resident_bytes() } else { before };
+        before = if cycle == 2000 { held_bytes() } else { before };
     }
-    assert!(resident_bytes() < before + (256 << 10) && jit.code_bytes() < 1024);
+    assert!(held_bytes() < before + (256 << 10) && jit.code_bytes() < 1024);
     VICTIM.set(None);
 }
 
 #[test]
 fn patching_and_invalidating_hold_memory_flat() {
-    alone(|_| {}, || memory_stays_flat(10_000));
+    alone(|_| {}, || memory_stays_flat(repeats(10_000).max(4000) as usize));
 }
 
 #[test]

@@ -156,6 +156,11 @@ fn resident_bytes() -> usize {
     sizes.map(|size| size.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10).sum()
 }
 
+/// The memory that must stay flat while code comes and goes. An emulator's own grows with each translation.
+fn held_bytes() -> usize {
+    if std::env::var_os(RUNNER).is_some() { stress::LIVE.get() as usize } else { resident_bytes() }
+}
+
 /// Makes each of these signals in JIT code appear to be a call of `$routine`.
 macro_rules! call_on_fault {
     ($signals:expr, $routine:ident) => {{

@@ -160,9 +160,11 @@ fn code_memory_is_reused_only_once_threads_have_been_serialised() {
         let mut churn = || (0..2000).try_for_each(|n| compiler.try_define(f, |b, x| b.add(x, n)).map(drop));
         churn().unwrap();
         deny(libc::SYS_membarrier, 0);
-        churn().unwrap();
-        // Taking a page away is the other means.
-        deny(libc::SYS_mprotect, 0);
+        // On x86-64, taking a page away is the other means.
+        if cfg!(target_arch = "x86_64") {
+            churn().unwrap();
+            deny(libc::SYS_mprotect, 0);
+        }
         assert_fails(churn(), "out of code memory");
     };
     alone(|command| _ = command.env("MALLOC_ARENA_MAX", "1"), body);
@@ -182,7 +184,7 @@ fn a_jit_takes_addresses_as_it_fills() {
 
         // What perf is to see cannot grow.
         let profiled = || Jit::with_options(JitOptions { perf_map: true, ..JitOptions::default() });
-        assert_fails(profiled(), "the JIT's 896 MiB of addresses");
+        assert_fails(profiled(), &format!("the JIT's {} MiB of addresses", by_processor(896, 640)));
         assert_fails(profiled(), "lower `code_bytes` (256 MiB), `constant_bytes` (64 MiB) or `data_bytes` (256 MiB)");
     };
     alone(|_| {}, body);

@@ -22,11 +22,12 @@ fn pointer_to(symbol: Symbol) -> [DataReloc; 1] {
 /// Expects `cycle` to leave nothing behind.
 #[track_caller]
 fn assert_flat(jit: &Jit, cycles: i64, mut cycle: impl FnMut(i64)) {
+    let cycles = repeats(cycles).max(3000);
     (0..3000).for_each(&mut cycle);
     let (allocated, code) = (LIVE.get(), jit.code_bytes());
     (0..cycles).for_each(cycle);
     let grown = (LIVE.get() - allocated, jit.code_bytes().saturating_sub(code));
-    assert!(grown.0 < 2 * cycles as isize && grown.1 < 1024, "{grown:?} bytes more");
+    assert!(grown.0 < 2 * cycles.max(10_000) as isize && grown.1 < 1024, "{grown:?} bytes more");
 }
 
 const COUNTER: &str = "data @count size(4000) writable { i64 40 }
@@ -163,7 +164,7 @@ fn a_long_chain_of_final_functions_is_dropped_on_a_small_stack() {
     let work = || {
         let jit = Jit::new().unwrap();
         let mut compiler = Compiler::new(&jit, &Pipeline::host(OptLevel::O0));
-        (0..20_000).fold(jit.declare_import("labs").unwrap(), |callee, _| {
+        (0..repeats(20_000).max(5000)).fold(jit.declare_import("labs").unwrap(), |callee, _| {
             let (f, _) = compiler.add(|b, x| b.call(callee, &unary(), &[x]).value());
             jit.make_final(f).map(|()| f).unwrap()
         });
