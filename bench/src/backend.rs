@@ -1,5 +1,6 @@
 //! The compilers that are compared, each as a way from LLVM IR to an x86-64 object.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
@@ -133,8 +134,13 @@ pub fn write_object(target: &dyn Target, module: &Module, functions: &[Compiled]
 pub fn llc_code_bytes(path: &Path) -> Result<u64> {
     let bytes = std::fs::read(path)?;
     let file = object::File::parse(&*bytes)?;
-    let functions: u64 = file.symbols().filter(|it| it.kind() == SymbolKind::Text).map(|it| it.size()).sum();
-    // A jump table is read-only data whose every entry is the distance to a place in the text.
+    let symbols = || file.symbols().filter(|it| it.kind() == SymbolKind::Text);
+    let functions: u64 = symbols().map(|it| it.size()).sum();
+    // With a section for each function, its jump tables have one too.
+    let names: HashSet<_> = symbols().filter_map(|it| Some(format!(".rodata.{}", it.name().ok()?))).collect();
+    let own_tables = file.sections().filter(|section| section.name().is_ok_and(|name| names.contains(name)));
+    let functions = functions + own_tables.map(|section| section.size()).sum::<u64>();
+    // Otherwise a jump table is read-only data whose every entry is the distance to a place in the text.
     let into_text = |target| {
         let RelocationTarget::Symbol(index) = target else { return None };
         let section = file.section_by_index(file.symbol_by_index(index).ok()?.section_index()?).ok()?;

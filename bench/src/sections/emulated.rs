@@ -74,9 +74,17 @@ fn compare(bench: &Bench, target: &Emulated, name: &str, source: &Path) -> Resul
     let compile_all = || Ok(module.functions.iter().try_for_each(|f| cx.compile(f).map(drop))?);
     let our_time = measure::least(bench.args.repeats + 1, compile_all)?;
 
-    let mut llc = Command::new(repository().join(format!("testbed/{}/with-llvm", target.name)));
-    let their_time = measure::least_command(bench.args.repeats, llc.arg(source).arg(&theirs))?;
-    let their_time = their_time - compile::llc_overhead(bench, source)?;
+    let their_time = match std::fs::read_to_string(theirs.with_extension("ms")) {
+        Ok(cached) if bench.args.cached => cached.parse()?,
+        _ => {
+            let mut llc = Command::new(repository().join(format!("testbed/{}/with-llvm", target.name)));
+            let repeats = bench.args.repeats.div_ceil(2);
+            let time =
+                measure::least_command(repeats, llc.arg(source).arg(&theirs))? - compile::llc_overhead(bench, source)?;
+            std::fs::write(theirs.with_extension("ms"), time.to_string())?;
+            time
+        }
+    };
 
     let ((printed, our_steps), (expected, their_steps)) = (execute(target, &ours)?, execute(target, &theirs)?);
     ensure!(printed == expected, "it printed {printed:?}, and llc's build printed {expected:?}");
