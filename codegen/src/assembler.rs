@@ -9,11 +9,19 @@ mod windows;
 use tiedown_mir::code::{PatchKind, PatchSite};
 use tiedown_mir::constants::ConstantBytes;
 use tiedown_mir::entities::{EntityRef, Table};
-use tiedown_mir::{Block, Code, FastMap, JumpTable, MachineFunction, Type, refill};
+use tiedown_mir::{Block, Code, FastMap, JumpTable, MachineFunction, Operand, PReg, Role, Type, refill};
+
+pub use windows::Window;
 
 /// Rounds of growing after which every branch is made long, so that a chain of them stays linear.
 const MAX_ROUNDS: u32 = 12;
 const UNBOUND: u32 = u32::MAX;
+
+/// A register as an operand of an instruction that an emitter makes.
+#[inline]
+pub const fn reg(reg: PReg) -> Operand {
+    Operand::Phys(reg, Role::empty())
+}
 
 /// A place in the code: a block, a constant, a jump table, or one that the emitter binds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

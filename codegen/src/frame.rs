@@ -196,6 +196,11 @@ pub fn find_unsettled_pads(
 /// Lays out the frame of an allocated function. The saved registers are listed from the highest address down, with
 /// no gap between those of bank zero.
 pub fn lay_out_frame(f: &MachineFunction, target: &dyn Target, style: FrameStyle, frame: &mut Frame) -> Result<()> {
+    if f.stage != tiedown_mir::Stage::Allocated {
+        return Err(
+            Error::pipeline(format!("only allocated code can be emitted, and this is {}", f.stage)).in_function(f)
+        );
+    }
     let (abi, file) = (target.abi(), target.registers());
     let word = u64::from(abi.word.bytes(abi.word));
     let (preserved, own) = (to_preserve(f, target), frame_registers(f, abi) | style.scratch);

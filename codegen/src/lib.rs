@@ -21,7 +21,7 @@ pub mod stored;
 pub mod unwind;
 
 pub use arguments::{Assigner, Place, incoming_bytes, popped_bytes};
-pub use assembler::{Assembler, Encoding, Fixup, Mark, Relaxable};
+pub use assembler::{Assembler, Encoding, Fixup, Mark, Relaxable, Window, reg};
 pub use compiled::{Compiled, CompiledModule, Compiler, Image, check_module};
 pub use finish::{Emitted, Finisher};
 pub use frame::{

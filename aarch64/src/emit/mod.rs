@@ -12,11 +12,11 @@ mod frame;
 mod pseudo;
 
 use arrayvec::ArrayVec;
-use tiedown_codegen::{Assembler, FrameStyle, Mark, find_unsettled_pads, lay_out_frame};
+use tiedown_codegen::{Assembler, FrameStyle, Mark, find_unsettled_pads, lay_out_frame, reg};
 use tiedown_mir::code::{Reloc, Via};
 use tiedown_mir::{
-    Block, Code, Emitter, Error, Inst, JumpTable, MachineFunction, Opcode, Operand, OptLevel, PReg, PassContext,
-    Result, Role, SourcePos, Stage, Symbol, Symbols, Target, Traits, TrapCode,
+    Block, Code, Emitter, Error, Inst, JumpTable, MachineFunction, Opcode, Operand, OptLevel, PassContext, Result,
+    SourcePos, Symbol, Symbols, Target, Traits, TrapCode,
 };
 
 use crate::encode::branch::{NOP, UDF};
@@ -75,11 +75,6 @@ struct Emit<'a> {
 
 impl Emitter for AArch64Emitter {
     fn emit(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>, code: &mut Code) -> Result<()> {
-        if f.stage != Stage::Allocated {
-            return Err(
-                Error::pipeline(format!("only allocated code can be emitted, and this is {}", f.stage)).in_function(f)
-            );
-        }
         find_unsettled_pads(f, cx.target, Op::ALLOCA.at(Size::D), &mut self.pads);
         for is_huge in [false, true] {
             lay_out_frame(
@@ -129,11 +124,6 @@ impl Emitter for AArch64Emitter {
     fn assembly(&self, f: &MachineFunction, code: &Code, symbols: &Symbols) -> String {
         crate::listing::listing(f, code, symbols, &self.assembler)
     }
-}
-
-#[inline]
-const fn reg(reg: PReg) -> Operand {
-    Operand::Phys(reg, Role::empty())
 }
 
 #[inline]

@@ -13,12 +13,12 @@ mod uppers;
 
 use std::ops::Range;
 
-use tiedown_codegen::{Assembler, Fixup, FrameStyle, Mark, find_unsettled_pads, lay_out_frame};
+use tiedown_codegen::{Assembler, Fixup, FrameStyle, Mark, find_unsettled_pads, lay_out_frame, reg};
 use tiedown_mir::code::{Reloc, Via};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
-    Block, Code, Conv, Emitter, Error, Inst, MachineFunction, Opcode, Operand, OptLevel, PReg, PassContext, RegSet,
-    Result, Role, SourcePos, Stage, Symbol, Symbols, Target, TrapCode,
+    Block, Code, Conv, Emitter, Error, Inst, MachineFunction, Opcode, Operand, OptLevel, PassContext, RegSet, Result,
+    SourcePos, Symbol, Symbols, Target, TrapCode,
 };
 
 use crate::abi::reloc;
@@ -69,11 +69,6 @@ struct Emit<'a> {
 
 impl Emitter for X86Emitter {
     fn emit(&mut self, f: &mut MachineFunction, cx: &mut PassContext<'_>, code: &mut Code) -> Result<()> {
-        if f.stage != Stage::Allocated {
-            return Err(
-                Error::pipeline(format!("only allocated code can be emitted, and this is {}", f.stage)).in_function(f)
-            );
-        }
         let mut style = FrameStyle::default();
         if f.signature.conv == Conv::PreserveAll && f.sites.values().any(|site| site.stack_bytes > 0) {
             style.scratch = RegSet::of(&[XMM15]);
@@ -107,18 +102,12 @@ impl Emitter for X86Emitter {
         };
         emit.function(&self.pads, &self.uppers_in_use)?;
         self.assembler.finish(f, code, &branch::Branches);
-        self.pending.finish(&self.assembler, code);
         Ok(())
     }
 
     fn assembly(&self, f: &MachineFunction, code: &Code, symbols: &Symbols) -> String {
         crate::listing::listing(f, code, symbols, &self.assembler)
     }
-}
-
-#[inline]
-const fn reg(reg: PReg) -> Operand {
-    Operand::Phys(reg, Role::empty())
 }
 
 #[inline]

@@ -1,14 +1,10 @@
 //! Code that a runtime takes part in: faults that continue, patches, invalidation and the stack limit.
-//!
-//! An access that continues is an ordinary instruction. Allocation may have put moves between it and the `faulted` that
-//! asks about it, so what lies between, its *window*, is repeated out of line. A fault goes on there.
 
-use std::ops::Range;
-
-use tiedown_codegen::{Assembler, Mark};
+use tiedown_codegen::{Mark, Window};
 use tiedown_mir::code::{PatchKind, PatchSite};
 use tiedown_mir::{
-    Block, Code, Error, Flags, Inst, Opcode, Operand, PReg, Reach, Result, Scalar, SourcePos, StackLimit, Type, VmField,
+    Block, Flags, Inst, MachineFunction, Opcode, Operand, PReg, Reach, Result, Scalar, SourcePos, StackLimit, Type,
+    VmField,
 };
 
 use super::branch::JMP;
@@ -25,55 +21,28 @@ const IDLE_JUMP: u8 = 0xA9;
 /// What is still to be done for the function at hand.
 #[derive(Default)]
 pub(super) struct Pending {
-    windows: Vec<Window>,
-    /// Where each access that continues goes on, in order.
-    continuations: Vec<Mark>,
     /// The traps of the stack limit, with no frame and with one.
     overflows: [Option<Mark>; 2],
     /// The last offset that invalidating will patch. At first that is the entry.
     pub(super) patched: u32,
 }
 
-struct Window {
-    block: Block,
-    insts: Range<usize>,
-    framed: bool,
-    /// The register to set, if any, and where to go then.
-    end: (Option<Operand>, Mark),
-}
-
 impl Pending {
     #[inline]
     pub(super) fn clear(&mut self) {
-        self.windows.clear();
-        self.continuations.clear();
-        (self.overflows, self.patched) = Default::default();
-    }
-
-    /// Lists the continuations, once offsets are final.
-    #[inline]
-    pub(super) fn finish(&self, assembler: &Assembler, code: &mut Code) {
-        let accesses = code.traps.iter().filter(|trap| trap.1 == Flags::CONTINUES);
-        let pairs = self.continuations.iter().zip(accesses);
-        code.continuations.extend(pairs.filter_map(|(&mark, &(access, _))| Some((access, assembler.offset(mark)?))));
+        *self = Pending::default();
     }
 }
 
-impl Emit<'_> {
-    fn continues(&self, inst: Inst) -> bool {
-        let is_address = |operand: &Operand| matches!(operand, Operand::Address { .. });
-        self.f[inst].flags.trap == Some(Flags::CONTINUES) && self.f.operands(inst).iter().any(is_address)
-    }
+fn continues(f: &MachineFunction, inst: Inst) -> bool {
+    let is_address = |operand: &Operand| matches!(operand, Operand::Address { .. });
+    f[inst].flags.trap == Some(Flags::CONTINUES) && f.operands(inst).iter().any(is_address)
+}
 
-    /// Notes what a fault since the last such instruction must do on reaching `inst`.
+impl Emit<'_> {
     fn close_window(&mut self, inst: Inst, end: (Option<Operand>, Mark)) {
-        let block = self.f[inst].block();
-        let before = &self.f.insts(block)[..self.f.insts(block).len() - self.rest.len() - 1];
-        let start = before.iter().rposition(|&inst| self.f.opcode(inst) == Op::SET_FAULTED.at(W32)).unwrap_or(0);
-        if let Some(first) = (start..before.len()).find(|&index| self.continues(before[index])) {
-            let framed = self.unwinding == Unwinding::Framed;
-            self.pending.windows.push(Window { block, insts: first..before.len(), framed, end });
-        }
+        let (f, framed) = (self.f, self.unwinding == Unwinding::Framed);
+        self.asm.close_window(f, (inst, self.rest.len()), framed, end, |inst| continues(f, inst));
     }
 
     pub(super) fn jump_if_faulted(&mut self, inst: Inst, faulted: Block, otherwise: Block) {
@@ -91,8 +60,9 @@ impl Emit<'_> {
     /// Emits what comes after the last block.
     #[inline]
     pub(super) fn out_of_line(&mut self) -> Result<()> {
-        if !self.pending.windows.is_empty() {
-            self.repeat_windows()?;
+        let windows = self.asm.take_windows();
+        if !windows.is_empty() {
+            self.repeat_windows(&windows)?;
         }
         let Some(limit) = self.f.stack_limit else { return Ok(()) };
         for (mark, framed) in self.pending.overflows.into_iter().zip([false, true]) {
@@ -113,31 +83,27 @@ impl Emit<'_> {
     }
 
     #[cold]
-    fn repeat_windows(&mut self) -> Result<()> {
-        let (f, accesses) = (self.f, self.code.traps.iter().filter(|trap| trap.1 == Flags::CONTINUES).count());
-        for Window { block, insts, framed, end: (flag, next) } in std::mem::take(&mut self.pending.windows) {
-            self.begin_out_of_line(framed);
-            self.rest = &f.insts(block)[insts];
+    fn repeat_windows(&mut self, windows: &[Window]) -> Result<()> {
+        let f = self.f;
+        for window in windows {
+            self.begin_out_of_line(window.framed);
+            self.rest = window.insts(f);
             while let Some((&inst, rest)) = self.rest.split_first() {
                 (self.rest, self.trap) = (rest, f[inst].flags.trap);
-                if !self.continues(inst) {
+                if !continues(f, inst) {
                     self.inst(inst)?;
                     continue;
                 }
-                let mark = self.here();
-                self.pending.continuations.push(mark);
+                self.asm.continue_here(self.code);
                 self.forget_flags();
                 if let Some(loaded) = f.defs(inst).first().and_then(|def| def.preg()) {
                     self.number(loaded, Type::I64, 0);
                 }
             }
-            flag.into_iter().for_each(|d| self.put(Op::MOV_RI, W32, &[d, Operand::Imm(1)]));
-            self.jump_to(next);
+            window.flag.into_iter().for_each(|d| self.put(Op::MOV_RI, W32, &[d, Operand::Imm(1)]));
+            self.jump_to(window.next);
         }
-        if self.pending.continuations.len() != accesses {
-            return Err(Error::invalid_ir("an access that continues has no `faulted` in its block").in_function(f));
-        }
-        Ok(())
+        self.asm.check_windows(f, self.code)
     }
 
     pub(super) fn load_patched(&mut self, width: Width, d: Operand, id: i64, scalar: i64) {
