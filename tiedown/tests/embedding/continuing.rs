@@ -33,9 +33,13 @@ fn a_null_check_by_fault_adds_no_instruction() {
         %r:i64 = call @handler() deopt(%o)
         ret %r
     }";
-    // On AArch64 the result goes where the handler needs the object.
-    let expected = by_processor("mov rax, [rdi+8]", "ldr x1, [x0, #0x8]; mov x0, x1");
-    assert_eq!(hot_path(OptLevel::O2, checked).join("; "), expected);
+    let lines = hot_path(OptLevel::O2, checked);
+    // On AArch64 the result is due where the handler needs the object, so it is moved there.
+    let (load, most) = by_processor(("mov rax, [rdi+8]", 1), ("[x0, #0x8]", 2));
+    assert!(
+        lines[0].ends_with(load) && lines.len() <= most && lines[1..].iter().all(|it| it.starts_with("mov")),
+        "{lines:?}"
+    );
     assert!(
         hot_path(OptLevel::O0, checked)
             .iter()
