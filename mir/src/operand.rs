@@ -207,6 +207,16 @@ impl Operand {
         if let Self::Const(_, bits) | Self::Imm(bits) = self { Some(bits) } else { None }
     }
 
+    /// Whether this is a float constant that is not a NaN.
+    #[inline]
+    pub fn is_ordered(self) -> bool {
+        match self {
+            Self::Const(ty, bits) if ty.lane() == Type::F32 => !f32::from_bits(bits as u32).is_nan(),
+            Self::Const(ty, bits) if ty.lane() == Type::F64 => !f64::from_bits(bits as u64).is_nan(),
+            _ => false,
+        }
+    }
+
     /// The block, if this is one.
     #[inline]
     pub const fn as_block(self) -> Option<Block> {

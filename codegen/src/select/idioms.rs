@@ -58,7 +58,7 @@ impl Selector<'_> {
             return None;
         }
         let mut between = f.insts(self.block).iter().rev().skip(1).take_while(|&&inst| inst != def);
-        (self.is_sole(condition) && !between.any(|&inst| f.effects(inst).must_stay())).then_some(def)
+        (self.is_sole(condition) && !between.any(|&inst| f.effects_in(inst, self.table).must_stay())).then_some(def)
     }
 
     /// The address of a new stack object of no size.

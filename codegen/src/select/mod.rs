@@ -350,6 +350,19 @@ impl Selector<'_> {
         inst
     }
 
+    /// How many instructions the current block has so far, for [`move_up`](Self::move_up).
+    #[inline]
+    pub fn emitted(&self) -> usize {
+        self.state.out.len()
+    }
+
+    /// Moves all but the `first` instructions that were emitted to the end of a block that strictly dominates this one.
+    pub fn move_up(&mut self, first: usize, block: Block) {
+        for inst in self.state.out.drain(first..) {
+            self.f.insert(block, self.f.insts(block).len() - 1, inst);
+        }
+    }
+
     /// The subregister index of these bits.
     fn part(&self, offset: u16, bits: u16) -> Option<SubReg> {
         let index = self.file.subregs.iter().position(|sub| sub.offset == offset && sub.bits == bits)?;

@@ -25,8 +25,12 @@ impl Legaliser<'_> {
             (O::FMA, _) => self.call_for(op, by_width(ty, Libcall::Fmaf, Libcall::Fma)),
             (O::SQRT, _) => self.call_for(op, by_width(ty, Libcall::Sqrtf, Libcall::Sqrt)),
             (O::FMIN | O::FMAX, &[a, b]) => {
+                let (a, b) = if a.is_ordered() { (b, a) } else { (a, b) };
                 let wins = self.fcmp(if op.opcode == O::FMIN { FloatCond::Olt } else { FloatCond::Ogt }, a, b);
                 let winner = self.select(wins, a, b);
+                if b.is_ordered() {
+                    return Some(winner);
+                }
                 let a = self.binary(O::FADD, a, float(ty, -0.0));
                 let b_is_nan = self.fcmp(FloatCond::Uno, b, b);
                 self.select(b_is_nan, a, winner)

@@ -36,7 +36,7 @@ impl Splitter<'_> {
             let [a, b] = uses.map(|value| this.field(value, index * width, width, opcode == Opcode::SDOT));
             match opcode {
                 _ if wide != ty => this.by_groups(opcode, ty, [a, b]),
-                Opcode::USAD => this.distance([a, b]),
+                Opcode::USAD => this.distance([Opcode::UMAX, Opcode::UMIN], [a, b]),
                 _ => this.lanewise(Opcode::MUL, ty, &[a, b]),
             }
         };
@@ -54,8 +54,8 @@ impl Splitter<'_> {
     }
 
     /// The distance between unsigned lanes.
-    pub(super) fn distance(&mut self, values: [Split; 2]) -> Split {
-        let ends = [Opcode::UMAX, Opcode::UMIN].map(|opcode| self.lanewise(opcode, values[0].ty, &values));
+    pub(super) fn distance(&mut self, extremes: [Opcode; 2], values: [Split; 2]) -> Split {
+        let ends = extremes.map(|opcode| self.lanewise(opcode, values[0].ty, &values));
         self.lanewise(Opcode::SUB, values[0].ty, &ends)
     }
 

@@ -4,7 +4,7 @@
 
 use arrayvec::ArrayVec;
 use tiedown_mir::target::Optional;
-use tiedown_mir::{Inst, Opcode, Operand, Type};
+use tiedown_mir::{Inst, IntCond, Opcode, Operand, Type};
 
 use super::Splitter;
 use super::pieces::{Split, piece_type};
@@ -27,6 +27,7 @@ impl Splitter<'_> {
                 let uses = [self.split_of(count), self.extend_truths(O::SEXT, ty, flag)];
                 Some(self.lanewise(O::SUB, ty, &uses))
             }
+            (O::SELECT, &[condition, a, b]) => self.ordered_difference(ty, condition, [a, b]),
             (O::MUL, &[a, b]) if is_summed => {
                 self.partial_sums(O::SDOT, ty, Type::I32, self.both(O::SEXT, ty.with_lane(Type::I16), [a, b])?)
             }
@@ -36,6 +37,25 @@ impl Splitter<'_> {
             }
             _ => None,
         }
+    }
+
+    /// `x > y ? x - y : y - x`, as the greater less the lesser.
+    fn ordered_difference(&mut self, ty: Type, condition: Operand, [a, b]: [Operand; 2]) -> Option<Split> {
+        use Opcode as O;
+        let ([x, y], piece) = (self.pair(O::SUB, a)?, piece_type(ty, self.step(ty)));
+        let (O::ICMP, &[first, second, Operand::IntCond(cond)]) = self.def(condition)? else { return None };
+        let cond =
+            if [first, second] == [x, y] { cond } else { ([second, first] == [x, y]).then(|| cond.swapped())? };
+        let extremes = match cond {
+            IntCond::Ugt | IntCond::Uge => [O::UMAX, O::UMIN],
+            IntCond::Sgt | IntCond::Sge => [O::SMAX, O::SMIN],
+            _ => return None,
+        };
+        let is_better = self.f.bits(ty) > 1 && self.target.selects(Optional::new(extremes[0], piece, piece));
+        (is_better && self.pair(O::SUB, b)? == [y, x]).then(|| {
+            let ends = [x, y].map(|value| self.split_of(value));
+            self.distance(extremes, ends)
+        })
     }
 
     fn pair(&self, opcode: Opcode, value: Operand) -> Option<[Operand; 2]> {
@@ -107,7 +127,7 @@ impl Splitter<'_> {
         let (opcode, narrow) = match self.def(wide)? {
             (O::ABS, &[difference]) => {
                 let ends = self.both(O::ZEXT, ty, self.pair(O::SUB, difference)?)?.map(|value| self.split_of(value));
-                return Some(self.distance(ends));
+                return Some(self.distance([O::UMAX, O::UMIN], ends));
             }
             (O::LSHR | O::ASHR, &[sum, Operand::Const(_, 1)]) => {
                 let mut terms = ArrayVec::<_, 4>::new();

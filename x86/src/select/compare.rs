@@ -225,10 +225,8 @@ impl Lower<'_, '_> {
             (a, b, cond) = (b, a, cond.swapped());
         }
         let width = self.width(a);
-        let is_number =
-            |bits| !if width == W32 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) }.is_nan();
         let source = match b.number() {
-            Some(bits) if matches!(cond, Ord | Uno) && is_number(bits as u64) => Source::Value(a),
+            _ if matches!(cond, Ord | Uno) && b.is_ordered() => Source::Value(a),
             Some(0) => Source::Value(b),
             _ => self.compared(b, width, alone),
         };

@@ -70,10 +70,14 @@ impl Lower<'_, '_> {
     }
 
     pub(super) fn float_extreme(&mut self, greatest: bool, d: Operand, a: Operand, b: Operand) {
-        let (width, [a, b]) = (self.width(d), [a, b].map(|value| self.cx.in_register(value)));
+        let (op, width) = (if greatest { Op::MAXS } else { Op::MINS }, self.width(d));
         // With a NaN the instruction gives its second operand, so only a NaN there needs correcting.
-        let extreme = self.cx.temp(self.type_of(d));
-        self.float_op(if greatest { Op::MAXS } else { Op::MINS }, width, extreme, b, Source::Value(a));
+        if let Some((value, bound)) = [(a, b), (b, a)].into_iter().find(|pair| pair.1.is_ordered()) {
+            let bound = self.source(bound, width);
+            return self.float_op(op, width, d, value, bound);
+        }
+        let ([a, b], extreme) = ([a, b].map(|value| self.cx.in_register(value)), self.cx.temp(self.type_of(d)));
+        self.float_op(op, width, extreme, b, Source::Value(a));
         // Adding minus zero changes nothing but a signalling NaN, which it makes quiet.
         let (quiet, ty) = (self.cx.temp(self.type_of(d)), self.type_of(d));
         let zero = self.source(self.cx.f.constant(ty, 1 << (width.bits() - 1)), width);

@@ -16,8 +16,8 @@ pub(crate) use vector::selects;
 
 use tiedown_codegen::{Rules, Selector, Survey, Zeros};
 use tiedown_mir::{
-    Error, Flags, Inst, IntCond, MachineFunction, Opcode, Operand, PReg, PassContext, Result, Role, StackKind, Type,
-    VRegData,
+    Error, FastMap, Flags, Inst, IntCond, MachineFunction, Opcode, Operand, PReg, PassContext, Result, Role, StackKind,
+    Type, VRegData,
 };
 
 use crate::Features;
@@ -31,6 +31,8 @@ pub(crate) struct Patterns {
     features: Features,
     survey: Survey,
     zeros: Zeros,
+    /// For each splat that loops shift by, the register that holds its count.
+    counts: FastMap<Operand, Operand>,
     /// An operation whose result is a branch's condition, and which that branch has emitted.
     fused: Inst,
     /// The division that was selected last, and what it became.
@@ -39,7 +41,14 @@ pub(crate) struct Patterns {
 
 impl Patterns {
     pub fn new(features: Features) -> Self {
-        Patterns { features, survey: Survey::default(), zeros: Zeros::new(64), fused: Inst::NONE, division: None }
+        Patterns {
+            features,
+            survey: Survey::default(),
+            zeros: Zeros::new(64),
+            counts: FastMap::default(),
+            fused: Inst::NONE,
+            division: None,
+        }
     }
 }
 
@@ -51,6 +60,7 @@ impl Rules for Patterns {
     fn begin(&mut self, cx: &mut Selector<'_>) -> Result<()> {
         define_truth_values(cx.f);
         self.zeros.begin(cx.f);
+        self.counts.clear();
         (self.fused, self.division) = (Inst::NONE, None);
         Ok(())
     }

@@ -125,11 +125,11 @@ impl Unit<'_, '_, '_> {
         }
         let (op, by_lanes) = (shifts(opcode, lane)?.0, instruction(opcode, lane, self.level));
         let count = match (self.lower.matching(amount, Opcode::SPLAT), by_lanes) {
-            (Some((count, _)), None) if self.is_count(count, unchecked) => self.half().op(MOVD_IN, &[count]),
-            (Some((count, _)), _) if self.lower.is_sole(amount) => {
-                let count = self.lower.compute(AND_RI, W32, &[count, imm(last)]);
-                self.half().op(MOVD_IN, &[count])
+            (Some((count, _)), _) if self.lower.is_invariant(amount) && by_lanes.is_none() => {
+                self.hoisted_count(amount, count, last)
             }
+            (Some((count, _)), None) if self.is_count(count, unchecked) => self.half().op(MOVD_IN, &[count]),
+            (Some((count, _)), _) if self.lower.is_sole(amount) => self.masked_count(count, last),
             (Some(_), None) => {
                 let first = self.half().byte_constant(|at| if at == 0 { last as i8 } else { 0 });
                 self.half().op(PAND, &[amount, first])
@@ -150,6 +150,22 @@ impl Unit<'_, '_, '_> {
             if opcode == Opcode::SHL { ((PAND, kept), (op, count)) } else { ((op, count), (PAND, kept)) };
         let value = self.op(first.0, &[a, first.1]);
         Some(self.op(second.0, &[value, second.1]))
+    }
+
+    fn masked_count(&mut self, count: Operand, last: i64) -> Operand {
+        let count = self.lower.compute(AND_RI, W32, &[count, imm(last)]);
+        self.half().op(MOVD_IN, &[count])
+    }
+
+    /// The same, made once beside `splat`, which is outside the loop.
+    fn hoisted_count(&mut self, splat: Operand, count: Operand, last: i64) -> Operand {
+        if let Some(&known) = self.lower.rules.counts.get(&splat) {
+            return known;
+        }
+        let (first, def) = (self.lower.cx.emitted(), self.lower.inst_of(splat).expect("it is a splat"));
+        let made = self.masked_count(count, last);
+        self.lower.cx.move_up(first, self.lower.cx.f[def].block());
+        *self.lower.rules.counts.entry(splat).or_insert(made)
     }
 
     /// Whether the low 32 bits of the register that holds an amount are already below the width.

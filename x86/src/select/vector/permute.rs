@@ -5,7 +5,7 @@ use tiedown_mir::{Opcode, Operand, Type};
 
 use super::convert::pack;
 use super::lanes::BROADCASTS;
-use super::picks::{HALF, Pick, Picks, Side, Side::*, control};
+use super::picks::{HALF, Pick, Picks, Side, Side::*, WHOLE, control};
 use super::{Unit, imm, size};
 use crate::table::{Op::*, Width, Width::*};
 
@@ -92,6 +92,11 @@ impl Unit<'_, '_, '_> {
             return value;
         }
         let is_binary = picks.reads(Second);
+        if let Some(value) =
+            (!picks.has_zeros()).then(|| self.window(a, if is_binary { b } else { a }, picks)).flatten()
+        {
+            return value;
+        }
         let blend = picks.blend_of_sources().filter(|blend| is_binary && self.has_immediate_blend(blend));
         if let Some(blend) = blend.filter(|_| picks.groups(4).is_some()) {
             let blended = self.within_halves(a, b, blend);
@@ -116,6 +121,22 @@ impl Unit<'_, '_, '_> {
             false => Pick::From(Second, byte ^ HALF),
         });
         self.within_halves(a, swapped, picks)
+    }
+
+    /// 32 consecutive bytes of one source followed by the other. The two middle halves are joined first.
+    fn window(&mut self, a: Operand, b: Operand, picks: Picks) -> Option<Operand> {
+        let (at, side, byte) = picks.sources().next()?;
+        let (low, start) = if byte >= at { (side, byte - at) } else { (side.other(), WHOLE + byte - at) };
+        let [low_source, high_source] = if low == First { [a, b] } else { [b, a] };
+        let is_window = picks.sources().all(|(at, side, byte)| {
+            let source = if at + start < WHOLE { low_source } else { high_source };
+            [a, b][side as usize] == source && byte == (at + start) % WHOLE
+        });
+        (is_window && start % HALF != 0).then(|| {
+            let middle = self.op(PERM2I128, &[low_source, high_source, imm(0x21)]);
+            let [low, high] = if start < HALF { [low_source, middle] } else { [middle, high_source] };
+            self.op(PALIGNR, &[high, low, imm(start % HALF)])
+        })
     }
 
     fn one_permutation(&mut self, a: Operand, b: Operand, picks: Picks) -> Option<Operand> {
