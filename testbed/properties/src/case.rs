@@ -19,7 +19,7 @@ use crate::{Failure, Setup};
 /// What must hold of a [`Case`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Check {
-    /// It compiles, with every checker on, and to the same bytes in a used context as in a new one.
+    /// It compiles, with every checker on, and to the same bytes in that used context as in a new one without them.
     Compile,
     /// It compiles, and after each generic pass the interpreter gives the same trace.
     Passes,
@@ -111,7 +111,9 @@ impl Case {
         let expected = || interpret_strictly(&self.module).map_err(|error| error.context("the program is at fault"));
         match self.check {
             Check::Compile => {
-                same_bytes(&compile(cx, module)?, &compile(&mut Context::new(pipeline), module)?, "in a used context")
+                let plain = Setup([&self.setup.0[..], &["unchecked".into()]].concat()).pipeline_for(module)?;
+                let (used, new) = (compile(cx, module)?, compile(&mut Context::new(&plain), module)?);
+                same_bytes(&used, &new, "in a used context with checks")
             }
             Check::Passes => {
                 let expected = expected()?;

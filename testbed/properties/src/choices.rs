@@ -18,6 +18,10 @@ impl<'a> Choices<'a> {
         Choices(Unstructured::new(bytes))
     }
 
+    pub fn is_used_up(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn within(&mut self, range: RangeInclusive<usize>) -> usize {
         let first = *range.start();
         self.0.int_in_range(range).unwrap_or(first)

@@ -97,7 +97,7 @@ fn one_or_more<T: Default>(mut items: impl Iterator<Item = T>) -> Vec<T> {
 }
 
 /// Every part of an input in order, for a property whose case is a list of steps.
-pub fn steps(bytes: &[u8]) -> impl Iterator<Item = Choices<'_>> {
+pub fn parts(bytes: &[u8]) -> impl Iterator<Item = Choices<'_>> {
     bytes.split(is_separator).map(Choices::new)
 }
 
@@ -146,11 +146,11 @@ pub fn bytes_from_seed(seed: u64) -> Vec<u8> {
 /// The same for one function of a few statements, for a fuzzer to start from.
 pub fn short_bytes_from_seed(seed: u64) -> Vec<u8> {
     let mut out = Writer::new(seed);
-    out.part(None, 8);
-    (0..out.count(2, 3)).for_each(|_| out.part(Some(STATEMENT), 3));
-    for _ in 0..out.count(1, 3) {
-        out.part(Some(BLOCK), 4);
-        (0..out.count(2, 3)).for_each(|_| out.part(Some(STATEMENT), 12));
+    out.part(None, 2);
+    (0..out.count(1, 3)).for_each(|_| out.part(Some(STATEMENT), 2));
+    for _ in 0..out.count(1, 2) {
+        out.part(Some(BLOCK), 3);
+        (0..out.count(1, 3)).for_each(|_| out.part(Some(STATEMENT), 10));
     }
     [16, 4, 0, 10].into_iter().for_each(|len| out.part(Some(SECTION), len));
     out.bytes

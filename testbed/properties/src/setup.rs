@@ -65,7 +65,7 @@ impl Setup {
         if self.has("host") { Ok(Arc::new(X86::with_features(features))) } else { tiedown::target(name) }
     }
 
-    /// The pipeline for `module`, with every check on.
+    /// The pipeline for `module`, with every check on unless the setup has `unchecked`.
     pub fn pipeline_for(&self, module: &Module) -> Result<Pipeline> {
         let mut pipeline = self.pipeline()?;
         if self.has("polls") {
@@ -82,7 +82,7 @@ impl Setup {
                 (_, true) => OptLevel::O3,
                 _ => OptLevel::O2,
             },
-            check: true,
+            check: !self.has("unchecked"),
             few_registers: self.has("few-registers"),
             duplicate_every_tail: self.has("duplicate-every-tail"),
             ..Options::default()

@@ -90,7 +90,7 @@ pub struct Style {
 impl Step {
     fn choose(choose: &mut Choices<'_>) -> Step {
         let kind = choose.within(0..=31);
-        let [first, second] = [(); 2].map(|()| choose.count(3, 15));
+        let [first, second] = [(); 2].map(|()| choose.count(2, 15));
         let (name, symbol, definition) = (first % NAMES, first, first);
         let style = Style {
             level: choose.pick(&[OptLevel::O0, OptLevel::O2]),
@@ -122,7 +122,12 @@ impl Step {
 
 /// The steps that `bytes` describe.
 pub fn steps(bytes: &[u8]) -> Vec<Step> {
-    crate::input::steps(bytes).take(MAX_STEPS).map(|mut choose| Step::choose(&mut choose)).collect()
+    let of_part = |mut choose: Choices<'_>| {
+        std::iter::from_fn(|| (!choose.is_used_up()).then(|| Step::choose(&mut choose)))
+            .take(MAX_STEPS)
+            .collect::<Vec<_>>()
+    };
+    crate::input::parts(bytes).flat_map(of_part).take(MAX_STEPS).collect()
 }
 
 /// Takes the steps with a new JIT. Each must succeed or fail as the model says, each call must reach the model's

@@ -20,9 +20,10 @@ struct Session {
     jit: Jit,
     visit: Symbol,
     model: Model,
-    /// These three have the model's indices.
+    /// These four have the model's indices.
     symbols: Vec<Symbol>,
     handles: Vec<Option<Function>>,
+    starts: Vec<usize>,
     modules: Vec<Option<Loaded>>,
     /// In reverse.
     steps: Vec<Step>,
@@ -64,8 +65,9 @@ fn agree<T>(outcome: Result<T>, succeeds: bool) -> Result<Option<T>> {
 pub fn run(steps: &[Step]) -> Result<()> {
     let jit = Jit::new()?;
     let visit = jit.declare_host("visit", visit as *const ())?;
-    let (model, symbols, handles, modules, calls, failure) = Default::default();
-    let mut session = Session { jit, visit, model, symbols, handles, modules, calls, failure, steps: Vec::new() };
+    let (model, symbols, handles, starts, modules, calls, failure) = Default::default();
+    let mut session =
+        Session { jit, visit, model, symbols, handles, starts, modules, calls, failure, steps: Vec::new() };
     // The first definition makes the stubs that stay.
     session.take(Step::DeclareFunction { name: 0 })?;
     session.define(0, 0, LAZY_STYLE)?;
@@ -138,6 +140,13 @@ extern "C-unwind" fn visit(id: DefinitionId) -> u64 {
         }
     });
     let descends = proceed() == Some(true);
+    // Freed code goes on working for a while, so running it would not tell.
+    with(|session| {
+        let mut running = session.calls.iter().flat_map(|descent| &descent.frames);
+        if let Some(lost) = running.find(|&&id| Function::at(session.starts[id]).is_none()).copied() {
+            session.fail(Error::new(format!("{lost} is running, and has lost its memory")));
+        }
+    });
     with(|Session { calls, model, .. }| {
         let descent = calls.last_mut().expect("a call is under way");
         descent.next = (descends && !model.definitions[id].is_invalid).then(|| model.callee_of(id));
@@ -239,6 +248,7 @@ impl Session {
         let f = code::function(self.handles.len(), [self.symbols[own], self.visit, self.symbols[callee]], style)?;
         let outcome = self.jit.install(&f.name, &code::compile(&f, style.level)?);
         let function = agree(outcome, self.model.define(own, callee, style.is_patchable))?;
+        self.starts.extend(function.as_ref().map(Function::start));
         self.handles.extend(function.map(|function| style.keeps_handle.then_some(function)));
         Ok(())
     }
@@ -258,6 +268,7 @@ impl Session {
         let Some(loaded) = agree(self.jit.load(&module, &[compiled]), id.is_some())? else { return Ok(()) };
         self.declared(loaded.find(&name_of(name)).ok_or_else(|| Error::new("the module lacks its export")), id)?;
         self.handles.push(style.keeps_handle.then(|| loaded.functions()[0].clone()));
+        self.starts.push(loaded.functions()[0].start());
         self.modules.push(Some(loaded));
         Ok(())
     }

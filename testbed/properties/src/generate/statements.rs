@@ -272,24 +272,30 @@ impl Generator<'_> {
         });
     }
 
-    /// Several of those in a row, each of whose conditions is still reading the variable when an arm could write it.
+    /// The same in a loop, where the condition is still reading the variable's register when an arm could write it.
     fn either_again(&mut self) {
-        let ([x, y], variable) = ([(); 2].map(|()| self.expression(Type::I32, 0)), self.b.variable(Type::I32));
-        let (mut value, mut hash) = (x, y);
-        for _ in 0..4 {
-            let mixed = self.b.xor(hash, value);
-            let scaled = self.b.mul(mixed, 31);
-            hash = self.b.add(scaled, value);
-            let (bit, loading) = (self.b.and(hash, 32), self.choose.within(0..=1));
-            let condition = self.b.icmp(IntCond::Ne, bit, 0);
-            self.assign_either(condition, variable, |this, arm, address| match arm == loading {
+        let [variable, count] = [(); 2].map(|()| {
+            let (variable, first) = (self.b.variable(Type::I32), self.expression(Type::I32, 0));
+            self.b.set(variable, first);
+            variable
+        });
+        self.repeat(|this| {
+            let (old, counted, loading) = (this.b.get(variable), this.b.get(count), this.choose.within(0..=1));
+            let mixed = this.b.xor(counted, old);
+            let scaled = this.b.mul(mixed, 31);
+            let hash = this.b.add(scaled, old);
+            let bit = this.b.and(hash, 32);
+            let condition = this.b.icmp(IntCond::Ne, bit, 0);
+            this.assign_either(condition, variable, |this, arm, address| match arm == loading {
                 true => this.b.with(Flags::aligned(8)).load(Type::I32, address.base, address.offset),
-                false => this.b.add(x, this.choose.within(1..=99) as i64),
+                false => this.b.add(counted, this.choose.within(1..=99) as i64),
             });
-            value = self.b.get(variable);
-        }
-        let last = self.b.add(hash, value);
-        self.observe(last);
+            // The call also keeps this block from being copied into the arms.
+            let new = this.b.get(variable);
+            this.observe(new);
+            let next = this.b.add(counted, 77);
+            this.b.set(count, next);
+        });
     }
 
     /// `value` gets the arm's number, and an address that it may load from.
