@@ -32,20 +32,24 @@ use tiedown::OptLevel;
 
 /// The manual's examples run as this crate's tests.
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/embedding.md")]
-struct Manual;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/runtime.md")]
-struct Runtime;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/vectors.md")]
-struct Vectors;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;
+mod manual {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../docs/first-function.md")]
+    struct FirstFunction;
+    #[doc = include_str!("../../docs/gc.md")]
+    struct Gc;
+    #[doc = include_str!("../../docs/speculation.md")]
+    struct Speculation;
+    #[doc = include_str!("../../docs/vectors.md")]
+    struct Vectors;
+    #[doc = include_str!("../../docs/shipping.md")]
+    struct Shipping;
+    #[doc = include_str!("../../docs/embedding.md")]
+    struct Embedding;
+    #[doc = include_str!("../../docs/passes.md")]
+    struct Passes;
+}
 
 /// When to compile, and how hard to stress the runtime.
 #[derive(Clone, Copy, Debug)]
