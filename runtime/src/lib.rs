@@ -3,11 +3,6 @@
 //! All of Tiedown's `unsafe` is here. What differs by processor is under `arch`, and by system under `os`. Users reach
 //! this crate through `tiedown`.
 
-#[cfg(not(all(any(target_arch = "x86_64", target_arch = "aarch64"), target_os = "linux", target_env = "gnu")))]
-compile_error!(
-    "Tiedown's `jit` feature needs x86-64 or AArch64 Linux with glibc; elsewhere, use `default-features = false`"
-);
-
 mod arch;
 #[cfg(feature = "cache")]
 pub mod cache;
