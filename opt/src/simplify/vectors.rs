@@ -24,6 +24,10 @@ impl Simplifier<'_> {
         if self.target.vector_bytes() == 0 || op.ty.is_ref() || self.f.type_of(op.a).is_ref() {
             return None;
         }
+        // The rules reckon in 64 bits. Wider lanes get here only if `scalarise` is yet to run.
+        if op.ty.lane() == Type::I128 || self.f.type_of(op.a).lane() == Type::I128 {
+            return None;
+        }
         if let Some(value) = self.fold_lanes(inst, op) {
             return Some(value);
         }
