@@ -56,7 +56,7 @@ def judge(seed: int, args: argparse.Namespace, folder: Path) -> str:
     try:
         expected = link_and_run(args.target, folder, REFERENCE_SECONDS)
     except subprocess.CalledProcessError as error:
-        if -error.returncode not in (signal.SIGKILL, signal.SIGILL, signal.SIGSEGV):
+        if -error.returncode not in (signal.SIGKILL, signal.SIGILL, signal.SIGSEGV, signal.SIGTRAP):
             raise
         return "unfinished by LLVM"
     for tier in args.tiers:
