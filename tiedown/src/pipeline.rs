@@ -215,7 +215,8 @@ impl Pipeline {
         Pipeline::new(Arc::new(crate::Host::host()), Options { level, ..Options::default() })
     }
 
-    /// Just the named passes, in the order given, for testing them alone. The order is not checked.
+    /// Just the named passes, in the order given, for testing them alone. The order is not checked, but `select` takes
+    /// only legal instructions, so it brings `legalise` with it.
     pub fn only<'a>(
         target: Arc<dyn Target>,
         options: Options,
@@ -223,7 +224,12 @@ impl Pipeline {
     ) -> Result<Pipeline> {
         let mut all = Pipeline::new(target, options);
         all.steps.extend(standard_steps(&all.target, OptLevel::O3));
-        let (inlining, names): (Vec<_>, Vec<_>) = names.into_iter().partition(|&name| name == INLINE);
+        let (inlining, mut names): (Vec<_>, Vec<_>) = names.into_iter().partition(|&name| name == INLINE);
+        if let Some(select) = names.iter().position(|&name| name == "select")
+            && !names[..select].contains(&"legalise")
+        {
+            names.insert(select, "legalise");
+        }
         let step = |name| Ok(Step { after: &[], ..all.steps[all.position(name)?].clone() });
         let steps = names.into_iter().map(step).collect::<Result<_>>()?;
         Ok(Pipeline { steps, complete: false, inlines: !inlining.is_empty(), ..all })

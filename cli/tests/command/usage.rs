@@ -60,6 +60,16 @@ fn opt_runs_only_the_named_passes() {
 }
 
 #[test]
+fn selection_alone_gets_legal_instructions() {
+    let desk = Desk::new();
+    desk.write("f.mir", "function @f(%p: ptr) {\n store i128 1, %p\n ret\n}");
+    for target in ["x86_64", "aarch64", "hexagon"] {
+        let selected = desk.ok(&format!("tiedown opt f.mir --passes select --target {target}"));
+        assert!(selected.contains("selected") && !selected.contains("i128"), "{selected}");
+    }
+}
+
+#[test]
 fn each_kind_of_output_is_written() {
     let desk = Desk::new();
     desk.write("two.mir", format!("{ECHO}\nfunction @bits(%x: i64) -> i64 {{\n %n = popcnt %x\n ret %n\n}}"));
