@@ -43,14 +43,15 @@ impl Emit<'_> {
         let opcode = self.f.opcode(inst);
         match *self.f.operands(inst) {
             [Operand::Phys(reg, _), Operand::Address { offset, .. }, base, Operand::None] => {
-                let (base, start) = match base {
+                let (base, offset) = match base {
                     Operand::Stack(object, within) => {
                         let (base, start) = self.code.frame.object(object);
-                        (base, start + within)
+                        // Selection bounds the sum of the two offsets, and neither alone.
+                        (base, start + (within + offset))
                     }
-                    _ => (base.preg()?, 0),
+                    _ => (base.preg()?, offset),
                 };
-                Some(Placed { access: Access { row: &ROWS[opcode.row()?], reg }, base, offset: start + offset })
+                Some(Placed { access: Access { row: &ROWS[opcode.row()?], reg }, base, offset })
             }
             [Operand::Phys(reg, _), Operand::Slot(slot, _)] if opcode == Opcode::COPY => {
                 Some(self.in_slot(reg, slot, true))
