@@ -37,6 +37,16 @@ impl Reader<'_> {
         self.b.select(equal, tie, plain)
     }
 
+    /// Rounds to an integer, with ties away from zero.
+    pub(super) fn round_away(&mut self, value: Value) -> Value {
+        let ty = self.b.type_of(value);
+        // Adding a whole half would round the float just below it up to one.
+        let half = if ty.lane() == Type::F32 { 0.5f32.to_bits().into() } else { 0.5f64.to_bits() as i64 };
+        let step = self.b.binary(Opcode::COPYSIGN, Operand::Const(ty, half - 1), value);
+        let sum = self.b.fadd(value, step);
+        self.b.operation(Opcode::FTRUNC, ty, &[sum])
+    }
+
     /// Whether `value` is in one of the classes of `llvm.is.fpclass`, each of which is a range of bit patterns.
     pub(super) fn is_class(&mut self, value: Value, classes: i64) -> Value {
         let pattern = self.pattern_type(value);

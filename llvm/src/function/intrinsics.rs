@@ -43,6 +43,7 @@ pub enum Intrinsic {
     /// One operation on all of the arguments.
     Direct(Opcode),
     MultiplyAdd,
+    RoundAway,
     /// With whether a NaN spreads.
     Extreme(Opcode, bool),
     Reduce(Opcode, bool),
@@ -72,9 +73,9 @@ pub enum Intrinsic {
     PointerOffset,
 }
 
-const LIBRARY: [&str; 23] = [
+const LIBRARY: [&str; 21] = [
     "sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "pow", "exp", "exp2", "exp10", "log",
-    "log2", "log10", "round", "rint", "lround", "llround", "lrint", "llrint",
+    "log2", "log10", "lround", "llround", "lrint", "llrint",
 ];
 
 impl Intrinsic {
@@ -185,7 +186,8 @@ impl Intrinsic {
             "floor" => Direct(Opcode::FLOOR),
             "ceil" => Direct(Opcode::CEIL),
             "trunc" => Direct(Opcode::FTRUNC),
-            "nearbyint" | "roundeven" => Direct(Opcode::NEAREST),
+            "nearbyint" | "rint" | "roundeven" => Direct(Opcode::NEAREST),
+            "round" => RoundAway,
             "copysign" => Direct(Opcode::COPYSIGN),
             "minnum" => Direct(Opcode::FMIN),
             "maxnum" => Direct(Opcode::FMAX),
@@ -343,6 +345,7 @@ impl Reader<'_> {
                 let product = self.b.fmul(a, b);
                 self.b.fadd(product, c)
             }
+            (RoundAway, &[a]) if machine.is_float() && self.b.type_of(a) == machine => self.round_away(a),
             (Extreme(opcode, spreads), &[a, b]) => self.ordered_extreme(opcode, a, b, spreads),
             (Reduce(opcode, spreads), &[start, vector]) if reassociates => {
                 let total = self.reduce(opcode, spreads, result, &[vector])?;

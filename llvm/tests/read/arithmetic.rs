@@ -156,6 +156,21 @@ fn minimum_orders_zeros_and_spreads_nan() {
 }
 
 #[test]
+fn halves_round_away_from_zero() {
+    let rounding = |ty| format!("define {ty} @f({ty} %x) {{ %r = call {ty} @llvm.round({ty} %x)  ret {ty} %r }}");
+    for tie in [0.0, 0.5, 1.5, 2.5, 8_388_607.5, 8_388_609.0, 4_503_599_627_370_495.5, 1e30, f64::INFINITY] {
+        for (wide, narrow) in [tie, -tie].map(|tie| (tie, tie as f32)) {
+            for x in [wide.next_down(), wide, wide.next_up()] {
+                assert_eq!(run(&rounding("double"), &[x.to_bits().into()]), x.round().to_bits().into(), "{x}");
+            }
+            for x in [narrow.next_down(), narrow, narrow.next_up()] {
+                assert_eq!(run(&rounding("float"), &[x.to_bits().into()]), x.round().to_bits().into(), "{x}");
+            }
+        }
+    }
+}
+
+#[test]
 fn vectors_are_compared_packed_masked_and_reduced() {
     let text = "@table = global <4 x i32> <i32 10, i32 20, i32 30, i32 40>
         define i32 @f(i32 %limit) {
