@@ -8,7 +8,7 @@ pub(super) fn float(ty: Type, value: f64) -> Operand {
     Operand::Const(ty, if ty.lane() == Type::F32 { (value as f32).to_bits().into() } else { value.to_bits() as i64 })
 }
 
-fn two_to(power: u32) -> f64 {
+pub(super) fn two_to(power: u32) -> f64 {
     f64::from_bits(u64::from(1023 + power) << 52)
 }
 

@@ -5,6 +5,7 @@ use arrayvec::ArrayVec;
 use tiedown_mir::target::{Legality, Optional};
 use tiedown_mir::{IntCond, Opcode, Operand, Type};
 
+use super::float::{float, two_to};
 use super::{Legaliser, Op};
 
 impl Legaliser<'_> {
@@ -127,6 +128,9 @@ impl Legaliser<'_> {
     fn ints_to_floats(&mut self, op: Op<'_>, from: Type) -> Option<Operand> {
         use Opcode as O;
         let (a, ty, ints) = (op.uses[0], op.ty, op.ty.with_lane(Type::I32));
+        if (from.lane(), ty.lane()) == (Type::I64, Type::F64) {
+            return Some(self.longs_to_doubles(op));
+        }
         if self.f.bits(from) > 32 || !self.target.selects(Optional::new(O::SITOFP, ty, ints)) {
             return None;
         }
@@ -137,8 +141,22 @@ impl Legaliser<'_> {
         // Both halves and the product are exact, so only the sum is rounded.
         let halves = [self.with(O::LSHR, a, 16), self.with(O::AND, a, 0xffff)];
         let [high, low] = halves.map(|half| self.op(O::SITOFP, ty, &[half]));
-        let scaled = self.binary(O::FMUL, high, super::float::float(ty, 65536.0));
+        let scaled = self.binary(O::FMUL, high, float(ty, 65536.0));
         Some(self.binary(O::FADD, scaled, low))
+    }
+
+    /// Puts each half in the fraction of a power of two. Taking those away is exact, so only the sum is rounded.
+    fn longs_to_doubles(&mut self, op: Op<'_>) -> Operand {
+        use Opcode as O;
+        // With this added, a signed high half is not negative.
+        let bias = if op.opcode == O::SITOFP { 1 << 31 } else { 0 };
+        let (low_base, high_base) = (two_to(52), two_to(84));
+        let (low, high) = (self.with(O::AND, op.uses[0], u32::MAX.into()), self.with(O::LSHR, op.uses[0], 32));
+        let low = self.with(O::OR, low, low_base.to_bits().into());
+        let high = self.with(O::XOR, high, i128::from(high_base.to_bits()) | bias);
+        let [low, high] = [low, high].map(|half| self.cast(op.ty, half));
+        let high = self.binary(O::FSUB, high, float(op.ty, high_base + low_base + bias as f64 * two_to(32)));
+        self.binary(O::FADD, high, low)
     }
 
     fn floats_to_ints(&mut self, op: Op<'_>, from: Type) -> Option<Operand> {

@@ -33,6 +33,7 @@ impl Emit<'_> {
                     self.put(Op::MOVZX_8, W32, &[d, d]);
                 }
             }
+            (Op::MOVAPS, &[Operand::Phys(d, _), Operand::Phys(from, _)]) if d == from => {}
             (Op::MOVSXD, &[Operand::Phys(RAX, _), Operand::Phys(RAX, _)]) => self.put(Op::CDQE, W64, &operands[..1]),
             (Op::JMP_FAULTED, &[Operand::Block(faulted, _), Operand::Block(next, _)]) => {
                 self.jump_if_faulted(inst, faulted, next)

@@ -179,6 +179,13 @@ impl Unit<'_, '_, '_> {
         let (ty, (by_register, by_immediate)) = (self.type_of(a), shifts(opcode, lane)?);
         let last = i64::from(lane.bits()) - 1;
         let masked = amounts.vreg().map(|_| self.op(PAND, &[amounts, self.constant(lane, last)]));
+        if let Some(masked) = masked.filter(|_| (opcode, lane) == (Opcode::SHL, W32) && self.level >= Level::Sse41) {
+            // As an exponent, an amount makes its power of two. The conversion overflows to the right bits for 31.
+            let exponents = self.op(PSLLD_RI, &[masked, imm(f32::MANTISSA_DIGITS - 1)]);
+            let floats = self.op(PADDD, &[exponents, self.float(W32, 1.0)]);
+            let powers = self.op(CVTTPS2DQ, &[floats]);
+            return Some(self.op(PMULLD, &[powers, a]));
+        }
         let mut result = None;
         for at in 0..ty.lanes() as usize {
             let shifted = if let Some(masked) = masked {
