@@ -188,7 +188,11 @@ impl Generator<'_> {
                 self.b.constant(self.b.type_of(a), self.choose.pick(&[3, 8, 1, 15, 16, 127, 129, 255, 257, -2, -128]));
             let other = self.choose.pick(&[b, constant]);
             let next = match self.choose.within(0..=5) {
-                0 => self.b.binary(self.choose.pick(&[O::SHL, O::LSHR, O::ASHR, O::UDIV, O::SDIV]), a, constant),
+                0 => {
+                    let opcodes = [O::SHL, O::LSHR, O::ASHR, O::UDIV, O::SDIV];
+                    let count = if self.has_routines(self.b.type_of(a)) { opcodes.len() } else { 3 };
+                    self.b.binary(self.choose.pick(&opcodes[..count]), a, constant)
+                }
                 1 => {
                     let holds = self.b.icmp(self.choose.pick(IntCond::ALL), a, other);
                     self.b.select(holds, a, b)
