@@ -43,7 +43,7 @@ const UNCOVERING: &[&str] = &["unroll-loops", "peel-loops", "promote-stack", "un
 const SIMPLIFYING: &[&str] = &["simplify"];
 
 const STANDARD: &[Row] = &[
-    Row::Required(make::<tiedown_opt::Scalarise>, "later passes take no vector arithmetic"),
+    Row::Required(make::<tiedown_opt::Scalarise>, "selection takes only the vectors that the target has"),
     Row::Required(make::<tiedown_opt::PromoteReferences>, "a collector would miss references in private stack objects"),
     Row::Optimising(make::<tiedown_opt::PromoteStack>),
     Row::Optimising(make::<tiedown_opt::Simplify>),

@@ -31,13 +31,9 @@ impl Test {
 
 impl Lower<'_, '_> {
     pub(super) fn branch(&mut self, condition: Operand, if_true: Operand, if_false: Operand) {
-        let cond = if let Some(def) = self.cx.fusable_overflow(condition) {
-            self.rules.fused = def;
+        let cond = if let Some(def) = self.cx.fuse_overflow(condition) {
             self.overflow_flags(def)
-        } else if let Some(def) = self.cx.fusable_state(condition)
-            && self.cx.f.opcode(def) == Opcode::FAULTED
-        {
-            self.rules.fused = def;
+        } else if self.cx.fuse_state(condition, &[Opcode::FAULTED]).is_some() {
             return self.op(Op::B_FAULTED, D, &[if_true, if_false]);
         } else if let Some(test) = self.as_test(condition) {
             let (zero, other) = if test.inverted { (if_true, if_false) } else { (if_false, if_true) };

@@ -164,7 +164,7 @@ impl Lower<'_, '_> {
     }
 
     pub(super) fn with_overflow(&mut self) {
-        if self.inst != self.rules.fused {
+        if !self.cx.is_fused(self.inst) {
             let (cond, overflowed) = (self.overflow_flags(self.inst), self.cx.f.defs(self.inst)[1].plain());
             if self.cx.use_count(overflowed) > 0 {
                 self.set(overflowed, cond);

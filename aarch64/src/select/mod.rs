@@ -30,15 +30,13 @@ pub(crate) struct Patterns {
     features: Features,
     survey: Survey,
     zeros: Zeros,
-    /// An operation whose result is a branch's condition, and which that branch has emitted.
-    fused: Inst,
     /// The division that was selected last, and what it became.
     division: Option<(Inst, Inst)>,
 }
 
 impl Patterns {
     pub fn new(features: Features) -> Self {
-        Patterns { features, survey: Survey::default(), zeros: Zeros::new(1), fused: Inst::NONE, division: None }
+        Patterns { features, survey: Survey::default(), zeros: Zeros::new(1), division: None }
     }
 }
 
@@ -54,7 +52,7 @@ impl Rules for Patterns {
 
     fn begin(&mut self, cx: &mut Selector<'_>) -> Result<()> {
         self.zeros.begin(cx.f);
-        (self.fused, self.division) = (Inst::NONE, None);
+        self.division = None;
         Ok(())
     }
 
@@ -149,7 +147,7 @@ impl Lower<'_, '_> {
             O::PATCHABLE_CONST => {
                 self.op(Op::LDR_PATCHED, self.size(d).wide(), &[d, a, imm(self.type_of(d).scalar() as u8)])
             }
-            O::FAULTED if self.rules.fused == self.inst => {}
+            O::FAULTED if self.cx.is_fused(self.inst) => {}
             O::FAULTED => self.op(Op::SET_FAULTED, D, &[d]),
             O::GET_PINNED => self.op(Op::GET_PINNED, D, &[d, pinned(a)?]),
             O::SET_PINNED => self.op(Op::SET_PINNED, D, &[a, pinned(b)?]),

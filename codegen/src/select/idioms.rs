@@ -41,24 +41,32 @@ impl Selector<'_> {
         self.f.opcode(def) == Opcode::PHI && self.f.uses(def).iter().take(8).any(|&entry| entry == next)
     }
 
-    /// The operation whose overflow a branch's `condition` is, if it can move down to the end of the block.
-    pub fn fusable_overflow(&self, condition: Operand) -> Option<Inst> {
+    /// The operation whose overflow a branch's `condition` is, if it can move down to the end of the block. The branch
+    /// must then emit it.
+    pub fn fuse_overflow(&mut self, condition: Operand) -> Option<Inst> {
         let (f, def) = (&*self.f, self.sole_def(condition)?);
         let &[result, _] = f.defs(def) else { return None };
         let before = f.insts(self.block).iter().rev().skip(1).take(FUSING_WINDOW);
         let mut passable = before.take_while(|&&inst| !f.uses(inst).contains(&result.plain()));
-        passable.any(|&inst| inst == def).then_some(def)
+        passable.any(|&inst| inst == def).then_some(def).inspect(|&def| self.state.fused = Some(def))
     }
 
-    /// The `faulted` or `patchable_const` that a branch's `condition` is, if it can move down to the end of the block.
+    /// The same for a `condition` that comes from one of `opcodes`, which read the machine's state.
     #[inline]
-    pub fn fusable_state(&self, condition: Operand) -> Option<Inst> {
+    pub fn fuse_state(&mut self, condition: Operand, opcodes: &[Opcode]) -> Option<Inst> {
         let (f, def) = (&*self.f, self.f.vregs[condition.vreg()?].def);
-        if def == Inst::NONE || !matches!(f.opcode(def), Opcode::FAULTED | Opcode::PATCHABLE_CONST) {
+        if def == Inst::NONE || !opcodes.contains(&f.opcode(def)) {
             return None;
         }
         let mut between = f.insts(self.block).iter().rev().skip(1).take_while(|&&inst| inst != def);
-        (self.is_sole(condition) && !between.any(|&inst| f.effects_in(inst, self.table).must_stay())).then_some(def)
+        let can_move = self.is_sole(condition) && !between.any(|&inst| f.effects_in(inst, self.table).must_stay());
+        can_move.then_some(def).inspect(|&def| self.state.fused = Some(def))
+    }
+
+    /// Whether the branch below `inst` has emitted it already.
+    #[inline]
+    pub fn is_fused(&self, inst: Inst) -> bool {
+        self.state.fused == Some(inst)
     }
 
     /// The address of a new stack object of no size.

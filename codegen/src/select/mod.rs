@@ -74,6 +74,8 @@ struct State {
     classes: [Option<RegClass>; Scalar::ALL.len()],
     /// For each class, a bit for each class that it is a subclass of.
     supers: Vec<u64>,
+    /// The def of the latest branch's condition, if that branch has emitted it.
+    fused: Option<Inst>,
     calls: CallState,
     faults: faults::Faults,
     misfits: Vec<fit::Misfit>,
@@ -167,7 +169,7 @@ impl Selector<'_> {
         state.uses.clear();
         state.stretches.reset(f.num_insts(), 0);
         state.calls.reset();
-        state.faults = Default::default();
+        (state.faults, state.fused) = Default::default();
         if !all_legal {
             let insts = order.iter().flat_map(|&block| f.insts(block));
             let mut defs = insts.flat_map(|&inst| f.defs(inst).iter().filter_map(move |def| Some((inst, def.vreg()?))));

@@ -11,11 +11,8 @@ use crate::table::{Cond, Op, Width, Width::*};
 
 impl Lower<'_, '_> {
     pub(super) fn branch(&mut self, condition: Operand, if_true: Operand, if_false: Operand) {
-        let cond = match self.cx.fusable_overflow(condition) {
-            Some(def) => {
-                self.rules.fused = def;
-                self.overflow_flags(def)
-            }
+        let cond = match self.cx.fuse_overflow(condition) {
+            Some(def) => self.overflow_flags(def),
             None => self.flags_for(condition),
         };
         self.op(Op::JCC, W32, &[cond.imm(), if_true, if_false]);

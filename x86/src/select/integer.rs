@@ -308,7 +308,7 @@ impl Lower<'_, '_> {
     }
 
     pub(super) fn with_overflow(&mut self, inst: Inst) {
-        if inst != self.rules.fused {
+        if !self.cx.is_fused(inst) {
             let (cond, overflowed) = (self.overflow_flags(inst), self.cx.f.defs(inst)[1].plain());
             if self.cx.use_count(overflowed) > 0 {
                 self.op(Op::SET, W8, &[overflowed, cond.imm()]);

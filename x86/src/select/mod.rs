@@ -33,8 +33,6 @@ pub(crate) struct Patterns {
     zeros: Zeros,
     /// For each splat that loops shift by, the register that holds its count.
     counts: FastMap<Operand, Operand>,
-    /// An operation whose result is a branch's condition, and which that branch has emitted.
-    fused: Inst,
     /// The division that was selected last, and what it became.
     division: Option<(Inst, Inst)>,
 }
@@ -46,7 +44,7 @@ impl Patterns {
             survey: Survey::default(),
             zeros: Zeros::new(64),
             counts: FastMap::default(),
-            fused: Inst::NONE,
+
             division: None,
         }
     }
@@ -61,7 +59,7 @@ impl Rules for Patterns {
         define_truth_values(cx.f);
         self.zeros.begin(cx.f);
         self.counts.clear();
-        (self.fused, self.division) = (Inst::NONE, None);
+        self.division = None;
         Ok(())
     }
 

@@ -9,8 +9,9 @@ impl Lower<'_, '_> {
     /// Selects a branch that needs no test, because a fault or a patch decides it. Tells whether this is one.
     #[inline]
     pub(super) fn branch_from_outside(&mut self, condition: Operand, if_true: Operand, if_false: Operand) -> bool {
-        let Some(def) = self.cx.fusable_state(condition) else { return false };
-        self.rules.fused = def;
+        let Some(def) = self.cx.fuse_state(condition, &[Opcode::FAULTED, Opcode::PATCHABLE_CONST]) else {
+            return false;
+        };
         match *self.cx.f.uses(def) {
             [id] => self.op(Op::JMP_PATCHED, W32, &[id, if_true, if_false]),
             _ => self.op(Op::JMP_FAULTED, W32, &[if_true, if_false]),
@@ -19,7 +20,7 @@ impl Lower<'_, '_> {
     }
 
     pub(super) fn faulted(&mut self, d: Operand) {
-        if self.rules.fused != self.inst {
+        if !self.cx.is_fused(self.inst) {
             self.op(Op::SET_FAULTED, W32, &[d]);
         }
     }
