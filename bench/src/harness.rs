@@ -28,6 +28,12 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is in a folder of the repository")
 }
 
+/// Whether `object` is missing, or older than `source`.
+pub fn is_stale(object: &Path, source: &Path) -> bool {
+    let modified = |path: &Path| path.metadata().and_then(|data| data.modified()).ok();
+    modified(object) <= modified(source)
+}
+
 /// Compiles a whole program as the command does, with no code for the local functions that inlining makes needless.
 pub fn compile_whole(mut pipeline: Pipeline, module: &mut Module) -> Result<Vec<Compiled>> {
     if pipeline.inlines() {
@@ -181,17 +187,15 @@ impl Bench {
 
     /// Compiles a file of LLVM IR for x86-64, and gives the size of the code.
     pub fn compile(&self, source: &Path, backend: Backend, object: &Path) -> Result<u64> {
-        let modified = |path: &Path| path.metadata().and_then(|data| data.modified()).ok();
-        let is_stale = modified(object) <= modified(source);
         match backend.family() {
             Family::Llvm(level) => {
-                if is_stale {
-                    self.time_llc(source, level, object, 1)?;
+                if is_stale(object, source) {
+                    measure::output(&mut backend::llc(self.args.cpu, level, source, object))?;
                 }
                 backend::llc_code_bytes(object)
             }
             Family::Clang => {
-                if is_stale {
+                if is_stale(object, source) {
                     measure::output(&mut backend::clang(self.args.cpu, source, object))?;
                 }
                 backend::llc_code_bytes(object)
@@ -211,13 +215,6 @@ impl Bench {
                 backend::write_object(&**pipeline.target(), &module, &functions, object)
             }
         }
-    }
-
-    /// The time that `llc` takes to make `object`, reading included. It is kept beside the object for `--cached`.
-    pub fn time_llc(&self, source: &Path, level: &str, object: &Path, repeats: u32) -> Result<f64> {
-        let time = measure::least_command(repeats, &mut backend::llc(self.args.cpu, level, source, object))?;
-        std::fs::write(object.with_extension("ms"), time.to_string())?;
-        Ok(time)
     }
 
     /// Where a build's executable goes; its object has the extension `o`.

@@ -9,7 +9,7 @@ use tiedown::{Batch, Context, OptLevel, Stats};
 
 use crate::backend::Backend::{self, *};
 use crate::backend::{self, Family};
-use crate::corpus::{Input, Program};
+use crate::corpus::Input;
 use crate::cranelift::Cranelift;
 use crate::harness::Bench;
 use crate::measure;
@@ -101,7 +101,11 @@ pub fn times(bench: &Bench) -> Result<()> {
                     measure::least(bench.args.repeats, || Ok(pipeline.compile_module(&module, Batch::default())?))
                         .map(Some)
                 }
-                None => llc_time(bench, program, &source, backend).map(Some),
+                None => {
+                    let Family::Llvm(level) = backend.family() else { unreachable!("the other backends have timers") };
+                    let llc = |input: &Path, output: &Path| backend::llc(bench.args.cpu, level, input, output);
+                    llc_time(bench, &source, &bench.path(program, Input::Optimised, backend)?, llc).map(Some)
+                }
             };
             backends.iter().map(time).collect()
         })?;
@@ -136,14 +140,19 @@ pub fn llc_overhead(bench: &Bench, source: &Path) -> Result<f64> {
     Ok(measure::least_command(bench.args.repeats, &mut idle)? + llvm_read_time(bench, source)?)
 }
 
-fn llc_time(bench: &Bench, program: &Program, source: &Path, backend: Backend) -> Result<f64> {
-    let Family::Llvm(level) = backend.family() else { unreachable!("the other backends have timers") };
-    let object = bench.path(program, Input::Optimised, backend)?.with_extension("o");
-    let total = match std::fs::read_to_string(object.with_extension("ms")) {
-        Ok(cached) if bench.args.cached => cached.parse()?,
-        _ => bench.time_llc(source, level, &object, bench.args.repeats.min(LLC_REPEATS))?,
-    };
-    Ok(total - llc_overhead(bench, source)?)
+/// The time that the command `llc(input, output)` takes to compile the functions of `source`. Its files go beside `object`.
+///
+/// The data is left out. The other backends' times have none, and the noise in reading a large table can exceed all the rest.
+pub fn llc_time(bench: &Bench, source: &Path, object: &Path, llc: impl Fn(&Path, &Path) -> Command) -> Result<f64> {
+    let [input, output, record] = ["bc", "o", "ms"].map(|kind| object.with_extension(format!("functions.{kind}")));
+    if bench.args.cached && record.exists() {
+        return Ok(std::fs::read_to_string(record)?.parse()?);
+    }
+    measure::output(Command::new("llvm-extract-19").arg("--rfunc=.*").arg(source).arg("-o").arg(&input))?;
+    let total = measure::least_command(bench.args.repeats.min(LLC_REPEATS), &mut llc(&input, &output))?;
+    let time = total - llc_overhead(bench, &input)?;
+    std::fs::write(record, time.to_string())?;
+    Ok(time)
 }
 
 /// Each pass's time over all programs, and the time inside regalloc2 for Tiedown and for Cranelift.

@@ -8,7 +8,7 @@ use tiedown::{Batch, Context, Options, Pipeline};
 
 use super::compile;
 use crate::backend::{self, Backend::*};
-use crate::harness::{Bench, repository};
+use crate::harness::{Bench, is_stale, repository};
 use crate::measure;
 use crate::report::{Comparison, Goal};
 
@@ -74,17 +74,15 @@ fn compare(bench: &Bench, target: &Emulated, name: &str, source: &Path) -> Resul
     let compile_all = || Ok(module.functions.iter().try_for_each(|f| cx.compile(f).map(drop))?);
     let our_time = measure::least(bench.args.repeats + 1, compile_all)?;
 
-    let their_time = match std::fs::read_to_string(theirs.with_extension("ms")) {
-        Ok(cached) if bench.args.cached => cached.parse()?,
-        _ => {
-            let mut llc = Command::new(repository().join(format!("testbed/{}/with-llvm", target.name)));
-            let repeats = bench.args.repeats.div_ceil(2);
-            let time =
-                measure::least_command(repeats, llc.arg(source).arg(&theirs))? - compile::llc_overhead(bench, source)?;
-            std::fs::write(theirs.with_extension("ms"), time.to_string())?;
-            time
-        }
+    let llc = |input: &Path, output: &Path| {
+        let mut command = Command::new(repository().join(format!("testbed/{}/with-llvm", target.name)));
+        command.arg(input).arg(output);
+        command
     };
+    let their_time = compile::llc_time(bench, source, &theirs, llc)?;
+    if is_stale(&theirs, source) {
+        measure::output(&mut llc(source, &theirs))?;
+    }
 
     let ((printed, our_steps), (expected, their_steps)) = (execute(target, &ours)?, execute(target, &theirs)?);
     ensure!(printed == expected, "it printed {printed:?}, and llc's build printed {expected:?}");
