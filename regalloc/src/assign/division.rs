@@ -39,7 +39,7 @@ impl<'a> Division<'a> {
         let mut singles = registers.overlapping(usage.fixed - pairs);
         let required = usage.fixed & ((available & pairs) - singles);
         // A call with every argument register taken still needs one for its callee.
-        if usage.fixed.len() > c.int_args.len() {
+        if usage.fixed.len() >= c.int_args.len() {
             singles |= ((available & pairs) - singles - required).iter().last().into_iter().collect();
         }
         let needs_register = |operand: &&OperandData| {
