@@ -22,7 +22,7 @@ const NEARLY_LINEAR: f64 = 12.0;
 const INTERPRETER_HANDLERS: usize = 2560;
 
 struct Cost {
-    time: f64,
+    module: Module,
     /// The peak of the whole command, in MiB, less that of compiling one small function.
     memory: f64,
     stats: Stats,
@@ -51,7 +51,8 @@ pub fn size(bench: &Bench) -> Result<()> {
             let (small, large) = (small?, large?);
             let (least, most) = (small.memory - floor, large.memory - floor);
             let code = large.stats.code_bytes as f64 / small.stats.code_bytes as f64;
-            let figures = [small.time, large.time, large.time / small.time, least, most, most / least, code];
+            let [short, long] = times(bench, level, &small.module, &large.module)?;
+            let figures = [short, long, long / short, least, most, most / least, code];
             let passes = small.stats.passes.iter().zip(&large.stats.passes);
             let excess =
                 passes.map(|(&(name, little), &(_, much))| (much.saturating_sub(little * FACTOR as u32), name));
@@ -75,12 +76,24 @@ pub fn size(bench: &Bench) -> Result<()> {
 
 fn cost(bench: &Bench, level: OptLevel, text: &str) -> Result<Cost> {
     let (pipeline, module) = (bench.pipeline(level)?, text::parse_module(text, &[&*bench.args.cpu.target()])?);
-    let time = measure::least(bench.args.repeats, || compile(&pipeline, &module, Batch::default()))?;
     let mut stats = Stats::default();
     compile(&pipeline, &module, Batch { stats: Some(&mut stats), ..Batch::default() })?;
     let source = bench.folder("scaling")?.join("shape.mir");
     std::fs::write(&source, text)?;
-    Ok(Cost { time, memory: measure::peak_memory(&tiedown_command(bench, level, &source)?)?, stats })
+    Ok(Cost { module, memory: measure::peak_memory(&tiedown_command(bench, level, &source)?)?, stats })
+}
+
+/// The least time for each module. They take turns that are equally long, since a machine's speed drifts and a short turn
+/// would more often escape a slow spell.
+fn times(bench: &Bench, level: OptLevel, small: &Module, large: &Module) -> Result<[f64; 2]> {
+    let (pipeline, mut least) = (bench.pipeline(level)?, [f64::INFINITY; 2]);
+    for _ in 0..bench.args.repeats {
+        for (least, (module, count)) in least.iter_mut().zip([(small, FACTOR), (large, 1)]) {
+            let turn = || (0..count).try_for_each(|_| compile(&pipeline, module, Batch::default()));
+            *least = least.min(measure::least(1, turn)? / count as f64);
+        }
+    }
+    Ok(least)
 }
 
 pub fn compile(pipeline: &Pipeline, module: &Module, batch: Batch<'_>) -> Result<()> {
