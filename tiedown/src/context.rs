@@ -7,7 +7,7 @@ use tiedown_codegen::{Compiler, Finisher};
 use tiedown_mir::analysis::Analyses;
 use tiedown_mir::verify::Verifier;
 use tiedown_mir::{
-    Changed, Error, ErrorKind, Libcall, MachineFunction, PassContext, Result, Signature, Symbols, Target,
+    Changed, Error, ErrorKind, Libcall, MachineFunction, Pass, PassContext, Result, Signature, Symbols, Target,
 };
 
 use crate::pipeline::Instance;
@@ -20,7 +20,8 @@ pub type Observer<'a> = &'a mut dyn FnMut(&'static str, &MachineFunction);
 /// as new after an error.
 pub struct Context {
     pipeline: Pipeline,
-    passes: Vec<Instance>,
+    passes: Vec<Box<dyn Pass>>,
+    steps: Vec<Instance>,
     analyses: Analyses,
     function: MachineFunction,
     verifier: Verifier,
@@ -34,9 +35,11 @@ impl Context {
     /// A context that runs `pipeline` as it is now.
     pub fn new(pipeline: &Pipeline) -> Context {
         let word = pipeline.target().abi().word;
+        let (passes, steps) = pipeline.instantiate();
         Context {
             pipeline: pipeline.clone(),
-            passes: pipeline.instantiate(),
+            passes,
+            steps,
             analyses: Analyses::default(),
             function: MachineFunction::new("", Libcall::Memcpy.symbol(), Signature::default(), word),
             verifier: Verifier::default(),
@@ -100,7 +103,8 @@ impl Context {
 
     fn run_passes(&mut self, input: &MachineFunction, observer: Observer<'_>) -> Result<()> {
         if std::mem::replace(&mut self.dirty, true) {
-            (self.passes, self.finisher) = (self.pipeline.instantiate(), Finisher::new(self.target().clone()));
+            (self.passes, self.steps) = self.pipeline.instantiate();
+            self.finisher = Finisher::new(self.target().clone());
             (self.analyses, self.verifier) = Default::default();
         }
         self.finisher.clear();
@@ -120,10 +124,11 @@ impl Context {
         }
         self.finisher.begin(f);
         clock.lap("copy");
-        for index in 0..self.passes.len() {
+        for index in 0..self.steps.len() {
             let is_due =
-                self.passes[index].after.as_ref().is_none_or(|after| after.iter().any(|&it| self.passes[it].changed));
-            let Instance { pass, is_standard, changed, .. } = &mut self.passes[index];
+                self.steps[index].after.as_ref().is_none_or(|after| after.iter().any(|&it| self.steps[it].changed));
+            let Instance { pass, is_standard, changed, .. } = &mut self.steps[index];
+            let pass = &mut self.passes[*pass];
             *changed = false;
             let (name, stages) = (pass.name(), pass.stages());
             if !stages.contains(&f.stage) {

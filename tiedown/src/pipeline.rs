@@ -90,7 +90,7 @@ const STANDARD: &[Row] = &[
     Row::After(&["rotate-loops"], || Box::new(tiedown_opt::ForwardLoads::in_loops())),
     Row::Top(make::<tiedown_opt::DeadStores>),
     Row::Top(make::<tiedown_opt::RewriteCounters>),
-    Row::After(&["forward-loads", "rewrite-counters"], make::<tiedown_opt::Simplify>),
+    Row::After(&["forward-loop-loads", "rewrite-counters"], make::<tiedown_opt::Simplify>),
     Row::After(&["simplify", "dead-stores"], make::<tiedown_opt::DeadCode>),
     Row::After(&["simplify", "dead-stores", "preheaders"], make::<tiedown_opt::FoldBranches>),
     Row::Optimising(make::<tiedown_opt::IfConvert>),
@@ -146,7 +146,8 @@ const ORDER: &[(&str, &str, &str)] = &[
 ];
 
 /// Disabling the first pass disables the second, which is the same optimisation at a later stage.
-const COMPANIONS: [(&str, &str); 1] = [("tail-duplicate", "duplicate-dispatch")];
+const COMPANIONS: [(&str, &str); 2] =
+    [("tail-duplicate", "duplicate-dispatch"), ("forward-loads", "forward-loop-loads")];
 
 #[derive(Clone)]
 struct Step {
@@ -179,7 +180,8 @@ impl Step {
 
 /// A step as one context has it.
 pub(crate) struct Instance {
-    pub pass: Box<dyn Pass>,
+    /// Its index among the context's passes.
+    pub pass: usize,
     /// It is Tiedown's own.
     pub is_standard: bool,
     /// The earlier steps of which one must have changed something, if it has such a condition.
@@ -329,20 +331,30 @@ impl Pipeline {
         self.complete
     }
 
-    pub(crate) fn instantiate(&self) -> Vec<Instance> {
+    /// Makes one context's passes, and the steps that run them.
+    pub(crate) fn instantiate(&self) -> (Vec<Box<dyn Pass>>, Vec<Instance>) {
+        let mut passes: Vec<Box<dyn Pass>> = Vec::new();
+        let mut shared = Vec::new();
         let instance = |(index, step): (usize, &Step)| {
             let latest = |&name: &&str| self.steps[..index].iter().rposition(|earlier| earlier.name == name);
             let after = (!step.after.is_empty()).then(|| step.after.iter().filter_map(latest).collect());
-            Instance { pass: (step.make)(), is_standard: step.is_standard, after, changed: false }
+            // A pass that runs several times has one set of buffers, which stays in the cache.
+            let earlier = shared.iter().find(|&&(name, _)| step.optimises && name == step.name).map(|&(_, pass)| pass);
+            let pass = earlier.unwrap_or_else(|| {
+                shared.extend(step.optimises.then_some((step.name, passes.len())));
+                passes.push((step.make)());
+                passes.len() - 1
+            });
+            Instance { pass, is_standard: step.is_standard, after, changed: false }
         };
         let mut instances: Vec<_> = self.steps.iter().enumerate().map(instance).collect();
         // A pass that was put after `legalise` may make what the target cannot select, so that runs again.
         let [legalise, select] = ["legalise", "select"].map(|wanted| self.passes().position(|name| name == wanted));
         if let Some((legalise, select)) = legalise.zip(select).filter(|&(legalise, select)| legalise + 1 < select) {
-            let (pass, after) = ((self.steps[legalise].make)(), Some((legalise + 1..select).collect()));
+            let (pass, after) = (instances[legalise].pass, Some((legalise + 1..select).collect()));
             instances.insert(select, Instance { pass, is_standard: true, after, changed: false });
         }
-        instances
+        (passes, instances)
     }
 
     fn position(&self, name: &str) -> Result<usize> {

@@ -30,6 +30,7 @@ pub struct PeelLoops {
     /// The headers of the loops that have been peeled.
     done: SparseSet<Block>,
     chosen: Vec<(Loop, Block)>,
+    around_chosen: SparseSet<Loop>,
     /// The loop's registers that are the same in every iteration.
     invariant: SparseSet<VReg>,
     writers: Vec<Inst>,
@@ -53,6 +54,7 @@ impl Pass for PeelLoops {
             let flow = cx.analyses.frequencies(f);
             self.aliasing.compute(f, &flow.cfg);
             self.chosen.clear();
+            self.around_chosen.reset(flow.loops.iter().len());
             let mut waits = false;
             for this in flow.loops.iter() {
                 let (header, blocks) = (flow.loops.header(this), flow.loops.blocks(this));
@@ -63,14 +65,16 @@ impl Pass for PeelLoops {
                     && let Some(size) = size_of_copy(f, blocks, budget.min(MAX_SIZE))
                     && size <= self.worth(f, flow, this)
                 {
-                    // Loops come just after those inside them.
-                    let is_inside = |&(inner, _): &(Loop, Block)| flow.loops.contains(this, flow.loops.header(inner));
-                    if self.chosen.iter().rev().take(MAX_SIZE).any(is_inside) {
+                    if self.around_chosen.contains(this) {
                         waits = true;
                         continue;
                     }
                     budget -= size;
                     self.chosen.push((this, entry));
+                    let mut outer = flow.loops.parent(this);
+                    while let Some(around) = outer.filter(|&around| self.around_chosen.insert(around)) {
+                        outer = flow.loops.parent(around);
+                    }
                 }
             }
             self.duplicator.begin(f);

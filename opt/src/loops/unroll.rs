@@ -51,6 +51,8 @@ impl Pass for UnrollLoops {
                 entries.drain(..).for_each(|entry| f.retarget(entry, blocks[0], copy));
                 entries.extend(latches(flow, this).map(|latch| self.0.latest(latch)));
             }
+            // It never runs, so peeling should leave it alone.
+            f.blocks[blocks[0]].cold = true;
         }
         Ok(if self.0.finish(f, cx.analyses) { Changed::Instructions } else { Changed::Nothing })
     }

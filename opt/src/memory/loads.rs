@@ -28,6 +28,9 @@ const SMALL_LOOP: usize = 64;
 /// How many loads may take the place of one, and how often they may run, as a share of how often it did.
 const MAX_ADDED: usize = 4;
 const MAX_SHARE: f32 = 0.7;
+/// Values are merged on the way to a load only where at most so many edges meet. A wider join is an interpreter's
+/// dispatch, where every handler's load would get a phi of its own and every handler would pay for them all.
+const MAX_JOIN: usize = 8;
 
 /// The `forward-loads` pass.
 #[derive(Default)]
@@ -97,7 +100,7 @@ struct Search {
 
 impl Pass for ForwardLoads {
     fn name(&self) -> &'static str {
-        "forward-loads"
+        if self.only_in_loops { "forward-loop-loads" } else { "forward-loads" }
     }
 
     fn stages(&self) -> &'static [Stage] {
@@ -159,7 +162,7 @@ impl Pass for ForwardLoads {
 }
 
 impl ForwardLoads {
-    /// The pass for when only loops have changed since it last ran. It takes only loads that a loop repeats.
+    /// The `forward-loop-loads` pass, for when only loops have changed. It takes only loads that a loop repeats.
     pub fn in_loops() -> ForwardLoads {
         ForwardLoads { only_in_loops: true, ..ForwardLoads::default() }
     }
@@ -230,6 +233,8 @@ impl ForwardLoads {
             }
         }
         (search.reader.location.is_some() && values.all(|value| f.type_of(value) == ty)).then_some(())?;
+        let is_wide = |block| self.end(block).found == Found::Nothing && flow.cfg.preds(block).len() > MAX_JOIN;
+        (!self.searched.iter().any(|&block| block != home && is_wide(block))).then_some(())?;
 
         self.added.clear();
         let is_certain = !has_exit(f, f.insts(home).iter().rev().skip_while(|&&other| other != inst).skip(1));

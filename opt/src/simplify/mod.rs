@@ -19,6 +19,8 @@ mod packing;
 mod phis;
 mod vectors;
 
+use std::hash::BuildHasher;
+
 use arrayvec::ArrayVec;
 use tiedown_mir::analysis::{Cfg, Dominators, Epoch, Epochs};
 use tiedown_mir::effects::{Effects, Regions};
@@ -26,8 +28,8 @@ use tiedown_mir::entities::Table;
 use tiedown_mir::eval::fold;
 use tiedown_mir::target::Legality;
 use tiedown_mir::{
-    Block, Changed, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Target, Type,
-    UseCounts, VReg,
+    Block, Changed, FastHasher, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage,
+    Target, Type, UseCounts, VReg,
 };
 
 use self::available::{Available, Key};
@@ -339,6 +341,25 @@ impl Simplifier<'_> {
         }
         self.tables.available.insert(key, result.into(), 0, epoch);
         None
+    }
+
+    /// An earlier result of the same operation, or else `None` after making that of `inst` so. It is for operands that
+    /// do not fit in a key, so the table is only asked for a candidate.
+    fn common_by_digest(&mut self, inst: Inst, ty: Type, flags: Flags) -> Option<Operand> {
+        let (f, opcode, uses) = (&*self.f, self.f.opcode(inst), self.f.uses(inst));
+        let digest = FastHasher::default().hash_one((ty, uses));
+        let key = Key::new(opcode, ty, Operand::Imm(digest as i64), Operand::None, 1 << 40)?;
+        let is_same = |earlier: &Operand| {
+            earlier.vreg().map(|vreg| f.vregs[vreg].def).is_some_and(|def| {
+                (f.opcode(def), f.type_of(*earlier), f.uses(def), f[def].flags) == (opcode, ty, uses, flags)
+                    && (opcode != Opcode::PHI || f[def].block() == self.block)
+            })
+        };
+        let found = self.tables.available.find(key).map(|found| found.value).filter(is_same);
+        if found.is_none() {
+            self.tables.available.insert(key, f.result(inst).into(), 0, Epoch::NONE);
+        }
+        found
     }
 
     fn replace(&mut self, inst: Inst, value: Operand) {

@@ -1,11 +1,9 @@
 //! Rules for operations that take or give vectors. Following lanes through shuffles is left to splitting.
 
 use arrayvec::ArrayVec;
-use tiedown_mir::analysis::Epoch;
 use tiedown_mir::eval::fold;
 use tiedown_mir::{Inst, Opcode, Operand, Type};
 
-use super::available::Key;
 use super::{MAX_DEPTH, Op, Simplifier};
 use crate::scalar::identities::identity;
 
@@ -40,7 +38,7 @@ impl Simplifier<'_> {
                 return simpler;
             }
         }
-        self.common_vector(inst, op)
+        self.common_by_digest(inst, op.ty, op.flags)
     }
 
     /// The constant that an operation on constants gives.
@@ -117,23 +115,5 @@ impl Simplifier<'_> {
             let masked = self.binary(O::AND, op.a, change);
             self.binary(opcode, op.c, masked)
         })
-    }
-
-    /// An earlier result of the same operation, or else `None` after making that of `inst` so. The table is only asked
-    /// for a candidate, since these operands do not fit in a key.
-    fn common_vector(&mut self, inst: Inst, op: Op) -> Option<Operand> {
-        let (f, uses) = (&*self.f, self.f.uses(inst));
-        let digest = std::hash::BuildHasher::hash_one(&tiedown_mir::FastHasher::default(), (op.ty, uses));
-        let key = Key::new(op.opcode, op.ty, Operand::Imm(digest as i64), Operand::None, 1 << 40)?;
-        let is_same = |earlier: &Operand| {
-            earlier.vreg().map(|vreg| f.vregs[vreg].def).is_some_and(|def| {
-                (f.opcode(def), f.type_of(*earlier), f.uses(def), f[def].flags) == (op.opcode, op.ty, uses, op.flags)
-            })
-        };
-        let found = self.tables.available.find(key).map(|found| found.value).filter(is_same);
-        if found.is_none() {
-            self.tables.available.insert(key, f.result(inst).into(), 0, Epoch::NONE);
-        }
-        found
     }
 }
