@@ -21,6 +21,7 @@ pub mod effects;
 pub mod entities;
 mod error;
 pub mod function;
+mod hash;
 pub mod inlining;
 mod inst;
 mod lists;
@@ -58,6 +59,8 @@ pub use effects::{CallEffects, Effects, Region, RegionSet};
 pub use entities::{Block, Inst, JumpTable, Label, PoolEntry, Site, SourcePos, StackObject, VReg};
 pub use error::{Details, Error, ErrorKind, Result};
 pub use function::{BlockData, MachineFunction, StackKind, StackObjectData, Stage, VRegData};
+#[doc(hidden)]
+pub use hash::{FastHasher, FastMap, FastSet};
 pub use inlining::Inline;
 pub use inst::{Flags, InstData, Ordering, TrapCode};
 pub use module::{Data, DataReloc, Libcall, Linkage, Module, Reach, Symbol, SymbolData, SymbolKind, Symbols};
@@ -69,16 +72,6 @@ pub use target::{Convention, Emitter, Target};
 pub use types::{Scalar, Type};
 pub use uses::UseCounts;
 pub use vm::{StackLimit, VmField};
-
-/// The one place that names the hasher.
-#[doc(hidden)]
-pub type FastHasher = fxhash::FxBuildHasher;
-/// A hash map for keys that the compiler makes itself.
-#[doc(hidden)]
-pub type FastMap<K, V> = std::collections::HashMap<K, V, FastHasher>;
-/// A hash set for keys that the compiler makes itself.
-#[doc(hidden)]
-pub type FastSet<K> = std::collections::HashSet<K, FastHasher>;
 
 /// Makes `table` hold `len` copies of `value`, keeping its allocation.
 #[doc(hidden)]

@@ -6,7 +6,7 @@
 
 use cranelift_entity::EntityRef;
 use cranelift_entity::packed_option::PackedOption;
-use fxhash::FxHashSet;
+use tiedown_mir::FastSet;
 use tiedown_mir::entities::Table;
 
 use crate::ids::{find, ids};
@@ -30,7 +30,7 @@ pub struct Webs {
     parents: Table<Value, Value>,
     rings: Table<Value, (Value, u32)>,
     /// Each root of a tree of several, with the blocks of its phis.
-    blocks: FxHashSet<(Value, Block)>,
+    blocks: FastSet<(Value, Block)>,
     /// Each phi with each of its values.
     given: Vec<(Value, Value)>,
 }
