@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::{Once, OnceLock};
 use std::time::{Duration, Instant};
 
+use tiedown::gc::Compression;
 use tiedown::mir::{Conv, Data, Linkage, Module, Reach, Symbol};
 use tiedown::{Compiled, Error, Jit, JitOptions, Loaded, Stats};
 
@@ -98,6 +99,8 @@ fn load(
         return Err(Error::misuse(message));
     }
     let (jit, main) = (Jit::with_options(options)?, module.symbols.find("main"));
+    // The command has no collector, so nothing depends on how the program really compresses.
+    jit.set_compression(Compression { base: 0, shift: 0 })?;
     let main = functions.iter().find(|f| Some(f.symbol) == main).and_then(Compiled::interface);
     Ok(Program { loaded: put(&jit)?, jit, has_status: main.is_some_and(|main| !main.signature.results.is_empty()) })
 }

@@ -121,3 +121,10 @@ fn reduce_keeps_what_a_command_looks_for() {
     desk.fails("tiedown reduce echo.mir", 1, "the module compiles");
     desk.fails("tiedown reduce echo.mir -- false", 1, "does not exit with 0");
 }
+
+#[test]
+fn run_takes_compressed_references() {
+    let text = "function @main() -> i32 {\n %status:i32 = call @is_null(ref32 0)\n ret %status\n}\n\
+        function @is_null(%r: ref32) -> i32 {\n %null = icmp %r, 0, eq\n %status:i32 = select %null, 7, 8\n ret %status\n}";
+    assert_eq!(Desk::new().run_with("tiedown run -", text).status, Some(7));
+}
