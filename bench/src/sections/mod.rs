@@ -5,6 +5,7 @@ mod checks;
 mod code;
 mod compile;
 mod emulated;
+mod features;
 mod gc;
 mod heap;
 mod jit;
@@ -45,6 +46,7 @@ pub const ALL: &[Section] = &[
     Section { name: "heap", title: "Requests to the heap", run: heap::run },
     Section { name: "scaling", title: "Ten times the size", run: scaling::size },
     Section { name: "breadth", title: "Each step, on tiny and huge inputs", run: breadth::run },
+    Section { name: "features", title: "Each feature, in a small function and a large one", run: features::run },
     Section { name: "pressure", title: "Register pressure", run: pressure::run },
     Section { name: "hexagon", title: "Hexagon", run: emulated::hexagon },
     Section { name: "aarch64", title: "AArch64", run: emulated::aarch64 },
