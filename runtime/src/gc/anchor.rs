@@ -5,7 +5,7 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 
 use tiedown_mir::{Error, Result};
 
@@ -13,15 +13,17 @@ use super::cursor::{self, Cursor};
 use super::frames::Stop;
 use super::native::Rules;
 use super::{Frames, Stack, Until};
-use crate::arch::{Interrupted, WaitingCall};
+use crate::arch::{Interrupted, WaitingCall, stack_pointer};
 use crate::jit::Body;
 
 /// The entry and exit frames of one stack: a thread's or a coroutine's.
 #[derive(Debug, Default)]
 pub struct Anchor {
     innermost: AtomicPtr<Link>,
-    /// The address of the innermost entry's link, which is on the stack above the frames within it.
+    /// The stack pointer of the innermost entry, which is above the frames within it.
     entry: AtomicUsize,
+    /// Whether the innermost link is an entry.
+    is_entered: AtomicBool,
 }
 
 #[derive(Debug)]
@@ -39,25 +41,34 @@ enum Kind {
 }
 
 /// Puts an anchor back as it was.
-struct Restore<'a>(&'a Anchor, *mut Link, usize);
+struct Restore<'a> {
+    anchor: &'a Anchor,
+    innermost: *mut Link,
+    entry: usize,
+    is_entered: bool,
+}
 
 impl Drop for Restore<'_> {
     fn drop(&mut self) {
-        self.0.innermost.store(self.1, Ordering::Release);
-        self.0.entry.store(self.2, Ordering::Relaxed);
+        self.anchor.innermost.store(self.innermost, Ordering::Release);
+        self.anchor.entry.store(self.entry, Ordering::Relaxed);
+        self.anchor.is_entered.store(self.is_entered, Ordering::Relaxed);
     }
 }
 
 impl Anchor {
     /// For a stack that has no JIT frame yet.
     pub const fn new() -> Anchor {
-        Anchor { innermost: AtomicPtr::new(ptr::null_mut()), entry: AtomicUsize::new(0) }
+        Anchor {
+            innermost: AtomicPtr::new(ptr::null_mut()),
+            entry: AtomicUsize::new(0),
+            is_entered: AtomicBool::new(false),
+        }
     }
 
     /// Runs `body`, which calls JIT code, in an entry frame.
     pub fn enter<R>(&self, body: impl FnOnce() -> R) -> R {
-        let entry = self.entry.load(Ordering::Relaxed);
-        if entry != 0 && entry == self.innermost.load(Ordering::Relaxed).addr() {
+        if self.is_entered.load(Ordering::Relaxed) {
             return self.exit(|| self.linked(Kind::Entry, body));
         }
         self.linked(Kind::Entry, body)
@@ -70,15 +81,18 @@ impl Anchor {
         cursor::with_cursor(|top| self.linked(Kind::Exit(innermost_jit_frame(top, entry)), body))
     }
 
-    /// It is never inlined, so that the link is below the frames of outer JIT code and above those of inner.
+    /// It is never inlined, so that its frame is below the frames of outer JIT code and above those of inner.
     #[inline(never)]
     fn linked<R>(&self, kind: Kind, body: impl FnOnce() -> R) -> R {
         let (outer, entry) = (self.innermost.load(Ordering::Relaxed), self.entry.load(Ordering::Relaxed));
         let link = Link { outer, kind };
-        let _restore = Restore(self, outer, entry);
-        if let Kind::Entry = link.kind {
-            self.entry.store((&raw const link).addr(), Ordering::Relaxed);
+        let _restore =
+            Restore { anchor: self, innermost: outer, entry, is_entered: self.is_entered.load(Ordering::Relaxed) };
+        let is_entry = matches!(link.kind, Kind::Entry);
+        if is_entry {
+            self.entry.store(stack_pointer(), Ordering::Relaxed);
         }
+        self.is_entered.store(is_entry, Ordering::Relaxed);
         self.innermost.store((&raw const link).cast_mut(), Ordering::Release);
         body()
     }

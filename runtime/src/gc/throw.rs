@@ -9,7 +9,7 @@ use tiedown_codegen::maps::StackMap;
 use tiedown_mir::Conv;
 
 use super::{Frames, Until};
-use crate::arch::EXCEPTION;
+use crate::arch::{EXCEPTION, stack_pointer};
 
 /// The two values that a landing pad receives. They mean whatever the front end wants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,8 +51,8 @@ pub unsafe fn or_throw<R>(result: Result<R, Throw>) -> R {
 pub unsafe fn return_or_throw<R>(result: Result<R, Throw>) -> R {
     match result {
         Ok(value) => value,
-        // SAFETY: the caller's promise. This function is always part of its caller, and `throw` is in that frame.
-        Err(throw) => unsafe { deliver(throw, (&raw const throw).expose_provenance()) },
+        // SAFETY: the caller's promise. This function is always part of its caller, and has its stack pointer.
+        Err(throw) => unsafe { deliver(throw, stack_pointer()) },
     }
 }
 
@@ -66,7 +66,7 @@ pub(super) unsafe extern "C-unwind" fn from_callee(exception: usize, selector: i
 }
 
 /// # Safety
-/// The native frames up to the address `passed_below` have nothing to drop.
+/// The native frames whose stack pointer is at most `passed_below` have nothing to drop.
 #[cold]
 unsafe fn deliver(throw: Throw, passed_below: usize) -> ! {
     super::walk(|stack| {

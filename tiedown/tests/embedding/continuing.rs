@@ -121,8 +121,7 @@ fn the_stack_limit_stops_a_frame_before_it_is_made() {
                 b.set_pinned(old, 0);
                 result
             });
-            let limit = &raw const f as usize - 200_000;
-            assert!(limit > traps::stack_limit(0).unwrap());
+            let limit = traps::stack_limit(1 << 20).unwrap();
             LIMIT.store(limit, Relaxed);
             LOWEST.store(limit, Relaxed);
             // SAFETY: it is a word of data that no code is using.

@@ -1,7 +1,6 @@
 //! Throws and walks from a faulting instruction, and pinned registers on the way out.
 
 use std::cell::Cell;
-use std::ffi::c_int;
 
 use tiedown::gc::{self, Throw};
 
@@ -29,15 +28,8 @@ fn catch_faults() {
 }
 
 fn load_with_hosts(level: OptLevel, text: &str) -> (Jit, Symbol) {
-    extern "C-unwind" fn foreign() {
-        unsafe extern "C-unwind" {
-            fn _Unwind_RaiseException(exception: *mut [u128; 2]) -> c_int;
-        }
-        // SAFETY: it is a header of a class that nobody knows, with no clean-up.
-        unsafe { _Unwind_RaiseException(Box::leak(Box::new([1, 0]))) };
-    }
     let jit = Jit::new().unwrap();
-    for (name, address) in [("raise", raise as *const ()), ("foreign", foreign as _)] {
+    for (name, address) in [("raise", raise as *const ()), ("foreign", throw_foreign as _)] {
         jit.declare_host(name, address).unwrap();
     }
     let test = load(&jit, level, text).unwrap_or_else(|error| panic!("{error}")).find("test").unwrap();

@@ -55,12 +55,8 @@ tiedown::runtime_function! {
 }
 
 extern "C-unwind" fn foreign() {
-    unsafe extern "C-unwind" {
-        fn _Unwind_RaiseException(exception: *mut [u128; 2]) -> i32;
-    }
     invalidate_victim();
-    // SAFETY: it is a header of a class that nobody knows, with no clean-up.
-    unsafe { _Unwind_RaiseException(Box::leak(Box::new([1, 0]))) };
+    throw_foreign();
 }
 
 /// `@test` keeps values of its own across `@victim`, which makes `call` and must not get past it.

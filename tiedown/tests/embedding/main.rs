@@ -142,6 +142,17 @@ fn in_own_process(prepare: impl FnOnce(&mut Command), body: impl FnOnce()) -> Ou
     command.output().unwrap()
 }
 
+/// Throws as another language would.
+extern "C-unwind" fn throw_foreign() {
+    unsafe extern "C-unwind" {
+        fn _Unwind_RaiseException(exception: *mut [u128; 2]) -> i32;
+    }
+    thread_local!(static HEADER: std::cell::Cell<[u128; 2]> = const { std::cell::Cell::new([0; 2]) });
+    HEADER.set([1, 0]);
+    // SAFETY: it is a header of a class that nobody knows, with no clean-up.
+    unsafe { _Unwind_RaiseException(HEADER.with(std::cell::Cell::as_ptr)) };
+}
+
 /// Runs `body` in a process of its own, and expects it to return.
 fn alone(prepare: impl FnOnce(&mut Command), body: impl FnOnce()) {
     let output = in_own_process(prepare, body);

@@ -9,7 +9,7 @@ mod trampoline;
 use std::arch::asm;
 
 pub(crate) use interrupted::Interrupted;
-pub(crate) use registers::{Saved, catching, catching_pc, jump, with_saved};
+pub(crate) use registers::{Saved, catching, catching_pc, jump, stack_pointer, with_saved};
 pub(crate) use resume::{FLOAT_RESULTS, INT_RESULTS, Machine};
 use tiedown_codegen::maps::Register;
 use tiedown_codegen::unwind::OnEntry;

@@ -88,3 +88,9 @@ pub(crate) fn catching_pc() -> usize {
     const STORE_AND_CALL_BYTES: usize = 8;
     catching as *const () as usize + STORE_AND_CALL_BYTES
 }
+
+/// The caller's stack pointer. A local's address would not do, since a sanitizer may keep locals elsewhere.
+#[unsafe(naked)]
+pub(crate) extern "C" fn stack_pointer() -> usize {
+    naked_asm!(".cfi_startproc", "mov x0, sp", "ret", ".cfi_endproc")
+}

@@ -85,3 +85,9 @@ pub(crate) fn catching_pc() -> usize {
     const PUSH_AND_CALL_BYTES: usize = 3;
     catching as *const () as usize + PUSH_AND_CALL_BYTES
 }
+
+/// The caller's stack pointer. A local's address would not do, since a sanitizer may keep locals elsewhere.
+#[unsafe(naked)]
+pub(crate) extern "C" fn stack_pointer() -> usize {
+    naked_asm!(".cfi_startproc", "lea rax, [rsp + 8]", "ret", ".cfi_endproc")
+}
