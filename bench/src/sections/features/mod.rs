@@ -31,15 +31,12 @@ pub fn run(bench: &Bench) -> Result<()> {
         let many = times(bench, feature, LARGE, bench.args.repeats)?;
         small.figures(feature.name, few.map(|time| time * 1e3));
         large.figures(feature.name, many.map(|time| time * 1e6 / f64::from(LARGE)));
-        let in_process = |[build, compile, _, load, _]: [f64; 5], uses: i32| (build + compile + load) / f64::from(uses);
-        worst = worst.max(in_process(many, LARGE) / in_process(few, SMALL));
+        let tenth = times(bench, feature, LARGE / 10, bench.args.repeats)?;
+        let to_jit = |[build, compile, _, load, _]: [f64; 5]| build + compile + load;
+        worst = worst.max(to_jit(many) / to_jit(tenth));
     }
     println!("{small}\n{large}");
-    bench.goal(
-        "Time for a use in a large function against a small one, worst feature",
-        Goal::None,
-        [Some(worst), None],
-    );
+    bench.goal("Time for ten times the uses, from builder to JIT, worst feature", Goal::None, [Some(worst), None]);
     Ok(())
 }
 
