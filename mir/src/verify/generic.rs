@@ -26,9 +26,17 @@ fn is_atomic(ty: Type) -> bool {
     !ty.is_vector() && !matches!(ty, Type::I1 | Type::I128)
 }
 
+const ORDERED: [Opcode; 5] = [Opcode::LOAD, Opcode::STORE, Opcode::ATOMIC_RMW, Opcode::CMPXCHG, Opcode::FENCE];
+
 impl Verifier {
     pub(super) fn generic(&mut self, f: &MachineFunction, inst: Inst) -> Result<()> {
         let (opcode, defs, uses) = (f.opcode(inst), f.defs(inst), f.uses(inst));
+        let ordering = f[inst].flags.ordering;
+        ensure!(
+            ordering == Ordering::Plain || ORDERED.contains(&opcode),
+            "`{}` cannot be {ordering}: only a load, a store, an atomic update or a fence has an ordering",
+            GENERIC[opcode.index()].name
+        );
         let (fits, rule) = match *defs {
             _ if opcode.is_call() => return self.call(f, inst),
             _ if opcode == Opcode::PARAMS => {
