@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tiedown_mir::analysis::Analyses;
 use tiedown_mir::{
     CallParts, Emitter, Error, FastSet, Libcall, MachineFunction, Opcode, Operand, Options, Param, PassContext, Reach,
-    Result, Signature, Stage, Symbol, Symbols, Target,
+    Result, SharedSort, Signature, Stage, Symbol, Symbols, Target,
 };
 
 use crate::maps::{MapBuilder, mapped_call};
@@ -175,7 +175,7 @@ fn describe_calls(f: &MachineFunction, image: &mut Image, interface: &mut Interf
     invalidation_points.clear();
     deopt_symbols.clear();
     let key = |call: &DirectCall| (call.callee, call.conv, call.patch_id);
-    calls.sort_by_key(key);
+    calls.order_by_key(key);
     let written = calls.len();
     for record in &code.calls {
         let call = f.callee(record.inst);
@@ -209,6 +209,6 @@ fn describe_calls(f: &MachineFunction, image: &mut Image, interface: &mut Interf
         patchpoints.insert(patchpoints.partition_point(|point| point.1 < index), (site.id, index));
     }
     calls.dedup();
-    deopt_symbols.sort_unstable();
+    deopt_symbols.order();
     deopt_symbols.dedup();
 }

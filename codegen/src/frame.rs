@@ -11,7 +11,7 @@ use tiedown_mir::entities::EntityRef;
 use tiedown_mir::target::Abi;
 use tiedown_mir::{
     Block, CallSite, Conv, Error, Inst, MachineFunction, Opcode, Operand, PReg, Passing, RegSet, Result, Role,
-    StackKind, Target, Traits,
+    SharedSort, StackKind, Target, Traits,
 };
 
 use crate::arguments::{Assigner, Place, popped_bytes};
@@ -188,7 +188,7 @@ pub fn find_unsettled_pads(
                 call.successors.filter(|_| pops(site)).map(|(_, pad)| (pad, allocates.then_some(site.stack_bytes))),
             );
         }
-        pads.sort_unstable_by_key(|&(pad, popped)| (pad, Reverse(popped)));
+        pads.order_by_key(|&(pad, popped)| (pad, Reverse(popped)));
         pads.dedup_by_key(|(pad, _)| *pad);
     }
 }
@@ -251,7 +251,7 @@ pub fn lay_out_frame(f: &MachineFunction, target: &dyn Target, style: FrameStyle
     let mut bottom = outgoing + u64::from(f.spill_bytes);
     let mut aligned = calls || f.dynamic_stack || style.link_register.is_some() || u64::from(f.spill_bytes) > word;
     let mut locals: Vec<_> = of_kind(StackKind::Local).collect();
-    locals.sort_unstable_by_key(|&(id, object)| (object.size, Reverse(object.align), id));
+    locals.order_by_key(|&(id, object)| (object.size, Reverse(object.align), id));
     tiedown_mir::refill(&mut frame.objects, f.stack.len(), (abi.stack_pointer, 0));
     for (id, object) in locals {
         bottom = bottom.next_multiple_of(object.align.into());

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tiedown_mir::{Error, Module, Result, Symbol, SymbolData, Target, Type, module};
+use tiedown_mir::{Error, Module, Result, SharedSort, Symbol, SymbolData, Target, Type, module};
 
 use crate::{Compiled, CompiledModule, Image, Interface};
 
@@ -41,7 +41,7 @@ impl<'a> StoredFunction<'a> {
         for symbol in symbols {
             *symbol = new(*symbol)?;
         }
-        interface.deopt_symbols.sort_unstable();
+        interface.deopt_symbols.order();
         image.stack_maps.rename(new)
     }
 }

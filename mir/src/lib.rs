@@ -30,6 +30,7 @@ mod opcode;
 mod operand;
 mod pass;
 pub mod registers;
+mod sort;
 mod summary;
 pub mod target;
 pub mod types;
@@ -68,6 +69,8 @@ pub use opcode::Opcode;
 pub use operand::{Operand, RegOperand, Role, SpillSlot};
 pub use pass::{Changed, OptLevel, Options, Pass, PassContext};
 pub use registers::{Bank, PReg, RegClass, RegSet, RegisterFile, SubReg};
+#[doc(hidden)]
+pub use sort::SharedSort;
 pub use target::{Convention, Emitter, Target};
 pub use types::{Scalar, Type};
 pub use uses::UseCounts;

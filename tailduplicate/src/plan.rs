@@ -6,7 +6,7 @@
 
 use tiedown_mir::analysis::Estimates;
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Block, InstDesc, MachineFunction, Options, PassContext};
+use tiedown_mir::{Block, InstDesc, MachineFunction, Options, PassContext, SharedSort};
 
 use crate::repair::Repair;
 use crate::tail;
@@ -144,7 +144,7 @@ impl Plan {
             // Copying a loop's header would give the loop a second entry, and layout rotates loops for nothing.
             candidate.profit >= MIN_PROFIT && flow.loops.headed_by(block).is_none() && !flow.frequencies.is_cold(block)
         });
-        self.candidates.sort_unstable_by(|a, b| b.profit.total_cmp(&a.profit).then(a.block.cmp(&b.block)));
+        self.candidates.order_by(|a, b| b.profit.total_cmp(&a.profit).then(a.block.cmp(&b.block)));
     }
 
     fn assign_roles(&mut self, f: &MachineFunction, flow: Estimates<'_>, every: bool) {

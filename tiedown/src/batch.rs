@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use tiedown_mir::{Error, MachineFunction, Module, Result};
+use tiedown_mir::{Error, MachineFunction, Module, Result, SharedSort};
 
 use crate::{Compiled, Context, Pipeline, Stats};
 
@@ -43,7 +43,7 @@ impl Pipeline {
         let (first_failure, mut order) = (AtomicUsize::new(count), Vec::from_iter(0..count));
         if jobs > 1 {
             // Large functions go first, so that no thread is left with one when the others are done.
-            order.sort_by_key(|&index| std::cmp::Reverse(functions[index].num_insts()));
+            order.order_by_key(|&index| std::cmp::Reverse(functions[index].num_insts()));
         }
         let shares = on_threads(jobs.min(count), || {
             let (mut cx, mut results) = (Context::new(self), Vec::new());
@@ -69,7 +69,7 @@ impl Pipeline {
                 stats.merge(&share);
             }
         }
-        all.sort_by_key(|&(index, _)| index);
+        all.order_by_key(|&(index, _)| index);
         all.into_iter().map(|(_, result)| result).collect()
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tiedown_mir::target::Phase;
-use tiedown_mir::{Error, OptLevel, Options, Pass, Result, Stage, Target};
+use tiedown_mir::{Error, OptLevel, Options, Pass, Result, SharedSort, Stage, Target};
 use tiedown_statepoint::{PlacePolls, Polls};
 
 type Factory = Arc<dyn Fn() -> Box<dyn Pass> + Send + Sync>;
@@ -360,7 +360,7 @@ impl Pipeline {
     fn position(&self, name: &str) -> Result<usize> {
         self.passes().position(|found| found == name).ok_or_else(|| {
             let mut known: Vec<_> = self.passes().collect();
-            known.sort_unstable();
+            known.order();
             known.dedup();
             Error::pipeline(format!("this pipeline has no pass named {name:?}; it has {}", known.join(", ")))
         })

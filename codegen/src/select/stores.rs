@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 use tiedown_mir::effects::{Place, Regions};
-use tiedown_mir::{Flags, Inst, MachineFunction, Opcode, Operand, Type};
+use tiedown_mir::{Flags, Inst, MachineFunction, Opcode, Operand, SharedSort, Type};
 
 use super::zeros::unsigned;
 
@@ -54,7 +54,7 @@ impl Run {
 
     fn merge_sorted(&mut self, f: &mut MachineFunction) {
         self.stores.retain(|store| store.bits.is_some());
-        self.stores.sort_unstable_by_key(|store| store.place.offset);
+        self.stores.order_by_key(|store| store.place.offset);
         let mut rest = &self.stores[..];
         while let [first, ..] = rest {
             let (mut bytes, mut bits, mut best) = (0, 0, None);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::entities::Table;
-use crate::{Block, MachineFunction, Operand, refill};
+use crate::{Block, FastSet, MachineFunction, Operand, refill};
 
 const UNREACHED: u32 = u32::MAX;
 
@@ -200,9 +200,9 @@ impl Cfg {
     }
 
     pub(super) fn same_edges(&self, other: &Cfg, f: &MachineFunction) -> bool {
-        let sorted = |succs: &[Block]| succs.iter().copied().collect::<std::collections::BTreeSet<_>>();
+        let set = |succs: &[Block]| succs.iter().copied().collect::<FastSet<_>>();
         self.num_blocks() == other.num_blocks()
             && self.num_edges() == other.num_edges()
-            && f.layout.iter().all(|&block| sorted(self.succs(block)) == sorted(other.succs(block)))
+            && f.layout.iter().all(|&block| set(self.succs(block)) == set(other.succs(block)))
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::effects::Place;
 use crate::entities::Table;
-use crate::{Inst, MachineFunction, Opcode, Operand, StackObject, Type, VReg};
+use crate::{Inst, MachineFunction, Opcode, Operand, SharedSort, StackObject, Type, VReg};
 
 /// Zeroing a larger object counts as any other write, so that it cannot multiply the work by the number of fields.
 const MAX_CLEARED_BYTES: u32 = 1024;
@@ -127,7 +127,7 @@ impl StackFields {
     fn find_fields(&mut self) {
         self.by_place.clear();
         self.by_place.extend(self.accesses.iter().filter(|access| access.touch != Touch::Clear));
-        self.by_place.sort_unstable_by_key(|access| (access.object, access.start));
+        self.by_place.order_by_key(|access| (access.object, access.start));
         let mut rest = &self.by_place[..];
         while let Some(first) = rest.first() {
             let mut end = first.end;

@@ -4,7 +4,7 @@ use super::{Builder, Value};
 use crate::entities::EntityRef;
 use crate::{
     Block, CallEffects, CallSite, Extension, Handler, Inline, Opcode, Operand, Passing, Region, Safepoint, Section,
-    Signature, Symbol, Type, VReg,
+    SharedSort, Signature, Symbol, Type, VReg,
 };
 
 /// A call with its options. By default it is a safepoint: the collector may move objects while it runs.
@@ -332,7 +332,7 @@ impl Builder {
         }
         if !keep_alive.is_empty() {
             let start = self.operands.len().saturating_sub(keep_alive.len());
-            self.operands[start..].sort_by_key(|root| !matches!(root, Operand::Stack(..)));
+            self.operands[start..].order_by_key(|root| !matches!(root, Operand::Stack(..)));
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::Verifier;
 use crate::opcode::GENERIC;
 use crate::text::Printer;
-use crate::{Inst, MachineFunction, Opcode, Operand, Ordering, Result, RmwOp, Type};
+use crate::{Inst, MachineFunction, Opcode, Operand, Ordering, Result, RmwOp, SharedSort, Type};
 
 /// The type of a value, or `None` for any other operand.
 #[inline]
@@ -118,7 +118,7 @@ impl Verifier {
                 _ => return Ok(false),
             }
         }
-        self.cases.sort_unstable();
+        self.cases.order();
         for pair in self.cases.windows(2) {
             ensure!(pair[0] != pair[1], "the case {} is there twice", pair[0]);
         }

@@ -7,7 +7,7 @@
 use tiedown_mir::analysis::Analyses;
 use tiedown_mir::entities::Table;
 use tiedown_mir::ssa::{Ssa, Variable};
-use tiedown_mir::{Block, Changed, MachineFunction, Opcode, Operand, VReg};
+use tiedown_mir::{Block, Changed, MachineFunction, Opcode, Operand, SharedSort, VReg};
 
 #[derive(Default)]
 pub(crate) struct Duplicator {
@@ -127,7 +127,7 @@ impl Duplicator {
         self.places.reset(f.blocks.len(), 0);
         (0..).zip(&f.layout).for_each(|(place, &block)| self.places[block] = place);
         // Copies go just before the region that they are of.
-        f.layout.sort_by_key(|&block| match self.originals[block] {
+        f.layout.order_by_key(|&block| match self.originals[block] {
             original if original == block => (self.places[block], true),
             original => (self.places[self.heads[original]], false),
         });

@@ -2,7 +2,7 @@
 //!
 //! Changes are noted and applied together, because applying each alone is quadratic in a block's predecessors.
 
-use tiedown_mir::{Block, Inst, MachineFunction, Opcode, Operand};
+use tiedown_mir::{Block, Inst, MachineFunction, Opcode, Operand, SharedSort};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Move {
@@ -37,7 +37,7 @@ impl EdgeMoves {
         let EdgeMoves { moves, operands } = self;
         let any = !moves.is_empty();
         moves.retain(|edge| f.insts(edge.to).first().is_some_and(|&first| f.opcode(first) == Opcode::PHI));
-        moves.sort_unstable();
+        moves.order();
         moves.dedup();
         for moved in moves.chunk_by(|a, b| a.to == b.to) {
             for index in 0..f.phis(moved[0].to).len() {

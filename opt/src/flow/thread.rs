@@ -6,7 +6,9 @@
 use arrayvec::ArrayVec;
 use tiedown_mir::analysis::Cfg;
 use tiedown_mir::collections::SparseMap;
-use tiedown_mir::{Block, Changed, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, VReg};
+use tiedown_mir::{
+    Block, Changed, MachineFunction, Opcode, Operand, Pass, PassContext, Result, SharedSort, Stage, VReg,
+};
 
 use super::edges::taken_successor;
 use super::{Duplicator, can_retarget, size_of_copy};
@@ -69,7 +71,7 @@ impl Pass for ThreadJumps {
                     self.decided.extend(outcome.map(|to| (way[0], to, pred)));
                 }
             }
-            self.decided.sort_unstable();
+            self.decided.order();
             self.duplicator.begin(f);
             for edges in self.decided.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
                 let (block, to, _) = edges[0];
@@ -91,7 +93,7 @@ impl Pass for ThreadJumps {
                 break;
             }
             changed = Changed::Instructions;
-            self.due.sort_unstable();
+            self.due.order();
             self.due.dedup();
         }
         Ok(changed)

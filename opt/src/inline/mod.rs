@@ -17,7 +17,7 @@ use tiedown_mir::analysis::Analyses;
 use tiedown_mir::entities::EntityRef;
 use tiedown_mir::inlining::enclosing;
 use tiedown_mir::limits::MAX_INSTRUCTIONS;
-use tiedown_mir::{FastMap, Inline, Inst, MachineFunction, Result, Symbol};
+use tiedown_mir::{FastMap, Inline, Inst, MachineFunction, Result, SharedSort, Symbol};
 
 use self::cost::{Estimator, cost_of_call, known_arguments};
 use self::splice::Splicer;
@@ -190,7 +190,7 @@ impl Inliner {
             let frequencies = self.analyses.estimates(f).frequencies;
             let heat = |call: Inst| frequencies.block(f[call].block());
             // The budget goes to the hottest calls first.
-            offers.sort_by(|a, b| heat(b.inst).total_cmp(&heat(a.inst)));
+            offers.order_by(|a, b| heat(b.inst).total_cmp(&heat(a.inst)));
             let mut chosen = FastMap::default();
             for offer @ Offer { inst, body, decision, .. } in offers {
                 let callee = &self.surveys[&offer.call.callee];

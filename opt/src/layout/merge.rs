@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 
 use tiedown_mir::analysis::Estimates;
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Block, BlockData, FastHasher, Inst, InstDesc, MachineFunction, Opcode, Operand, Traits};
+use tiedown_mir::{Block, BlockData, FastHasher, Inst, InstDesc, MachineFunction, Opcode, Operand, SharedSort, Traits};
 
 /// A block that runs less often than this, for each entry to the function, may pay a jump to save size.
 const RARE: f32 = 1.0 / 8.0;
@@ -53,7 +53,7 @@ impl Merger {
                 for candidate in &mut *group {
                     candidate.whole = hash_of_tail(f, candidate.block, MAX_WHOLE);
                 }
-                group.sort_by_key(|candidate| (candidate.block != keeper.block, candidate.whole));
+                group.order_by_key(|candidate| (candidate.block != keeper.block, candidate.whole));
             }
             let keeper_whole = group[0].whole;
             for same in group[1..].chunk_by(|a, b| a.whole == b.whole).filter(|same| same[0].whole != keeper_whole) {
@@ -104,7 +104,7 @@ impl Merger {
 
     /// Splits `keeper` at the start of each tail in `cuts`, and sends the other blocks there.
     fn cut(&mut self, f: &mut MachineFunction, keeper: Block) {
-        self.cuts.sort_unstable_by_key(|&(len, block)| (std::cmp::Reverse(len), block));
+        self.cuts.order_by_key(|&(len, block)| (std::cmp::Reverse(len), block));
         f.insts(keeper).clone_into(&mut self.insts);
         let (mut piece, mut start) = (keeper, 0);
         for (len, block) in self.cuts.drain(..) {

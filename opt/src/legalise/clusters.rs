@@ -1,7 +1,7 @@
 //! Groups a switch's cases into ranges, jump tables and bit tests, in O(n log n).
 
 use arrayvec::ArrayVec;
-use tiedown_mir::Block;
+use tiedown_mir::{Block, SharedSort};
 
 /// A jump table has at most this many entries for each case in it.
 const SPARSENESS: i128 = 10;
@@ -47,7 +47,7 @@ pub(super) struct Clusters {
 impl Clusters {
     pub fn group(&mut self, tables: bool, word_bits: u32) {
         let ranges = &mut self.ranges;
-        ranges.sort_unstable_by_key(|range| range.low);
+        ranges.order_by_key(|range| range.low);
         ranges.dedup_by(|next, range| {
             let joins = next.to == range.to && next.low - 1 == range.high;
             if joins {

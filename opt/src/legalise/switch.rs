@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use arrayvec::ArrayVec;
-use tiedown_mir::{Block, Inst, IntCond, Opcode, Operand, Type};
+use tiedown_mir::{Block, Inst, IntCond, Opcode, Operand, SharedSort, Type};
 
 use super::Legaliser;
 use super::clusters::{Cluster, Clusters, Kind, Range};
@@ -154,7 +154,7 @@ impl Legaliser<'_> {
         mut bounds: (i64, i64),
         default_weight: u64,
     ) {
-        clusters.sort_by_key(|cluster| Reverse(cluster.weight));
+        clusters.order_by_key(|cluster| Reverse(cluster.weight));
         let mut remaining = default_weight + clusters.iter().map(|cluster| cluster.weight).sum::<u64>();
         if clusters.is_empty() {
             self.effect(Opcode::JUMP, &[Operand::block(switch.default)]);
@@ -221,7 +221,7 @@ impl Legaliser<'_> {
                 None => tests.push((range.to, mask, range.weight)),
             }
         }
-        tests.sort_by_key(|test| Reverse(test.2));
+        tests.order_by_key(|test| Reverse(test.2));
         let covered = tests.iter().map(|test| test.1.count_ones()).sum::<u32>() == (high - base) as u32 + 1;
         let holes = (switch.default, 0, miss.map_or(1, |miss| miss.1 / 2));
         let otherwise = if switch.exhaustive || covered { tests.pop().unwrap_or(holes) } else { holes };

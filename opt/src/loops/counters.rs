@@ -6,7 +6,8 @@
 use tiedown_mir::analysis::{Flow, Loop};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
-    Block, Changed, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, Type, VReg,
+    Block, Changed, Flags, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, SharedSort, Stage, Type,
+    VReg,
 };
 
 use super::{has_loops, preheader};
@@ -74,7 +75,7 @@ impl Pass for RewriteCounters {
             return Ok(Changed::Nothing);
         }
         // Products read the narrow counters, so they go first.
-        self.rewrites.sort_by_key(|rewrite| matches!(rewrite.1, Rewrite::Extension(..)));
+        self.rewrites.order_by_key(|rewrite| matches!(rewrite.1, Rewrite::Extension(..)));
         for index in 0..self.rewrites.len() {
             match self.rewrites[index] {
                 (inst, Rewrite::Product(counter, factor)) => self.reduce(f, inst, counter, factor),
@@ -195,7 +196,7 @@ impl RewriteCounters {
     }
 
     fn place_added(&mut self, f: &mut MachineFunction) {
-        self.added.sort_by_key(|added| added.0);
+        self.added.order_by_key(|added| added.0);
         for index in 0..f.layout.len() {
             let (block, insts) = (f.layout[index], &mut self.out.insts);
             for &inst in f.insts(block) {
@@ -203,7 +204,7 @@ impl RewriteCounters {
                 insts.extend(self.added[from..].iter().take_while(|added| added.0 == inst).map(|added| added.1));
                 insts.push(inst);
             }
-            insts.sort_by_key(|&inst| f.opcode(inst) != Opcode::PHI);
+            insts.order_by_key(|&inst| f.opcode(inst) != Opcode::PHI);
             f.set_insts(block, insts);
             insts.clear();
         }

@@ -6,7 +6,9 @@
 
 use arrayvec::ArrayVec;
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, VReg};
+use tiedown_mir::{
+    Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, SharedSort, Stage, VReg,
+};
 
 /// The `delay-steps` pass.
 #[derive(Default)]
@@ -71,7 +73,7 @@ impl Pass for DelaySteps {
                         && index + 2 == f.insts(block).len()
                         && waiting.iter().any(|&step| reads(f.result(step).into()));
                     if is_last_test {
-                        waiting.sort_by_key(|&step| reads(f.result(step).into()));
+                        waiting.order_by_key(|&step| reads(f.result(step).into()));
                     }
                     waiting.retain(|&mut step| {
                         let blocked = effects.anchored || !f.effects(step).may_sink_past(effects.writes);

@@ -8,8 +8,8 @@ use tiedown_mir::analysis::{Cfg, Dominators, Field, StackAccess, StackFields, To
 use tiedown_mir::entities::{EntityRef, Table};
 use tiedown_mir::ssa::{Ssa, Variable};
 use tiedown_mir::{
-    Block, Changed, FastSet, Flags, MachineFunction, Opcode, Operand, Pass, PassContext, Result, StackObject, Stage,
-    Type,
+    Block, Changed, FastSet, Flags, MachineFunction, Opcode, Operand, Pass, PassContext, Result, SharedSort,
+    StackObject, Stage, Type,
 };
 
 /// This many fields may have phis at any join, since about as many can stay in registers.
@@ -94,14 +94,14 @@ impl Promoter {
         let reachable = self.survey.accesses().iter().filter(|access| cfg.is_reachable(f[access.inst].block()));
         let mut places: Vec<_> =
             reachable.filter_map(|it| Some((index_of(it)?, f[it.inst].block(), it.writes))).collect();
-        places.sort_by_key(|&(index, block, _)| (index, cfg.rpo_index(block)));
+        places.order_by_key(|&(index, block, _)| (index, cfg.rpo_index(block)));
         let is_carried = |places: &&[(usize, Block, bool)]| {
             let first = places[0].1;
             let encloses = places.iter().all(|place| dominators.dominates(first, place.1));
             places.iter().filter(|place| place.2).count() > 1 && (!encloses || dominators.dominates(first, join))
         };
         let mut carried: Vec<_> = places.chunk_by(|a, b| a.0 == b.0).filter(is_carried).collect();
-        carried.sort_by_key(|places| std::cmp::Reverse(places.len()));
+        carried.order_by_key(|places| std::cmp::Reverse(places.len()));
         let left: FastSet<_> = carried.iter().skip(room).map(|places| self.fields[places[0].0]).collect();
         self.fields.retain(|field| !left.contains(field));
     }

@@ -7,7 +7,9 @@
 use tiedown_mir::analysis::{Epochs, Flow};
 use tiedown_mir::effects::{Effects, Regions};
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Block, Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, Stage, VReg};
+use tiedown_mir::{
+    Block, Changed, Inst, MachineFunction, Opcode, Operand, Pass, PassContext, Result, SharedSort, Stage, VReg,
+};
 
 use crate::loops::steps::is_step;
 
@@ -93,7 +95,7 @@ impl Pass for Sink {
                 f.set_insts(block, &self.insts);
             }
         }
-        self.moved.sort_by_key(|moved| moved.0);
+        self.moved.order_by_key(|moved| moved.0);
         for arrivals in self.moved.chunk_by(|a, b| a.0 == b.0) {
             let block = arrivals[0].0;
             f.insts(block).clone_into(&mut self.insts);

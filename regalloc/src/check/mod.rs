@@ -9,7 +9,7 @@ mod trace;
 use std::collections::BTreeSet;
 
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Error, Inst, MachineFunction, Operand, Result};
+use tiedown_mir::{Error, FastSet, Inst, MachineFunction, Operand, Result, SharedSort};
 
 use self::trace::Event;
 pub use self::trace::Trace;
@@ -29,7 +29,8 @@ pub fn check(f: &MachineFunction, program: &Program, trace: &Trace) -> Result<()
     let mut checker = Checker { f, program, state: State::new() };
     let mut entries = Table::<Block, Option<State>>::default();
     entries.reset(program.blocks.len(), None);
-    let mut work: BTreeSet<Block> = program.blocks.keys().take(1).collect();
+    let mut work = BTreeSet::new();
+    work.extend(program.blocks.keys().next());
     // What a place holds only ever shrinks, so a fault that is found early is a fault in the end.
     while let Some(block) = work.pop_first() {
         checker.state = entries[block].clone().unwrap_or_default();
@@ -83,7 +84,7 @@ impl Checker<'_> {
     /// Every reported place must hold a reference, and every other copy of one goes stale.
     fn relocate(&mut self, call: Inst) -> Result<()> {
         let gc = self.f.call_parts(call).map_or(&[][..], |call| call.gc);
-        let reported: BTreeSet<_> =
+        let reported: FastSet<_> =
             gc.iter().filter(|root| root.is_tied()).filter_map(|&root| self.place(root)).collect();
         let is_ref = |value: Value| self.program.values[value].is_ref;
         self.state.retain(|(place, value)| !is_ref(*value) || reported.contains(place));
@@ -97,8 +98,8 @@ impl Checker<'_> {
     /// Whatever holds a value that the edge gives to a phi now holds the phi, and nothing holds its old value.
     fn give(&mut self, edge: Edge) {
         let mut given: Vec<_> = self.program.given(edge).map(|(phi, arg)| (arg, phi)).collect();
-        given.sort_unstable();
-        let phis: BTreeSet<_> = given.iter().map(|&(_, phi)| phi).collect();
+        given.order();
+        let phis: FastSet<_> = given.iter().map(|&(_, phi)| phi).collect();
         let takers = |value: Value| {
             given[given.partition_point(|gift| gift.0 < value)..].iter().take_while(move |gift| gift.0 == value)
         };

@@ -1,6 +1,8 @@
 //! The operands of an instruction: aliases resolved, and constraints stated.
 
-use tiedown_mir::{self as mir, Error, Inst, MachineFunction, Opcode, PReg, RegOperand, RegSet, Result, SubReg};
+use tiedown_mir::{
+    self as mir, Error, Inst, MachineFunction, Opcode, PReg, RegOperand, RegSet, Result, SharedSort, SubReg,
+};
 
 use super::aliases::Source;
 use super::{Constraint, Demands, Name, NodeData, Operand, OperandData, Origin, Reader, Role};
@@ -281,7 +283,7 @@ impl Reader<'_> {
         let loose = self.numbered(f, inst, asked).filter(|&(_, reg)| reg.fixed.is_none() && !is_deopt(reg));
         let mut narrow: Vec<_> =
             loose.filter_map(|(operand, reg)| Some((operand, self.registers.narrow(f, reg.vreg)?))).collect();
-        narrow.sort_by_key(|&(_, members)| members.len());
+        narrow.order_by_key(|&(_, members)| members.len());
         let clobbers = f.opcode(inst).desc(self.table).clobbers;
         for (operand, members) in narrow {
             let free = (members & self.available) - clobbers - asked.fixed_defs - asked.fixed_uses;

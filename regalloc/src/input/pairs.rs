@@ -1,7 +1,7 @@
 //! Lets the instructions that compute the halves of a `reg_sequence` write them straight into the pair.
 
 use tiedown_mir::entities::Table;
-use tiedown_mir::{Block, Inst, MachineFunction, Opcode, Operand, Role, SubReg, UseCounts, VReg};
+use tiedown_mir::{Block, Inst, MachineFunction, Opcode, Operand, Role, SharedSort, SubReg, UseCounts, VReg};
 
 use super::aliases::Aliases;
 use crate::registers::Registers;
@@ -44,7 +44,7 @@ impl Pairs {
                 };
                 let age = |value| self.writer_distance(f, registers, &f.insts(block)[..index], value);
                 let mut parts = [(age(a), a, a_sub), (age(b), b, b_sub)];
-                parts.sort_by_key(|part| std::cmp::Reverse(part.0));
+                parts.order_by_key(|part| std::cmp::Reverse(part.0));
                 let [(Some(first_age), Operand::Reg(first), first_sub), (second_age, second, second_sub)] = parts
                 else {
                     continue;

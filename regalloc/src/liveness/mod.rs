@@ -13,9 +13,9 @@ mod zones;
 
 use cranelift_entity::EntityRef;
 pub use next_use::{NextUse, Urgency};
-use tiedown_mir::RegSet;
 use tiedown_mir::collections::{Keyed, SparseSet};
 use tiedown_mir::entities::Table;
+use tiedown_mir::{RegSet, SharedSort};
 pub use webs::{Web, Webs};
 pub use zones::{Zone, Zones};
 
@@ -357,7 +357,7 @@ impl Liveness {
             kept += usize::from(self.is_demoted.get(others[at].value) != Some(&true));
         }
         if kept > self.most_tracked {
-            others[..kept].sort_by(|a, b| b.urgency.weight().total_cmp(&a.urgency.weight()));
+            others[..kept].order_by(|a, b| b.urgency.weight().total_cmp(&a.urgency.weight()));
             self.is_demoted.grow(program.values.len(), false);
             let all = std::mem::replace(&mut kept, self.most_tracked * 3 / 4);
             for &Live { value, .. } in &others[kept..all] {

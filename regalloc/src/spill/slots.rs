@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use cranelift_entity::EntityRef;
+use tiedown_mir::SharedSort;
 use tiedown_mir::entities::Table;
 
 use super::{Home, Plan, Point};
@@ -48,7 +49,7 @@ impl Slots {
         self.share(plan, area);
         self.count_accesses(program, plan);
         self.ranked.extend(self.slots.keys());
-        self.ranked.sort_unstable_by_key(|&slot| (Reverse(self.slots[slot].accesses), slot));
+        self.ranked.order_by_key(|&slot| (Reverse(self.slots[slot].accesses), slot));
         self.ranked.drain(..).for_each(|slot| self.slots[slot].place = area.new_slot(self.slots[slot].bytes));
         plan.homes.iter_mut().for_each(|(home, data)| data.slot = self.slots[self.slot_of[home]].place);
     }
@@ -57,7 +58,7 @@ impl Slots {
         self.slots.clear();
         self.slot_of.grow(plan.homes.len(), Slot::new(0));
         self.order.extend(plan.homes.keys());
-        self.order.sort_unstable_by_key(|&home| (self.lives[home].0, home));
+        self.order.order_by_key(|&home| (self.lives[home].0, home));
         self.taken.iter_mut().for_each(BinaryHeap::clear);
         for home in self.order.drain(..) {
             let ((first, last), bytes) = (self.lives[home], plan.homes[home].bytes);

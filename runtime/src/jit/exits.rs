@@ -4,11 +4,12 @@
 //! handlers run first, and it stays while another thread has a destructor of its to run.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
+
+use tiedown_mir::{FastHasher, FastMap};
 
 use super::heap::Heap;
 use super::hold::Unit;
@@ -17,7 +18,7 @@ use crate::lock;
 use crate::os::exit::{self, Destructor};
 
 /// Names a JIT or a module to the C library.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub(crate) struct Handle(usize);
 
@@ -36,7 +37,7 @@ impl Handle {
     }
 }
 
-pub(super) static OWNERS: Mutex<BTreeMap<Handle, Weak<Exits>>> = Mutex::new(BTreeMap::new());
+pub(super) static OWNERS: Mutex<FastMap<Handle, Weak<Exits>>> = Mutex::new(FastMap::with_hasher(FastHasher::new()));
 
 /// A JIT or module that is in use. Dropping it runs JIT code, so no lock may be held.
 pub(super) struct Tenant(Arc<Exits>);

@@ -5,6 +5,8 @@
 
 use std::sync::{Arc, OnceLock};
 
+use tiedown_mir::SharedSort;
+
 use super::heap::{Block, Stub};
 use super::threads::Variable;
 use super::{Callee, Function};
@@ -50,7 +52,7 @@ pub(super) struct Holds(pub(super) Vec<Hold>);
 impl Holds {
     /// Lists each thing once.
     pub(super) fn deduplicated(mut self) -> Holds {
-        self.0.sort_unstable_by_key(Hold::key);
+        self.0.order_by_key(Hold::key);
         self.0.dedup_by_key(|hold| hold.key());
         // Reallocating costs more than a few spare entries do.
         if self.0.capacity() > 2 * self.0.len().max(4) {

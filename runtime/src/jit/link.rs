@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use tiedown_codegen::{Compiled, Interface, incoming_bytes, unwind};
 use tiedown_mir::code::{PatchKind, Reloc, Via};
-use tiedown_mir::{Error, Result, Symbol};
+use tiedown_mir::{Error, Result, SharedSort, Symbol};
 
 use super::contract::Party;
 use super::data::{Data, Home};
@@ -254,7 +254,7 @@ fn rare_tables(f: &Compiled, interface: &Interface) -> Result<Option<Box<Rare>>>
     }
     let mut patch_sites: Box<[_]> =
         code.patch_sites.iter().copied().filter(|site| site.kind != PatchKind::TailCall).collect();
-    patch_sites.sort_by_key(|site| site.id);
+    patch_sites.order_by_key(|site| site.id);
     let pops = target.convention(interface.lowered.conv).callee_pops;
     let invalidation =
         Invalidation::new(&f.invalidation_points, if pops { incoming_bytes(target, &interface.lowered) } else { 0 });

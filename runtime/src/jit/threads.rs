@@ -4,12 +4,11 @@
 
 use std::alloc::Layout;
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use tiedown_mir::{Error, FastMap, Result};
+use tiedown_mir::{Error, FastHasher, FastMap, Result};
 
 use super::heap::{Block, Heap};
 use crate::lock;
@@ -48,7 +47,7 @@ struct Copies {
 
 pub(super) struct Threads {
     /// By [`NUMBER`].
-    copies: BTreeMap<u64, Copies>,
+    copies: FastMap<u64, Copies>,
     started: u64,
     ending: Vec<(u64, Task)>,
     on_end: Option<ThreadEnd>,
@@ -57,7 +56,7 @@ pub(super) struct Threads {
 }
 
 pub(super) static THREADS: Mutex<Threads> = Mutex::new(Threads {
-    copies: BTreeMap::new(),
+    copies: FastMap::with_hasher(FastHasher::new()),
     started: 0,
     ending: Vec::new(),
     on_end: None,

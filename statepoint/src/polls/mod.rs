@@ -15,7 +15,7 @@ use tiedown_mir::entities::Table;
 use tiedown_mir::verify::StaleAddresses;
 use tiedown_mir::{
     Block, CallSite, Changed, Conv, Flags, Inst, IntCond, MachineFunction, Opcode, Operand, Pass, PassContext, Result,
-    Site, SourcePos, Stage, Symbol, Type,
+    SharedSort, Site, SourcePos, Stage, Symbol, Type,
 };
 
 use self::exceptions::Exceptions;
@@ -135,7 +135,7 @@ impl PlacePolls {
             }
         }
         f.insts(block).clone_into(insts);
-        insts.sort_by_key(|&inst| timing[inst] != Timing::Before);
+        insts.order_by_key(|&inst| timing[inst] != Timing::Before);
         f.set_insts(block, insts);
         insts.partition_point(|&inst| timing[inst] == Timing::Before)
     }

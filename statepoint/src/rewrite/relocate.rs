@@ -7,8 +7,8 @@
 use tiedown_mir::analysis::{Cfg, Epoch, Start};
 use tiedown_mir::entities::Table;
 use tiedown_mir::{
-    Block, CallSite, Error, Flags, Inst, MachineFunction, Opcode, Operand, Result, Role, Safepoint, Section, Site,
-    SourcePos, Type, VReg,
+    Block, CallSite, Error, Flags, Inst, MachineFunction, Opcode, Operand, Result, Role, Safepoint, Section,
+    SharedSort, Site, SourcePos, Type, VReg,
 };
 
 use super::live::{BaseTable, LiveSets, base_in};
@@ -142,7 +142,7 @@ impl Relocate {
             }
             self.new_phis.push((block, f.new_inst(Opcode::PHI, &self.operands, Flags::NONE, SourcePos::default())));
         }
-        self.new_phis.sort_unstable();
+        self.new_phis.order();
         for phis in self.new_phis.chunk_by(|a, b| a.0 == b.0) {
             let block = phis[0].0;
             self.insts.clear();

@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 use tiedown_mir::effects::Place;
-use tiedown_mir::{Error, Flags, Opcode, Operand, Ordering, Result, RmwOp, Role, TrapCode, Type};
+use tiedown_mir::{Error, Flags, Opcode, Operand, Ordering, Result, RmwOp, Role, SharedSort, TrapCode, Type};
 
 use super::address::{Address, Source};
 use super::{Lower, immediate};
@@ -62,7 +62,7 @@ impl Lower<'_, '_> {
                 return false;
             }
         }
-        bytes.sort_unstable_by_key(|byte| byte.offset);
+        bytes.order_by_key(|byte| byte.offset);
         let (first, count) = (bytes[0], bytes.len() as i64);
         let in_order = |shift: fn(i64, i64) -> i64| {
             let expected = |n| Byte { offset: first.offset + n, shift: 8 * shift(n, count), ..first };

@@ -5,7 +5,7 @@
 
 use crate::analysis::{Cfg, StackAccess, StackFields};
 use crate::entities::{EntityRef, Table};
-use crate::{Block, Error, Inst, MachineFunction, Opcode, Result};
+use crate::{Block, Error, Inst, MachineFunction, Opcode, Result, SharedSort};
 
 /// How many times over the function may be searched. Past that, a reference counts as stale.
 const MAX_WALKS: usize = 64;
@@ -45,7 +45,7 @@ impl StaleSlots {
         cfg.rpo().iter().flat_map(|&block| f.insts(block).iter().zip(0..)).for_each(|(&inst, at)| marks[inst].0 = at);
 
         let place = |access: &StackAccess| (access.object, access.start, access.end);
-        loads.sort_by_key(place);
+        loads.order_by_key(place);
         let mut budget = MAX_WALKS * f.num_insts();
         for (alike, search) in loads.chunk_by(|a, b| place(a) == place(b)).zip(1..) {
             for load in alike {

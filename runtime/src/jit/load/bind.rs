@@ -3,9 +3,7 @@
 //! The system's loader gives every user of a name the same definition. The JIT can do that when the module gives way.
 //! It cannot make a library use the module's, and refuses the module where that would show.
 
-use std::collections::BTreeSet;
-
-use tiedown_mir::{Error, Libcall, Linkage, Module, Result, SymbolData, SymbolKind};
+use tiedown_mir::{Error, FastSet, Libcall, Linkage, Module, Result, SymbolData, SymbolKind};
 
 use crate::os::loader::{self, Definition};
 
@@ -56,7 +54,7 @@ pub(super) struct Binder<'a> {
     module: &'a Module,
     role: Role,
     /// The libraries that the module imports from, once that has been needed.
-    libraries: Option<BTreeSet<String>>,
+    libraries: Option<FastSet<String>>,
 }
 
 impl<'a> Binder<'a> {

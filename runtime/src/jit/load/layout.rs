@@ -4,7 +4,7 @@ use std::alloc::Layout;
 use std::collections::HashMap;
 
 use tiedown_mir::module::Initializer;
-use tiedown_mir::{Error, Module, Result, SymbolData, SymbolKind};
+use tiedown_mir::{Error, Module, Result, SharedSort, SymbolData, SymbolKind};
 
 use super::Loader;
 use crate::jit::contract::Contract;
@@ -128,6 +128,6 @@ pub(super) fn in_order(module: &Module, listed: &[Initializer], array: &str, old
             all.extend(entries(LAST.saturating_sub(number.unwrap_or(0))).rev());
         }
     }
-    all.sort_by_key(|initializer| initializer.priority);
+    all.order_by_key(|initializer| initializer.priority);
     all
 }

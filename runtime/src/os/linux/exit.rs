@@ -1,12 +1,13 @@
 //! The C library's ways to have a function called later. It files each under the *handle* of a library, which a linker
 //! supplies, so JIT code gets these routines in their place.
 
-use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::Mutex;
 
 use libc::pthread_key_t;
+
+use tiedown_mir::{FastHasher, FastMap};
 
 use crate::jit::exits::{self, Handle};
 use crate::lock;
@@ -23,7 +24,7 @@ unsafe extern "C" {
 }
 
 /// The POSIX keys whose destructors are JIT code.
-pub(crate) static KEYS: Mutex<BTreeMap<pthread_key_t, Handle>> = Mutex::new(BTreeMap::new());
+pub(crate) static KEYS: Mutex<FastMap<pthread_key_t, Handle>> = Mutex::new(FastMap::with_hasher(FastHasher::new()));
 
 /// What JIT code with this handle gets for a name, if not the C library's own.
 pub(crate) fn substitute(name: &str, handle: Handle) -> Option<usize> {
@@ -49,7 +50,7 @@ pub(crate) fn substitute(name: &str, handle: Handle) -> Option<usize> {
 pub(crate) unsafe fn finalise(handle: Handle) {
     // SAFETY: as the caller promises.
     unsafe { __cxa_finalize(handle) };
-    for (key, _) in lock(&KEYS).extract_if(.., |_, owner| *owner == handle) {
+    for (key, _) in lock(&KEYS).extract_if(|_, owner| *owner == handle) {
         // SAFETY: it has not been deleted.
         unsafe { libc::pthread_key_delete(key) };
     }

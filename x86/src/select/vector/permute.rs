@@ -1,7 +1,7 @@
 //! Whole shuffles: what their operands are made of, and how bytes cross between the halves of 256 bits.
 
 use arrayvec::ArrayVec;
-use tiedown_mir::{Opcode, Operand, Type};
+use tiedown_mir::{Opcode, Operand, SharedSort, Type};
 
 use super::convert::pack;
 use super::lanes::BROADCASTS;
@@ -64,7 +64,7 @@ impl Unit<'_, '_, '_> {
         if self.is_padded_load(a, &picks) {
             return a;
         }
-        halves.sort_unstable_by_key(|&(side, half)| (side as usize, half));
+        halves.order_by_key(|&(side, half)| (side as usize, half));
         let sources: ArrayVec<_, 2> =
             halves.iter().map(|&(side, half)| self.half_of([a, b][side as usize], half == 1)).collect();
         let picks = picks
