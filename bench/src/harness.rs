@@ -7,10 +7,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{dup, dup2_stdout};
-use tiedown::mir::Module;
+use tiedown::mir::{Module, Target};
 use tiedown::{Batch, Compiled, OptLevel, Options, Pipeline};
 
 use crate::backend::{self, Backend, Family};
@@ -177,10 +178,14 @@ impl Bench {
         Ok(self.modules.borrow()[source].clone())
     }
 
-    /// Tiedown's pipeline for x86-64, with the verifier off.
+    /// Tiedown's pipeline for x86-64.
     pub fn pipeline(&self, level: OptLevel) -> Result<Pipeline> {
-        let mut pipeline =
-            Pipeline::new(self.args.cpu.target(), Options { level, verify: false, ..Options::default() });
+        self.pipeline_for(self.args.cpu.target(), level)
+    }
+
+    /// Tiedown's pipeline, without the verifier and the passes of `--disable`.
+    pub fn pipeline_for(&self, target: Arc<dyn Target>, level: OptLevel) -> Result<Pipeline> {
+        let mut pipeline = Pipeline::new(target, Options { level, verify: false, ..Options::default() });
         self.args.disable.iter().try_for_each(|pass| pipeline.disable(pass))?;
         Ok(pipeline)
     }

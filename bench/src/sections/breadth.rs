@@ -6,7 +6,7 @@ use anyhow::Result;
 use tiedown::mir::builder::Builder;
 use tiedown::mir::verify::Verifier;
 use tiedown::mir::{IntCond, Module, Reach, Signature, Symbol, Type, text};
-use tiedown::{Batch, Context, OptLevel, Options, Pipeline};
+use tiedown::{Batch, Context, OptLevel, Pipeline};
 
 use super::{compile, scaling, shapes};
 use crate::harness::Bench;
@@ -47,7 +47,7 @@ fn steps(bench: &Bench, source: &str, module: &Module, repeats: u32) -> Result<V
         let mut cx = Context::new(pipeline);
         measure::least(repeats, || module.functions.iter().try_for_each(|f| Ok(cx.compile(f).map(drop)?)))
     };
-    let hexagon = Pipeline::new(tiedown::target("hexagon")?, Options { verify: false, ..Options::default() });
+    let hexagon = bench.pipeline_for(tiedown::target("hexagon")?, OptLevel::O2)?;
     let compiled = bench.pipeline(OptLevel::O2)?.compile_module(module, Batch::default())?;
     let file = bench.folder("breadth")?.join("input.mir");
     std::fs::write(&file, format!("{source}\nfunction @main() -> i32 {{\nret 0\n}}\n"))?;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context as _, Result, ensure};
-use tiedown::{Batch, Context, Options, Pipeline};
+use tiedown::{Batch, Context, OptLevel};
 
 use super::compile;
 use crate::backend::{self, Backend::*};
@@ -66,8 +66,7 @@ fn compare(bench: &Bench, target: &Emulated, name: &str, source: &Path) -> Resul
     let [ours, theirs] = ["tiedown", "llc"].map(|backend| folder.join(format!("{name}-{backend}.o")));
 
     let module = bench.module(source)?;
-    let mut pipeline = Pipeline::new(tiedown::target(target.name)?, Options { verify: false, ..Options::default() });
-    bench.args.disable.iter().try_for_each(|pass| pipeline.disable(pass))?;
+    let pipeline = bench.pipeline_for(tiedown::target(target.name)?, OptLevel::O2)?;
     let functions = pipeline.compile_module(&module, Batch::default())?;
     let our_bytes = backend::write_object(&**pipeline.target(), &module, &functions, &ours)?;
     let mut cx = Context::new(&pipeline);

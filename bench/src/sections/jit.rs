@@ -255,24 +255,30 @@ pub fn pebble(bench: &Bench) -> Result<()> {
 pub fn build_times(bench: &Bench) -> Result<()> {
     let ours = format!("tiedown = {{ path = {:?} }}", repository().join("tiedown"));
     let theirs = ["jit", "frontend", "module"].map(|name| format!("cranelift-{name} = \"0.135\"\n")).concat();
-    let (mut table, mut totals) = (Table::new(["Library", "processor (s)", "wall clock (s)"]), Vec::new());
-    for (name, dependencies) in [("tiedown", ours), ("cranelift-jit", theirs)] {
-        let folder = bench.folder(&format!("build-{name}"))?;
-        let package =
-            "[package]\nname = \"client\"\nedition = \"2024\"\n[lib]\npath = \"lib.rs\"\n[workspace]\n[dependencies]\n";
-        fs::write(folder.join("Cargo.toml"), format!("{package}{dependencies}"))?;
-        fs::write(folder.join("lib.rs"), "")?;
-        let cargo = |arguments: &[&str]| {
-            timed_output(Command::new("cargo").args(arguments).current_dir(&folder).env("CARGO_TARGET_DIR", "target"))
-        };
-        cargo(&["fetch", "--quiet"])?;
-        cargo(&["clean", "--quiet"])?;
-        let start = std::time::Instant::now();
-        let (_, ms) = cargo(&["build", "--release", "--quiet"])?;
-        table.figures(name, [ms / 1e3, start.elapsed().as_secs_f64()]);
-        totals.push(ms);
+    let mut libraries = [("tiedown", ours, f64::INFINITY), ("cranelift-jit", theirs, f64::INFINITY)];
+    // They take turns, because the machine's speed drifts from one minute to the next.
+    for _ in 0..bench.args.repeats {
+        for (name, dependencies, least) in &mut libraries {
+            *least = least.min(clean_build(bench, name, dependencies)?);
+        }
     }
+    let mut table = Table::new(["Library", "clean build (s)"]);
+    libraries.iter().for_each(|(name, _, time)| table.figures(*name, [time / 1e3]));
     println!("{table}");
-    bench.goal("Build time against cranelift-jit", Goal::AtMost(0.6), [Some(totals[0] / totals[1]), None]);
+    bench.goal("Build time against cranelift-jit", Goal::AtMost(0.6), [Some(libraries[0].2 / libraries[1].2), None]);
     Ok(())
+}
+
+fn clean_build(bench: &Bench, name: &str, dependencies: &str) -> Result<f64> {
+    let folder = bench.folder(&format!("build-{name}"))?;
+    let package =
+        "[package]\nname = \"client\"\nedition = \"2024\"\n[lib]\npath = \"lib.rs\"\n[workspace]\n[dependencies]\n";
+    fs::write(folder.join("Cargo.toml"), format!("{package}{dependencies}"))?;
+    fs::write(folder.join("lib.rs"), "")?;
+    let cargo = |arguments: &[&str]| {
+        timed_output(Command::new("cargo").args(arguments).current_dir(&folder).env("CARGO_TARGET_DIR", "target"))
+    };
+    cargo(&["fetch", "--quiet"])?;
+    cargo(&["clean", "--quiet"])?;
+    Ok(cargo(&["build", "--release", "--quiet"])?.1)
 }

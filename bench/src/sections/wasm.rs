@@ -6,8 +6,8 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use tiedown::OptLevel;
 use tiedown::x86::X86;
-use tiedown::{OptLevel, Options, Pipeline};
 use tiedown_wasm::wasi::{self, Process};
 use tiedown_wasm::{Engine, Store};
 
@@ -89,8 +89,7 @@ fn measure(bench: &Bench, program: &Program, path: &Path, python: &Path) -> Resu
 }
 
 fn run_ours(bench: &Bench, bytes: &[u8], level: OptLevel, argument: &str) -> Result<(String, Times)> {
-    let options = Options { level, verify: false, ..Options::default() };
-    let engine = Engine::new(Pipeline::new(std::sync::Arc::new(X86::host()), options))?;
+    let engine = Engine::new(bench.pipeline_for(std::sync::Arc::new(X86::host()), level)?)?;
     let (mut store, printed) = (Store::new(&engine), bench.folder("wasm")?.join("output"));
     let process = Process {
         arguments: vec!["program".into(), argument.into()],

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use tiedown::{Batch, Options, Pipeline};
+use tiedown::{Batch, OptLevel};
 
 use self::count::Counts;
 use self::kernels::{Body, Kernel};
@@ -144,7 +144,7 @@ fn compile(bench: &Bench, kernel: &Kernel, backend: Backend, source: &Path, obje
         bench.compile(source, backend, object)?;
         return compile::module_time(bench, backend, &module);
     }
-    let pipeline = Pipeline::new(tiedown::target("hexagon")?, Options { verify: false, ..Options::default() });
+    let pipeline = bench.pipeline_for(tiedown::target("hexagon")?, OptLevel::O2)?;
     backend::write_object(&**pipeline.target(), &module, &pipeline.compile_module(&module, Batch::default())?, object)?;
     let mut cx = tiedown::Context::new(&pipeline);
     measure::least(bench.args.repeats + 1, || Ok(cx.compile(&module.functions[0]).map(drop)?))
