@@ -75,6 +75,10 @@ pub(crate) fn verify(opcode: Opcode, operands: &[Operand]) -> Result<()> {
             let is_register =
                 |part: Operand| part.vreg().is_some() || part.preg().is_some_and(|reg| GENERAL.contains(reg));
             let has_base = is_register(base) || base.preg() == Some(SP);
+            // The frame adds the object's own offset, and the sum must fit 32 bits.
+            if matches!(base, Operand::Stack(_, within) if (i64::from(within) + i64::from(offset)).abs() > 1 << 30) {
+                return refuse("cannot reach so far from a stack object");
+            }
             let fits = match index {
                 Operand::None => signed.is_empty() && (has_base || matches!(base, Operand::Stack(..))),
                 _ => has_base && is_register(index) && offset == 0 && [1, row.size.bytes()].contains(&scale.into()),

@@ -1,6 +1,7 @@
 //! The layout of a call's operands, and the roots of a statepoint.
 
 use super::generic::value_type;
+use super::machine::is_place;
 use super::{Verifier, fault, outline};
 use crate::limits::MAX_CALL_OPERANDS;
 use crate::{
@@ -55,7 +56,7 @@ impl Verifier {
             ensure!(known, "a handler names a type that the function does not list");
         }
         if f.stage == Stage::Allocated {
-            return Ok(());
+            return allocated_values(parts);
         }
         let is_value = |&operand: &Operand| value_type(f, operand).is_some();
         let is_state = |operand: &Operand| matches!(operand, Operand::Imm(_)) || is_value(operand);
@@ -95,6 +96,18 @@ impl Verifier {
         }
         Ok(())
     }
+}
+
+fn allocated_values(parts: CallParts<'_>) -> Result<()> {
+    let is_state = |entry: &[Operand]| match *entry {
+        [Operand::Type(_), place] => is_place(place),
+        [value] => value.is_constant() || matches!(value, Operand::Imm(_)),
+        _ => false,
+    };
+    let mut entries = parts.deopt.chunk_by(|before, _| matches!(before, Operand::Type(_)));
+    ensure!(entries.all(is_state), "a deopt value is a constant, or a type and a place");
+    ensure!(parts.gc.iter().all(|&root| is_place(root) || root.is_constant()), "a root is a constant or a place");
+    Ok(())
 }
 
 fn effects(site: &CallSite, parts: CallParts<'_>) -> Result<()> {

@@ -3,8 +3,8 @@
 use super::{Verifier, fault};
 use crate::text::Printer;
 use crate::{
-    Inst, InstDesc, MachineFunction, Opcode, Operand, PReg, RegClass, RegSet, RegisterFile, Result, Role, Spec, Stage,
-    SubReg, Target, Traits,
+    Bank, Inst, InstDesc, MachineFunction, Opcode, Operand, PReg, RegClass, RegSet, RegisterFile, Result, Role, Spec,
+    Stage, SubReg, Target, Traits,
 };
 
 /// Answers about one register file, worked out once.
@@ -72,6 +72,7 @@ impl Verifier {
             Some(parts) => {
                 let direct = matches!(parts.callee, Operand::Symbol(_, 0));
                 ensure!(direct || is_place(parts.callee), "the callee is neither a symbol nor a register");
+                check.holds(Bank(0), parts.callee)?;
                 check.fixed(parts.results).and_then(|()| check.fixed(parts.args))?;
                 self.call(f, inst)
             }
@@ -80,7 +81,7 @@ impl Verifier {
     }
 }
 
-fn is_place(operand: Operand) -> bool {
+pub(super) fn is_place(operand: Operand) -> bool {
     matches!(operand, Operand::Reg(_) | Operand::Phys(..) | Operand::Slot(..))
 }
 
@@ -149,8 +150,8 @@ impl Check<'_> {
                 (None, None) => return Ok(()),
                 _ => return Err(fault(format_args!("there are not as many tied defs as tied uses"))),
             };
-            let bank = |operand| self.part(operand).map(|(class, _)| self.file.class(class).bank);
-            let together = if def.vreg().is_some() { bank(def) == bank(used) } else { def.plain() == used.plain() };
+            let is_alike = || used.vreg().is_some() && self.bank(def) == self.bank(used);
+            let together = if def.vreg().is_some() { is_alike() } else { def.plain() == used.plain() };
             ensure!(together, "{} is tied to {}, which cannot be the same place", self.show(def), self.show(used));
         }
     }
@@ -171,10 +172,41 @@ impl Check<'_> {
         Ok(())
     }
 
+    fn bank(&self, operand: Operand) -> Option<Bank> {
+        match operand {
+            Operand::Phys(preg, _) => Some(self.file.bank_of(preg).unwrap_or(Bank(0))),
+            _ => self.part(operand).map(|(class, _)| self.file.class(class).bank),
+        }
+    }
+
+    /// Checks that `value`, if it is a slot or a number, is no wider than the registers of `bank`.
+    fn holds(&self, bank: Bank, value: Operand) -> Result<()> {
+        let bytes = match value {
+            Operand::Slot(slot, _) => slot.bytes.into(),
+            Operand::Const(ty, _) | Operand::Pooled(ty, _) => ty.bytes(self.f.word),
+            _ => return Ok(()),
+        };
+        let mut classes = self.file.all_classes().map(|class| self.file.class(class));
+        let fits = bytes <= self.f.word.bytes(self.f.word)
+            || classes.any(|class| class.bank == bank && bytes * 8 <= class.bits.into());
+        ensure!(fits, "{} is wider than the register that it goes through", self.show(value));
+        Ok(())
+    }
+
     /// Checks that `from` can be moved to `to`. Where a subregister could say which bits are meant, one must.
     fn moves(&self, to: Operand, from: Operand) -> Result<()> {
         ensure!(is_place(from) || from.is_constant(), "{} is not a value", self.show(from));
         ensure!(from.role().is_empty() || from.role() == Role::SLOT_OK, "{} has a role", self.show(from));
+        match (self.bank(to), self.bank(from), to) {
+            (Some(bank), ..) => self.holds(bank, from)?,
+            (None, Some(bank), _) => self.holds(bank, to)?,
+            (None, None, Operand::Slot(slot, _))
+                if from.is_constant() && self.f.type_of(from).bytes(self.f.word) > slot.bytes.into() =>
+            {
+                self.holds(Bank(0), from)?
+            }
+            _ => {}
+        }
         let (Some((to_class, _)), Some((from_class, _))) = (self.part(to), self.part(from)) else { return Ok(()) };
         let bits = |class| self.file.class(class).bits;
         let (narrow, wide) =
@@ -213,9 +245,8 @@ impl Check<'_> {
             (Opcode::PHI, &[to @ Operand::Reg(_)], _) => uses.chunks(2).try_for_each(|entry| {
                 ensure!(matches!(entry, [_, Operand::Block(..)]), "a phi takes values, each with a predecessor");
                 ensure!(entry[0].preg().is_none(), "a phi takes no physical register");
-                let bank = |operand| self.part(operand).map(|(class, _)| self.file.class(class).bank);
                 ensure!(
-                    bank(entry[0]).is_none_or(|own| Some(own) == bank(to)),
+                    self.bank(entry[0]).is_none_or(|own| Some(own) == self.bank(to)),
                     "{} is in another bank",
                     self.show(entry[0])
                 );
