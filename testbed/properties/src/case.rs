@@ -147,7 +147,8 @@ impl Case {
         }
     }
 
-    pub(crate) fn into_outcome(self) -> Result<(), Box<Failure>> {
+    /// Makes the check, and gives a failure with its file.
+    pub fn into_outcome(self) -> Result<(), Box<Failure>> {
         self.run().map_err(|error| Box::new(Failure { text: self.text(&error), error, case: Some(self) }))
     }
 

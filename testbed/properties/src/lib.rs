@@ -4,6 +4,7 @@ mod api;
 mod case;
 mod changes;
 mod choices;
+mod exchange;
 mod generate;
 mod input;
 mod mutate;
@@ -14,6 +15,7 @@ mod shuffle;
 mod stored;
 
 pub use case::{Case, Check};
+pub use exchange::exchanges;
 pub use input::{bytes_from_seed, short_bytes_from_seed};
 pub use setup::Setup;
 

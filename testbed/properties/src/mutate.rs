@@ -7,6 +7,7 @@ use tiedown::mir::{
 };
 
 use crate::choices::Choices;
+use crate::exchange::strangers;
 
 /// `bytes` with a few of them changed, added or dropped.
 pub fn bytes(choose: &mut Choices<'_>, mut bytes: Vec<u8>) -> Vec<u8> {
@@ -75,7 +76,8 @@ pub fn function(choose: &mut Choices<'_>, f: &mut MachineFunction, target: &dyn 
     let (old, other) = (f.operands(inst).get(index).copied(), choose.pick_any(f.operands(near).iter().copied()));
     let vreg = old.and_then(Operand::vreg).filter(|&vreg| f.vregs.is_valid(vreg));
     let new = match (choose.within(0..=15), old) {
-        (0..=2, Some(old)) if !old.is_def() => other.map(|other| other.plain().with_role(old.role())),
+        (0, Some(old)) => Some(choose.pick(&strangers(f, target)).with_role(old.role())),
+        (1 | 2, Some(old)) if !old.is_def() => other.map(|other| other.plain().with_role(old.role())),
         (3 | 4, Some(old)) if vreg.is_some() || old.is_constant() => {
             let ty = f.type_of(old);
             Some(choose.pick(&[Operand::Undef(ty), f.constant(ty, 0), f.constant(ty, -1), f.constant(ty, i64::MIN)]))
