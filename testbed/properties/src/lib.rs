@@ -123,6 +123,10 @@ impl Property {
         if self == Property::Allocation && !setup.has("few-registers") {
             setup.0.push("few-registers".into());
         }
+        // The checks would refuse a pass's wrong output before a later pass could panic on it.
+        if check == Check::Survive && choose.one_in(2) {
+            setup.0.push("unchecked".into());
+        }
         let module = match self {
             Property::MirText | Property::LlvmText => return self.check_text(input, setup, references, bytes),
             Property::Mutants => {
@@ -165,7 +169,9 @@ impl Property {
         match read {
             Ok(None) => Ok(()),
             Ok(Some(module)) => {
-                let setup = Setup::choose(damage, &module.target, false, false);
+                let unchecked = setup.has("unchecked");
+                let mut setup = Setup::choose(damage, &module.target, false, false);
+                setup.0.extend(unchecked.then(|| "unchecked".into()));
                 Case { check: Check::Survive, setup, module }.into_outcome()
             }
             Err(error) => Err(Box::new(Failure { error, case: None, text })),

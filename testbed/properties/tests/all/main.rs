@@ -1,6 +1,7 @@
 //! The properties on a few seeds each, and the tools and limits around them.
 
 mod addresses;
+mod exchanges;
 mod growth;
 mod limits;
 mod reach;
