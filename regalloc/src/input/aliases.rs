@@ -165,6 +165,10 @@ impl Aliases {
 
     fn link_phi(&mut self, f: &MachineFunction, registers: &Registers, phi: Inst) -> bool {
         let sole = f.sole_incoming(phi, |value| self.of_value(registers, value));
-        matches!(sole, Some(Operand::Reg(value)) if self.link(f, registers, f.result(phi), value))
+        let Some(Operand::Reg(value)) = sole else { return false };
+        // The halves of a pair may have names by now, and a constant has no halves.
+        let is_constant_pair = Some(registers.bank(f, f.result(phi))) == registers.pairs
+            && matches!(self.of(value.vreg), Source::Constant(_));
+        !is_constant_pair && self.link(f, registers, f.result(phi), value)
     }
 }
