@@ -153,6 +153,8 @@ impl Printer<'_> {
             match (operand, &uses[index + 1..]) {
                 (Operand::Const(ty, bits), _) if bare() == Bare::Const(ty) => number(ty, bits).fmt(out)?,
                 (Operand::Imm(value), _) if bare() == Bare::Imm => number(Type::I64, value).fmt(out)?,
+                // A predecessor's weight means nothing, and has no text.
+                (Operand::Block(from, _), _) if paired => from.fmt(out)?,
                 (Operand::Address { scale, offset }, &[base, scaled, ..]) => {
                     self.write_address(out, f, [base, scaled], scale, offset)?;
                     index += 2;

@@ -67,6 +67,9 @@ impl Verifier {
         let check = Check { f, file: target.registers(), classes: &self.classes, printer };
         f.operands(inst).iter().try_for_each(|&operand| check.place(operand))?;
         check.ties(inst)?;
+        for side in [f.defs(inst), f.uses(inst)] {
+            check.apart(side.iter().filter_map(fixed_in))?;
+        }
         match f.call_parts(inst) {
             _ if f.opcode(inst).row().is_some() => check.row(inst, desc).and_then(|()| target.verify(f, inst)),
             Some(parts) => {
@@ -79,6 +82,10 @@ impl Verifier {
             None => check.pseudo(inst, desc),
         }
     }
+}
+
+fn fixed_in(operand: &Operand) -> Option<PReg> {
+    if let Operand::Reg(reg) = operand { reg.fixed } else { None }
 }
 
 pub(super) fn is_place(operand: Operand) -> bool {
@@ -158,13 +165,17 @@ impl Check<'_> {
 
     /// Checks operands that a convention places: each is in its own given register.
     fn fixed(&self, operands: &[Operand]) -> Result<()> {
-        let mut taken = RegSet::EMPTY;
+        let allocated = self.f.stage == Stage::Allocated;
         for &operand in operands {
-            let preg = match operand {
-                Operand::Reg(reg) => reg.fixed,
-                _ => operand.preg().filter(|_| self.f.stage == Stage::Allocated),
-            };
-            let preg = preg.ok_or_else(|| fault(format_args!("{} is not fixed in a register", self.show(operand))))?;
+            let is_fixed = if allocated { operand.preg() } else { fixed_in(&operand) }.is_some();
+            ensure!(is_fixed, "{} is not fixed in a register", self.show(operand));
+        }
+        self.apart(operands.iter().filter_map(|operand| operand.preg()))
+    }
+
+    fn apart(&self, registers: impl Iterator<Item = PReg>) -> Result<()> {
+        let mut taken = RegSet::EMPTY;
+        for preg in registers {
             let units = self.file.units(preg);
             ensure!((taken & units).is_empty(), "two operands are fixed in {}", self.printer.preg(preg));
             taken |= units;

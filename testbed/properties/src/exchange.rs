@@ -10,8 +10,8 @@ use tiedown::mir::builder::Builder;
 use tiedown::mir::entities::EntityRef;
 use tiedown::mir::verify::Verifier;
 use tiedown::mir::{
-    FloatCond, Inst, IntCond, Label, MachineFunction, Module, Opcode, Operand, PReg, Passing, RegClass, RmwOp, Role,
-    Scalar, SpillSlot, StackObject, Stage, SubReg, Target, Type, VReg,
+    FloatCond, Inst, IntCond, Label, MachineFunction, Module, Opcode, Operand, PReg, Passing, RegClass, RegOperand,
+    RmwOp, Role, Scalar, SpillSlot, StackObject, Stage, SubReg, Target, Type, VReg,
 };
 use tiedown::{Context, Result};
 
@@ -55,6 +55,23 @@ pub(crate) fn strangers(f: &MachineFunction, target: &dyn Target) -> Vec<Operand
     registers.dedup();
     all.extend(registers.into_iter().map(|reg| Operand::Phys(reg, Role::empty())));
     all
+}
+
+/// `operand` with another role, part, register, weight or offset.
+fn variants(operand: Operand) -> Vec<Operand> {
+    let toggled = Role::all().iter().map(|role| operand.plain().with_role(operand.role() ^ role));
+    match operand {
+        Operand::Reg(reg) => {
+            let parts = (0..4).map(|sub| RegOperand { sub: SubReg(sub), ..reg });
+            let fixed = [None, Some(PReg(0)), Some(PReg(40))].map(|fixed| RegOperand { fixed, ..reg });
+            let roles = Role::all().iter().map(|role| RegOperand { role: reg.role ^ role, ..reg });
+            parts.chain(fixed).chain(roles).map(Operand::Reg).collect()
+        }
+        Operand::Phys(..) | Operand::Slot(..) => toggled.collect(),
+        Operand::Block(block, _) => [0, 3, u32::MAX].map(|weight| Operand::Block(block, weight)).into(),
+        Operand::Symbol(symbol, _) => [1, i32::MIN, i32::MAX].map(|offset| Operand::Symbol(symbol, offset)).into(),
+        _ => Vec::new(),
+    }
 }
 
 /// An operand's sort, with its bank or class.
@@ -131,6 +148,7 @@ impl Edit {
         let neighbours = before.flat_map(|&other| f.operands(other).iter().take(4)).map(|operand| operand.plain());
         let operands = strangers(f, target).into_iter().chain(neighbours);
         let mut all: Vec<_> = operands.map(|new| Edit::Exchange(new.with_role(old.role()))).collect();
+        all.extend(variants(old).into_iter().map(Edit::Exchange));
         all.extend([Edit::Remove, Edit::Repeat]);
         if index == 0 {
             let rows = (0..target.instructions().len()).map(Opcode::target);

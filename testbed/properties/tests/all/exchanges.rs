@@ -1,6 +1,7 @@
 //! An operand that does not belong where it stands is refused, or else compiles.
 
-use tiedown::mir::text::parse_module;
+use tiedown::mir::Operand;
+use tiedown::mir::text::{parse_module, print_module};
 use tiedown::mir::verify::verify_module;
 use tiedown_properties::{Setup, exchanges};
 
@@ -16,6 +17,29 @@ fn what_the_verifier_accepts_of_an_exchange_is_no_panic() {
         .unwrap();
         assert!(accepted > 200, "{target}: {accepted}");
     }
+}
+
+#[test]
+fn a_row_s_uses_are_not_fixed_in_one_register() {
+    let target = tiedown::target("x86_64").unwrap();
+    let verify = |register| {
+        let line = format!("%2:gr64 in $rax, %3:gr64 in $rdx = MUL64_WIDE %0 in $rax, any %1 in {register}");
+        let text = format!("function @f() selected {{\nparams\n%0:gr64 = copy 2\n%1:gr64 = copy 3\n{line}\nret\n}}");
+        verify_module(&parse_module(&text, &[&*target]).unwrap(), Some(&*target))
+    };
+    verify("$rcx").unwrap();
+    assert!(verify("$rax").unwrap_err().to_string().contains("two operands are fixed in $rax"));
+}
+
+#[test]
+fn a_phi_prints_no_weight() {
+    let text = "function @f() {\nbb0:\njump bb1\nbb1:\n%0:i32 = phi [0, bb0]\nret\n}";
+    let mut module = parse_module(text, &[]).unwrap();
+    let expected = print_module(&module, None);
+    let f = &mut module.functions[0];
+    let (entry, phi) = (f.entry(), f.insts(f.layout[1])[0]);
+    f.uses_mut(phi)[1] = Operand::Block(entry, 3);
+    assert_eq!(print_module(&module, None), expected);
 }
 
 #[test]
