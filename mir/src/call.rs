@@ -297,6 +297,13 @@ impl<'a> CallParts<'a> {
         })
     }
 
+    /// Each of some deopt values, with its `Type` if it has one.
+    #[doc(hidden)]
+    #[inline]
+    pub fn deopt_entries(values: &[Operand]) -> impl Iterator<Item = &[Operand]> {
+        values.chunk_by(|before, _| matches!(before, Operand::Type(_)))
+    }
+
     /// A statepoint's roots, in the order of its tied defs.
     pub fn roots(&self) -> impl Iterator<Item = Root> + Clone + use<'a> {
         self.gc.chunk_by(|_, next| !next.is_tied()).map(|root| Root { pointer: root[0], base: root.get(1).copied() })

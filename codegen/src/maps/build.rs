@@ -244,7 +244,10 @@ impl MapBuilder {
             return Ok(0);
         }
         let start = self.records.len();
-        put(&mut self.records, (entries(call.own_deopt()).count() as u64) << 1 | u64::from(flags != 0));
+        put(
+            &mut self.records,
+            (CallParts::deopt_entries(call.own_deopt()).count() as u64) << 1 | u64::from(flags != 0),
+        );
         self.records.extend((flags != 0).then_some(flags));
         let numbers = [(flags & flag::ID != 0).then_some(site.id), record.pad.map(u64::from)];
         numbers.into_iter().flatten().for_each(|number| put(&mut self.records, number));
@@ -257,14 +260,14 @@ impl MapBuilder {
         }
         for (id, values) in call.callers() {
             put(&mut self.records, id);
-            put(&mut self.records, entries(values).count() as u64);
+            put(&mut self.records, CallParts::deopt_entries(values).count() as u64);
             self.deopt_values(common, values)?;
         }
         Ok(self.share(start))
     }
 
     fn deopt_values(&mut self, common: &Common<'_>, values: &[Operand]) -> Result<()> {
-        for value in entries(values) {
+        for value in CallParts::deopt_entries(values) {
             match *value {
                 [Operand::Type(ty), value] => self.deopt_value(common, ty, value)?,
                 [value] if value.is_constant() => self.deopt_value(common, common.f.type_of(value), value)?,
@@ -360,11 +363,6 @@ impl MapBuilder {
         }
         out.extend_from_slice(&self.records);
     }
-}
-
-/// Each deopt value, with its `Type` if it has one.
-fn entries(values: &[Operand]) -> impl Iterator<Item = &[Operand]> {
-    values.chunk_by(|before, _| matches!(before, Operand::Type(_)))
 }
 
 /// `places` are in order.

@@ -104,7 +104,7 @@ fn allocated_values(parts: CallParts<'_>) -> Result<()> {
         [value] => value.is_constant() || matches!(value, Operand::Imm(_)),
         _ => false,
     };
-    let mut entries = parts.deopt.chunk_by(|before, _| matches!(before, Operand::Type(_)));
+    let mut entries = CallParts::deopt_entries(parts.deopt);
     ensure!(entries.all(is_state), "a deopt value is a constant, or a type and a place");
     ensure!(parts.gc.iter().all(|&root| is_place(root) || root.is_constant()), "a root is a constant or a place");
     Ok(())

@@ -29,6 +29,7 @@ pub fn check(f: &MachineFunction, program: &Program, trace: &Trace) -> Result<()
     let mut checker = Checker { f, program, state: State::new() };
     let mut entries = Table::<Block, Option<State>>::default();
     entries.reset(program.blocks.len(), None);
+    // Collecting into a tree would compile a sort of its own.
     let mut work = BTreeSet::new();
     work.extend(program.blocks.keys().next());
     // What a place holds only ever shrinks, so a fault that is found early is a fault in the end.

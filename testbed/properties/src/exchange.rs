@@ -59,7 +59,6 @@ pub(crate) fn strangers(f: &MachineFunction, target: &dyn Target) -> Vec<Operand
 
 /// `operand` with another role, part, register, weight or offset.
 fn variants(operand: Operand) -> Vec<Operand> {
-    let toggled = Role::all().iter().map(|role| operand.plain().with_role(operand.role() ^ role));
     match operand {
         Operand::Reg(reg) => {
             let parts = (0..4).map(|sub| RegOperand { sub: SubReg(sub), ..reg });
@@ -67,7 +66,9 @@ fn variants(operand: Operand) -> Vec<Operand> {
             let roles = Role::all().iter().map(|role| RegOperand { role: reg.role ^ role, ..reg });
             parts.chain(fixed).chain(roles).map(Operand::Reg).collect()
         }
-        Operand::Phys(..) | Operand::Slot(..) => toggled.collect(),
+        Operand::Phys(..) | Operand::Slot(..) => {
+            Role::all().iter().map(|role| operand.plain().with_role(operand.role() ^ role)).collect()
+        }
         Operand::Block(block, _) => [0, 3, u32::MAX].map(|weight| Operand::Block(block, weight)).into(),
         Operand::Symbol(symbol, _) => [1, i32::MIN, i32::MAX].map(|offset| Operand::Symbol(symbol, offset)).into(),
         _ => Vec::new(),
